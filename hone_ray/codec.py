@@ -1,0 +1,102 @@
+"""Python values to JSON values and back, with their types and without pickle.
+
+What JSON has no form for becomes an object with a "$" key that names its kind.
+"""
+
+import binascii
+import dataclasses
+import math
+import re
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+_STATES: dict[str, type] = {}
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class Label(str):
+    """Stands for an object that could not be stored."""
+
+
+@dataclass_transform()
+def state(cls: type[T]) -> type[T]:
+    """Declare a dataclass that the codec stores. Fields hold numbers, arrays, containers and other states."""
+    known = _STATES.setdefault(cls.__name__, cls)
+    if known.__module__ != cls.__module__:
+        raise TypeError(f"A state named {cls.__name__} is already declared in {known.__module__}.")
+    _STATES[cls.__name__] = dataclasses.dataclass(eq=False, slots=True)(cls)
+    return _STATES[cls.__name__]
+
+
+def label(value: object) -> Label:
+    """A name for any object that is the same in every process."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    text = name if callable(value) and isinstance(name, str) else repr(value)
+    return Label(re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text)))
+
+
+def encode(value: Any, labels: bool = False) -> Any:
+    """The JSON form of `value`. An object that has none is an error or, with `labels`, leaves its label."""
+    kind = type(value)
+    if value is None or kind in (bool, int, str):
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else {"$": "float", "text": repr(value)}
+    if kind is np.ndarray and value.dtype.kind in "biufU":
+        # BLAS rounds differently for the two memory orders, so an exact resume keeps the order.
+        order: Any = "F" if np.isfortran(value) else "C"
+        data = binascii.b2a_base64(value.tobytes(order), newline=False).decode()
+        return {"$": "array", "dtype": value.dtype.str, "shape": list(value.shape), "order": order, "data": data}
+    if isinstance(value, np.number | np.bool_ | np.str_) and not isinstance(value.item(), np.generic):
+        return encode(value.item(), labels)
+    if kind is list:
+        return [encode(item, labels) for item in value]
+    if kind in (tuple, set, frozenset):
+        items = [encode(item, labels) for item in value]
+        return {"$": kind.__name__, "items": items if kind is tuple else sorted(items, key=repr)}
+    if kind is dict:
+        if all(type(key) is str and key != "$" for key in value):
+            return {key: encode(item, labels) for key, item in value.items()}
+        return {"$": "dict", "items": [[encode(key, labels), encode(item, labels)] for key, item in value.items()]}
+    if _STATES.get(kind.__name__) is kind:
+        fields = {field.name: encode(getattr(value, field.name), labels) for field in dataclasses.fields(value)}
+        return {"$": "state", "name": kind.__name__, "fields": fields}
+    if labels or kind is Label:
+        return {"$": "label", "text": str(value if kind is Label else label(value))}
+    raise TypeError(f"{label(value)} (a {kind.__name__}) cannot be stored. Use JSON values and numpy arrays.")
+
+
+def decode(data: Any, objects: dict[str, Any] | None = None) -> Any:
+    """The value that `encode` was given. `objects` puts the real objects in place of their labels."""
+    if type(data) is list:
+        return [decode(item, objects) for item in data]
+    if type(data) is not dict:
+        return data
+    match data.get("$"):
+        case None:
+            return {key: decode(item, objects) for key, item in data.items()}
+        case "array":
+            flat = np.frombuffer(bytearray(binascii.a2b_base64(data["data"])), data["dtype"])
+            return flat.reshape(data["shape"], order=data["order"])
+        case "float":
+            return float(data["text"])
+        case "dict":
+            return dict(decode(data["items"], objects))
+        case "state":
+            return _STATES[data["name"]](**decode(data["fields"], objects))
+        case "label":
+            return (objects or {}).get(data["text"], Label(data["text"]))
+        case kind:
+            return _COLLECTIONS[kind](decode(data["items"], objects))
+
+
+def labels_in(data: Any) -> list[str]:
+    """The labels anywhere in an encoded value."""
+    if type(data) is dict:
+        return [data["text"]] if data.get("$") == "label" else labels_in(list(data.values()))
+    return [text for item in data for text in labels_in(item)] if type(data) is list else []

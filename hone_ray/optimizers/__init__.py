@@ -1,0 +1,1 @@
+"""The search methods: arrays in, arrays out, and no I/O."""

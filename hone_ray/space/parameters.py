@@ -1,0 +1,256 @@
+"""The three kinds of parameter, and how each one's values sit in the columns of a point."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.space.expressions import Expression, Program
+from hone_ray.space.rules import ChoiceTest
+
+MAX_INTEGER = 2**53  # points are float64
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(Expression):
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise TypeError(f"A parameter's name must be a non-empty string, not {self.name!r}.")
+
+    @property
+    def program(self) -> Program:
+        return (("parameter", self.name),)
+
+    @property
+    def width(self) -> int:
+        """How many columns of a point it takes."""
+        return 1
+
+    @property
+    def count(self) -> float:
+        """How many values it has."""
+        raise NotImplementedError
+
+    def to_columns(self, value: Any) -> list[float]:
+        """The columns that hold `value`. Raises ValueError if it is not one of this parameter's."""
+        raise NotImplementedError
+
+    def to_values(self, columns: Array) -> list[Any]:
+        """The Python values in `columns` (n, width), which holds no NaN."""
+        raise NotImplementedError
+
+    def _refuse(self, reason: str) -> ValueError:
+        return ValueError(f"Parameter {self.name!r}: {reason}.")
+
+
+@dataclass(frozen=True, eq=False)
+class RangeParameter(Parameter):
+    """A number from `minimum` to `maximum`, both included.
+
+    `integer` keeps to whole numbers, `step` to minimum, minimum + step, ..., and `log` spreads values evenly in their
+    logarithm: `RangeParameter("trees", 10, 1000, integer=True, log=True)`.
+    """
+
+    minimum: float
+    maximum: float
+    _: KW_ONLY
+    integer: bool = False
+    log: bool = False
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("integer", "log"):
+            if not isinstance(getattr(self, key), bool):
+                raise self._refuse(f"{key} must be True or False, not {getattr(self, key)!r}")
+        for key in ("minimum", "maximum", "step")[: 2 if self.step is None else 3]:
+            object.__setattr__(self, key, self._number(key, getattr(self, key)))
+        if self.minimum >= self.maximum:
+            raise self._refuse(
+                f"the minimum {self.minimum} must be below the maximum {self.maximum}; for one value use FixedParameter"
+            )
+        if math.isinf(self.maximum - self.minimum):
+            raise self._refuse("the range is wider than a float can hold")
+        if self.log and self.minimum <= 0:
+            raise self._refuse(f"a log range needs a positive minimum, not {self.minimum}")
+        if self.step is not None and not 0 < self.step <= self.maximum - self.minimum + 1e-9 * self.step:
+            raise self._refuse(f"step must be positive and fit in the range, not {self.step}")
+
+    def _number(self, what: str, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            raise self._refuse(f"{what} must be a finite number, not {value!r}")
+        number: Any = value
+        if self.integer and (number != int(number) or abs(number) > MAX_INTEGER):
+            raise self._refuse(f"with integer=True, {what} must be a whole number within ±2**53, not {value!r}")
+        return int(number) if self.integer else float(number)
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring values; 0 if it is continuous."""
+        return self.step or int(self.integer)
+
+    @cached_property
+    def count(self) -> float:
+        if not self.spacing:
+            return math.inf
+        steps = (self.maximum - self.minimum) / self.spacing
+        return math.floor(steps if self.integer else steps + 1e-9) + 1
+
+    @cached_property
+    def _decimals(self) -> int:
+        return max(-int(Decimal(repr(number)).as_tuple().exponent) for number in (self.minimum, self.spacing))
+
+    def nth(self, index: Any) -> Array:
+        """The values at whole positions of a stepped range: 0.3, not 0.30000000000000004."""
+        values = self.minimum + index * float(self.spacing)
+        if self._decimals + math.log10(max(abs(self.minimum), abs(self.maximum))) < 15:
+            values = np.round(values, self._decimals)
+        return np.clip(values, self.minimum, self.maximum)
+
+    def to_columns(self, value: Any) -> list[float]:
+        number = self._number("the value", value)
+        if not self.minimum <= number <= self.maximum:
+            raise self._refuse(f"{value!r} is outside its range, {self.minimum} to {self.maximum}")
+        if not self.step:
+            return [number]
+        nearest = float(self.nth(min(round((number - self.minimum) / self.step), self.count - 1)))
+        if abs(nearest - number) > 1e-9 * self.step:
+            raise self._refuse(f"{value!r} is not on its steps of {self.step}; the nearest is {nearest}")
+        return [nearest]
+
+    def to_values(self, columns: Array) -> list[Any]:
+        return (columns[:, 0].astype(np.int64) if self.integer else columns[:, 0]).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class ChoiceParameter(Parameter):
+    """One of `choices`, which may be any objects, or a list of `choose_n` distinct ones in their given order.
+
+    Indexing makes a test for a condition: `model["svm"] >> [kernel, C]`.
+    """
+
+    choices: Any
+    choose_n: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.choices, str | bytes | Set | Mapping) or not isinstance(self.choices, Iterable):
+            raise self._refuse(f"choices must be a list, whose order is the same in every run, not {self.choices!r}")
+        choices = self.choices.tolist() if isinstance(self.choices, np.ndarray) else list(self.choices)
+        object.__setattr__(self, "choices", choices)
+        if not choices:
+            raise self._refuse("it has no choices")
+        for position, choice in enumerate(choices):
+            if self._positions[_key(choice)] != position and not codec.labels_in(codec.encode(choice, labels=True)):
+                raise self._refuse(f"the choice {choice!r} is given twice")
+        if self.choose_n is not None and (type(self.choose_n) is not int or not 1 <= self.choose_n <= len(choices)):
+            raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {self.choose_n!r}")
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Each choice's position by its stored form; -1 where several objects share a label."""
+        positions: dict[str, int] = {}
+        for position, key in enumerate(map(_key, self.choices)):
+            positions[key] = -1 if key in positions else position
+        return positions
+
+    @property
+    def program(self) -> Program:
+        raise TypeError(
+            f"The choice {self.name!r} cannot be part of an expression. Use Constraint.function, or test it with "
+            f"{self.name}[value]."
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.choices) if self.choose_n else 1
+
+    @property
+    def count(self) -> float:
+        return math.comb(len(self.choices), self.choose_n or 1)
+
+    def find(self, value: Any) -> int | None:
+        """The position of a choice. 1, True and "1" are three values; 64.0 finds 64 if there is no 64.0."""
+        position = self._positions.get(_key(value), -1)
+        if position >= 0:
+            return position
+        for index, choice in enumerate(self.choices):
+            if choice is value or (_is_number(choice) and _is_number(value) and choice == value):
+                return index
+        return None
+
+    def _position(self, value: Any) -> int:
+        position = self.find(value)
+        if position is None:
+            raise self._refuse(f"{value!r} is not one of its choices, {self.choices[:20]!r}")
+        return position
+
+    def __getitem__(self, values: Any) -> ChoiceTest:
+        several = isinstance(values, tuple | list) and len(values) > 0 and self.find(values) is None
+        return ChoiceTest(self.name, tuple(self.choices[self._position(v)] for v in (values if several else [values])))
+
+    __iter__ = None  # or Python would iterate through __getitem__
+
+    def to_columns(self, value: Any) -> list[float]:
+        if not self.choose_n:
+            return [self._position(value)]
+        chosen = {self._position(item) for item in value} if isinstance(value, list | tuple | Set) else set()
+        if len(chosen) != self.choose_n or len(value) != self.choose_n:
+            raise self._refuse(f"the value must be a list of {self.choose_n} distinct choices, not {value!r}")
+        return [position in chosen for position in range(self.width)]
+
+    def to_values(self, columns: Array) -> list[Any]:
+        choices = self.choices
+        if self.choose_n:
+            return [[choices[i] for i in row] for row in np.nonzero(columns)[1].reshape(-1, self.choose_n).tolist()]
+        return [choices[i] for i in columns[:, 0].astype(np.int64).tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class FixedParameter(Parameter):
+    """A value that is passed to the objective and never changes."""
+
+    value: Any
+
+    @property
+    def program(self) -> Program:
+        if not _is_number(self.value):
+            raise TypeError(f"{self.name!r} is not a number, so it cannot be part of an expression.")
+        return super().program
+
+    @property
+    def width(self) -> int:
+        return 0
+
+    @property
+    def count(self) -> float:
+        return 1
+
+    def to_columns(self, value: Any) -> list[float]:
+        same = value is self.value or (_is_number(value) and _is_number(self.value) and value == self.value)
+        if not same and _key(value) != _key(self.value):
+            raise self._refuse(f"it is fixed at {self.value!r}, not {value!r}")
+        return []
+
+    def to_values(self, columns: Array) -> list[Any]:
+        return [self.value] * len(columns)
+
+
+def _key(value: Any) -> str:
+    return json.dumps(codec.encode(value, labels=True), sort_keys=True)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

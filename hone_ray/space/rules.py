@@ -1,0 +1,244 @@
+"""Constraints, the tests on the left of >>, and the conditions they make."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.space.expressions import BRACKETS, NO_EQUALITY, Expression, Program, Token, run, text_of
+
+if TYPE_CHECKING:
+    from hone_ray.space.search_space import SearchSpace
+
+log = logging.getLogger("hone_ray")
+Outputs = Mapping[str, Array]
+
+
+class Rule:
+    """What the results of comparisons and of >> share: Python's `and` would silently drop half of them."""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is neither true nor false until there is a point. Python reads a chained comparison such as "
+            "0 <= x <= 5 as two joined by `and`, and would keep one half: write two constraints."
+        )
+
+    def __le__(self, other: Any) -> NoReturn:
+        raise TypeError(BRACKETS)
+
+    __lt__ = __ge__ = __gt__ = __le__
+
+
+class Test(Rule):
+    """The left of >>. It never holds where a parameter it uses is off."""
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters it uses."""
+        raise NotImplementedError
+
+    def holds(self, space: SearchSpace, points: Array) -> Array:
+        raise NotImplementedError
+
+    def __rshift__(self, target: Any) -> Any:
+        if isinstance(target, Constraint):
+            return ConditionalConstraint(self, target)
+        targets = list(target) if isinstance(target, list | tuple) else [target]
+        if targets and all(isinstance(item, Expression) and hasattr(item, "name") for item in targets):
+            return Condition(self, tuple(item.name for item in targets))
+        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS
+        raise TypeError(f"The right of >> is a parameter, a list of them or a constraint, not {target!r}. {hint}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChoiceTest(Test):
+    """Holds where a choice takes one of `values` or, with choose_n, includes one."""
+
+    name: str
+    values: tuple[Any, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name]
+
+    def holds(self, space: SearchSpace, points: Array) -> Array:
+        columns, positions = points[:, space.columns[self.name]], space.positions(self)
+        if space[self.name].choose_n:
+            return (columns[:, positions] == 1).any(axis=1)
+        return (columns == positions).any(axis=1)
+
+    def __repr__(self) -> str:
+        return f"{self.name}[{', '.join(map(codec.label, self.values))}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Condition(Rule):
+    """`targets` are switched on only while `test` holds."""
+
+    test: Test
+    targets: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"{self.test!r} >> [{', '.join(self.targets)}]"
+
+
+class Constraint(Rule):
+    """A limit across parameters. Comparing expressions makes one, and so does `Constraint.function`."""
+
+    @staticmethod
+    def function(function: Callable[..., float], name: str | None = None) -> Constraint:
+        """A constraint that is met where `function`, which takes parameters by name, returns zero or less."""
+        if not callable(function):
+            raise TypeError(f"Constraint.function needs a function, not {function!r}.")
+        named = getattr(function, "func", function)
+        return FunctionConstraint(name or getattr(named, "__name__", type(named).__name__), function)
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters that the space must hold for it."""
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> list[str]:
+        """The outputs it uses. With any, it is known only after the evaluation."""
+        return []
+
+    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+        """How far each point is beyond it: at most 0 if met, inf if not computable, -inf if it does not apply."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Constraint, Test):
+    smaller: Program
+    larger: Program
+
+    def _leaves(self, wanted: str) -> list[str]:
+        return list(dict.fromkeys(item for kind, item in self.smaller + self.larger if kind == wanted))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self._leaves("parameter")
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return self._leaves("output")
+
+    def _difference(self, space: SearchSpace, points: Array, outputs: Outputs | None) -> Array:
+        def read(token: Token) -> Array:
+            return space.numbers(token[1], points) if token[0] == "parameter" else (outputs or {})[token[1]]
+
+        with np.errstate(all="ignore"):
+            return run(self.smaller, read) - run(self.larger, read)
+
+    def holds(self, space: SearchSpace, points: Array) -> Array:
+        return self._difference(space, points, None) <= 0
+
+    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+        excess = self._difference(space, points, outputs)
+        unknown = ~np.isfinite(excess)
+        if unknown.any():
+            excess[unknown] = np.where(space.all_on(self.names, points[unknown]), np.inf, -np.inf)
+        return excess
+
+    def __repr__(self) -> str:
+        return f"({text_of(self.smaller)} <= {text_of(self.larger)})"
+
+
+class FunctionConstraint(Constraint):
+    """`check` is None in a loaded result that was not given the function again."""
+
+    def __init__(self, name: str, check: Callable[..., float] | None) -> None:
+        self.name, self.check = name, check
+        self.last_error = ""
+        self._arguments = Arguments(check) if check else None
+
+    @property
+    def names(self) -> list[str]:
+        return self._arguments.required if self._arguments else []
+
+    @property
+    def takes_all(self) -> bool:
+        return bool(self._arguments and self._arguments.takes_all)
+
+    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+        if self.check is None or self._arguments is None:
+            raise ValueError(f"Only the constraint's name was stored. Pass functions={{{self.name!r}: ...}}.")
+        used = [name for name in self._arguments.named if name in space.columns]
+        applies = space.all_on(used, points)
+        excess = np.full(len(points), -np.inf)
+        rows = space.decode(points[applies], None if self.takes_all else used)
+        excess[applies] = [self._call(self.check, row) for row in rows]
+        return excess
+
+    def _call(self, check: Callable[..., Any], params: dict[str, Any]) -> float:
+        try:
+            value = check(**params)
+        except Exception as error:
+            if not self.last_error and not isinstance(error, ArithmeticError | ValueError):
+                log.warning("The constraint %s raised at %s; such points break it.", self.name, params, exc_info=True)
+            self.last_error = f"{type(error).__name__}: {error}"
+            return math.inf
+        if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+            if isinstance(value, complex):
+                return math.inf
+            raise TypeError(
+                f"The constraint {self.name} returned {value!r}. It must return a number: zero or less where it is met."
+            )
+        return math.inf if value != value else float(value)
+
+    def __repr__(self) -> str:
+        return f"Constraint.function({self.name})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionalConstraint(Constraint):
+    test: Test
+    constraint: Constraint
+
+    @property
+    def names(self) -> list[str]:
+        return self.test.names + self.constraint.names
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.constraint.outputs
+
+    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+        applies = self.test.holds(space, points)
+        excess = np.full(len(points), -np.inf)
+        measured = {name: column[applies] for name, column in (outputs or {}).items()}
+        excess[applies] = self.constraint.excess(space, points[applies], measured)
+        return excess
+
+    def __repr__(self) -> str:
+        return f"{self.test!r} >> {self.constraint!r}"
+
+
+def innermost(constraint: Constraint) -> Constraint:
+    """The constraint without the tests that guard it."""
+    return innermost(constraint.constraint) if isinstance(constraint, ConditionalConstraint) else constraint
+
+
+class Arguments:
+    """What a function takes by name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        listed = inspect.signature(function).parameters.values()
+        for argument in listed:
+            if argument.kind is argument.POSITIONAL_ONLY and argument.default is argument.empty:
+                raise TypeError(f"{codec.label(function)} must take {argument.name!r} by name, not only by position.")
+        named = [each for each in listed if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+        self.named = [each.name for each in named]
+        self.required = [each.name for each in named if each.default is each.empty]
+        self.takes_all = any(each.kind is each.VAR_KEYWORD for each in listed)

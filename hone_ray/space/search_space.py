@@ -1,0 +1,277 @@
+"""Parameters with their constraints and conditions, and the points they allow."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.errors import suggest
+from hone_ray.space import sampling
+from hone_ray.space.expressions import NO_EQUALITY
+from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter, RangeParameter
+from hone_ray.space.rules import (
+    ChoiceTest,
+    Comparison,
+    Condition,
+    ConditionalConstraint,
+    Constraint,
+    FunctionConstraint,
+    Rule,
+    Test,
+    innermost,
+)
+from hone_ray.space.unit import UnitCube
+
+
+class SearchSpace:
+    """What an optimizer may try.
+
+        SearchSpace([model, trees, depth], constraints=[trees * depth <= 2000], conditions=[model["forest"] >> trees])
+
+    Inside, n points are a float matrix (n, dimension). A range has a column that holds its value, a choice one that
+    holds its position, a choose_n parameter a column of 0 or 1 for each choice, and a fixed parameter none. The
+    columns of a parameter that is off hold NaN, so equal points have equal bytes.
+
+    Attributes:
+        columns: each parameter's slice of a point.
+        tests: the test of each conditional parameter.
+        order: the parameters' names, each after those that its test uses.
+        limits: the constraints on outputs; `constraints` holds the others.
+        levels: (dimension,) how many values each column has, inf if it is continuous.
+        categorical: (dimension,) the columns of choices, whose order means nothing.
+        subsets: the columns and n of each choose_n parameter.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Parameter], constraints: Iterable[Any] = (), conditions: Iterable[Any] = ()
+    ) -> None:
+        self.parameters: list[Parameter] = _listed(parameters, Parameter, "parameters")
+        self.conditions: list[Condition] = _listed(conditions, Condition, "conditions")
+        rules: list[Constraint] = _listed(constraints, Constraint, "constraints")
+        self.constraints = [rule for rule in rules if not rule.outputs]
+        self.limits = [rule for rule in rules if rule.outputs]
+        self.names = [parameter.name for parameter in self.parameters]
+        self._by_name = dict(zip(self.names, self.parameters, strict=True))
+        for name, count in Counter(self.names).items():
+            if count > 1:
+                raise ValueError(f"The parameter name {name!r} is used {count} times.")
+        self.columns: dict[str, slice] = {}
+        self.dimension = 0
+        for parameter in self.parameters:
+            self.columns[parameter.name] = slice(self.dimension, self.dimension + parameter.width)
+            self.dimension += parameter.width
+        if not self.dimension:
+            raise ValueError("The search space needs at least one range or choice parameter.")
+        self._positions: dict[ChoiceTest, Array] = {}
+        for rule in rules:
+            self._check(rule, rule)
+        self.tests = self._tests_by_target()
+        self.order = self._parents_first()
+        self.cube = UnitCube(self.parameters, self.columns, self.dimension)
+        self.levels, self.categorical, self.subsets = self.cube.levels, self.cube.categorical, self.cube.subsets
+        self._plain = not self.tests and all(isinstance(p, RangeParameter) and not p.integer for p in self.parameters)
+
+    @classmethod
+    def of(cls, space: SearchSpace | Iterable[Parameter]) -> SearchSpace:
+        return space if isinstance(space, SearchSpace) else cls(space)
+
+    def _require(self, names: Iterable[str], rule: Rule) -> None:
+        for name in names:
+            if name not in self._by_name:
+                raise ValueError(f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, self.names)}")
+
+    def _check(self, part: Constraint | Test, rule: Rule) -> None:
+        self._require(part.names, rule)
+        if isinstance(part, ConditionalConstraint):
+            self._check_test(part.test, rule)
+            self._check(part.constraint, rule)
+        elif isinstance(part, Comparison):
+            for name in part.names:
+                self[name].program  # noqa: B018 (raises unless the space's parameter of that name is a number)
+        elif isinstance(part, ChoiceTest):
+            parameter = self[part.name]
+            found = [parameter.find(v) for v in part.values] if isinstance(parameter, ChoiceParameter) else [None]
+            if None in found:
+                raise ValueError(f"{rule!r} tests for a choice that the space's {part.name!r} does not have.")
+            self._positions[part] = np.array(found)
+
+    def _check_test(self, test: Test, rule: Rule) -> None:
+        if isinstance(test, Comparison) and test.outputs:
+            raise ValueError(f"{rule!r} tests an output, which is known only after the evaluation.")
+        self._check(test, rule)
+
+    def _tests_by_target(self) -> dict[str, Test]:
+        tests: dict[str, Test] = {}
+        for condition in self.conditions:
+            self._check_test(condition.test, condition)
+            self._require(condition.targets, condition)
+            for name in condition.targets:
+                if name in tests:
+                    raise ValueError(
+                        f"{name!r} has two conditions, {tests[name]!r} and {condition.test!r}, and can have one. "
+                        "To allow several choices, list them: model['svm', 'logistic']."
+                    )
+                tests[name] = condition.test
+        return tests
+
+    def _parents_first(self) -> list[str]:
+        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(self.names, ()))
+        for name, test in self.tests.items():
+            sorter.add(name, *test.names)
+        try:
+            return list(sorter.static_order())
+        except graphlib.CycleError as error:
+            raise ValueError(f"The conditions form a cycle: {' >> '.join(error.args[1])}.") from None
+
+    def __getitem__(self, name: str) -> Any:
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self.parameters)
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __repr__(self) -> str:
+        return f"SearchSpace({self.parameters}, {self.constraints + self.limits}, {self.conditions})"
+
+    @cached_property
+    def size(self) -> float:
+        """At least the number of points, and exactly that without conditions and constraints; inf if continuous."""
+        counts = [parameter.count for parameter in self.parameters]
+        return math.inf if math.inf in counts else math.prod(counts)
+
+    @property
+    def functions(self) -> list[FunctionConstraint]:
+        return [rule for rule in map(innermost, self.constraints) if isinstance(rule, FunctionConstraint)]
+
+    def positions(self, test: ChoiceTest) -> Array:
+        return self._positions[test]
+
+    def is_on(self, name: str, points: Array) -> Array:
+        """(n,) whether a parameter is switched on."""
+        if self[name].width:
+            return ~np.isnan(points[:, self.columns[name].start])
+        return self.tests[name].holds(self, points) if name in self.tests else np.ones(len(points), bool)
+
+    def all_on(self, names: Iterable[str], points: Array) -> Array:
+        on = np.ones(len(points), bool)
+        for name in names:
+            on &= self.is_on(name, points)
+        return on
+
+    def numbers(self, name: str, points: Array) -> Array:
+        """(n,) the values of a numeric parameter, NaN where it is off."""
+        parameter = self[name]
+        if isinstance(parameter, FixedParameter):
+            return np.where(self.is_on(name, points), float(parameter.value), np.nan)
+        return points[:, self.columns[name].start]
+
+    def from_unit(self, unit: Array) -> Array:
+        """The points at rows of the unit cube, rounded and with their conditions applied. Rows outside are clipped."""
+        points = self.cube.to_points(unit)
+        if self.tests:
+            fails: dict[Test, Array] = {}
+            for name in self.order:
+                if (test := self.tests.get(name)) is not None:
+                    if test not in fails:
+                        fails[test] = ~test.holds(self, points)
+                    points[fails[test], self.columns[name]] = np.nan
+        return points
+
+    def to_unit(self, points: Array) -> Array:
+        """Where points lie in the unit cube: the middle of a discrete value's cell, and NaN where it is off."""
+        return self.cube.to_unit(points)
+
+    def excess(self, points: Array) -> Array:
+        """(n, constraints) how far each point is beyond each constraint; see `Constraint.excess`."""
+        shape = (len(points), len(self.constraints))
+        return np.array([rule.excess(self, points) for rule in self.constraints]).T.reshape(shape)
+
+    def feasible(self, points: Array) -> Array:
+        """(n,) whether each point meets every constraint."""
+        met = np.ones(len(points), bool)
+        for rule in self.constraints:
+            met[met] = rule.excess(self, points[met]) <= 0
+        return met
+
+    @cached_property
+    def anchors(self) -> Array:
+        """Some feasible rows of the unit cube, always the same. Raises InfeasibleSearchSpace if none is found."""
+        return sampling.find_anchors(self)
+
+    def sample_unit(self, n: int, rng: np.random.Generator) -> Array:
+        """n uniform rows of the unit cube whose points are feasible."""
+        return sampling.sample(self, n, rng) if self.constraints else rng.random((n, self.dimension))
+
+    def sample(self, n: int, rng: np.random.Generator | int | None = None) -> list[dict[str, Any]]:
+        """n random feasible points as parameter dicts."""
+        return self.decode(self.from_unit(self.sample_unit(n, np.random.default_rng(rng))))
+
+    def values(self, name: str, points: Array) -> list[Any]:
+        """A parameter's Python values at points where it is on."""
+        return self[name].to_values(points[:, self.columns[name]])
+
+    def decode(self, points: Array, names: Sequence[str] | None = None) -> list[dict[str, Any]]:
+        """Parameter dicts that leave out what is off."""
+        if self._plain and names is None:
+            return [dict(zip(self.names, row)) for row in points.tolist()]  # noqa: B905 (the keyword costs a third)
+        rows: list[dict[str, Any]] = [{} for _ in range(len(points))]
+        for name in self.names if names is None else names:
+            targets, source = rows, points
+            if name in self.tests:
+                on = np.flatnonzero(self.is_on(name, points))
+                targets, source = [rows[i] for i in on.tolist()], points[on]
+            for row, value in zip(targets, self.values(name, source), strict=True):
+                row[name] = value
+        return rows
+
+    def encode(self, params: Mapping[str, Any], drop_off: bool = False) -> Array:
+        """(dimension,) the point of a parameter dict, which may leave out fixed parameters. Checks all but constraints.
+
+        A value for a parameter that is off is an error, or with `drop_off` ignored.
+        """
+        if not isinstance(params, Mapping):
+            raise TypeError(f"A point is a dict of parameter values, not {params!r}.")
+        for name in params:
+            if name not in self._by_name:
+                raise ValueError(f"{name!r} is not in the search space. {suggest(name, self.names)}")
+        point = np.full((1, self.dimension), np.nan)
+        for name in self.order:
+            if name in self.tests and not self.tests[name].holds(self, point)[0]:
+                if name in params and not drop_off:
+                    raise ValueError(f"{name!r} is switched off, since {self.tests[name]!r} is false: leave it out.")
+            elif name in params:
+                point[0, self.columns[name]] = self[name].to_columns(params[name])
+            elif self[name].width:
+                raise ValueError(f"A value for {name!r} is missing.")
+        return point[0]
+
+
+def _listed(items: Any, kind: type, where: str) -> list[Any]:
+    if items is None:
+        return []
+    listed = list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
+    for item in listed:
+        if not isinstance(item, kind):
+            raise TypeError(f"{item!r} does not belong in {where}. {_advice(item, where)}")
+    return listed
+
+
+def _advice(item: Any, where: str) -> str:
+    if where == "parameters":
+        return "Give a list of RangeParameter, ChoiceParameter and FixedParameter."
+    if isinstance(item, bool):
+        return NO_EQUALITY
+    if isinstance(item, Condition):
+        return "It switches parameters on: pass it in conditions."
+    if where == "conditions":
+        return "A condition is test >> parameters; test >> constraint goes in constraints."
+    return "Compare an expression with <= or >=, or wrap a function in Constraint.function."

@@ -1,0 +1,66 @@
+"""A search space as JSON values, and back."""
+
+import dataclasses
+from typing import Any
+
+from hone_ray import codec
+from hone_ray.space.parameters import ChoiceParameter, FixedParameter, RangeParameter
+from hone_ray.space.rules import ChoiceTest, Comparison, Condition, ConditionalConstraint, FunctionConstraint
+from hone_ray.space.search_space import SearchSpace
+
+_KINDS: dict[str, Any] = {"range": RangeParameter, "choice": ChoiceParameter, "fixed": FixedParameter}
+
+
+def dump_space(space: SearchSpace) -> dict[str, Any]:
+    parameters = {}
+    for parameter in space:
+        kind = next(name for name, cls in _KINDS.items() if isinstance(parameter, cls))
+        fields = {field.name: getattr(parameter, field.name) for field in dataclasses.fields(_KINDS[kind])[1:]}
+        parameters[parameter.name] = {"kind": kind, **codec.encode(fields, labels=True)}
+    return {
+        "parameters": parameters,
+        "constraints": [_dump_rule(rule, space) for rule in space.constraints + space.limits],
+        "conditions": [_dump_rule(rule, space) for rule in space.conditions],
+    }
+
+
+def load_space(data: dict[str, Any], functions: dict[str, Any] | None = None) -> SearchSpace:
+    """`functions` holds what was stored by name: constraint functions, objects by label, or a parameter's choices."""
+    functions = functions or {}
+    parameters = {}
+    for name, stored in data["parameters"].items():
+        fields = codec.decode(stored, functions)
+        if name in functions and codec.labels_in(stored):
+            fields["choices" if "choices" in fields else "value"] = functions[name]
+        parameters[name] = _KINDS[fields.pop("kind")](name, **fields)
+    constraints, conditions = (
+        [_load_rule(rule, parameters, functions) for rule in data[key]] for key in ("constraints", "conditions")
+    )
+    return SearchSpace(parameters.values(), constraints, conditions)
+
+
+def _dump_rule(rule: Any, space: SearchSpace) -> dict[str, Any]:
+    match rule:
+        case Comparison():
+            return {"smaller": list(map(list, rule.smaller)), "larger": list(map(list, rule.larger))}
+        case ChoiceTest():
+            return {"choice": rule.name, "positions": sorted(space.positions(rule).tolist())}
+        case FunctionConstraint():
+            return {"function": rule.name}
+        case Condition():
+            return {"test": _dump_rule(rule.test, space), "targets": list(rule.targets)}
+    return {"test": _dump_rule(rule.test, space), "constraint": _dump_rule(rule.constraint, space)}
+
+
+def _load_rule(data: dict[str, Any], parameters: dict[str, Any], functions: dict[str, Any]) -> Any:
+    match data:
+        case {"smaller": smaller, "larger": larger}:
+            return Comparison(tuple(map(tuple, smaller)), tuple(map(tuple, larger)))
+        case {"choice": name, "positions": positions}:
+            return ChoiceTest(name, tuple(parameters[name].choices[position] for position in positions))
+        case {"function": name}:
+            return FunctionConstraint(name, functions.get(name))
+    test = _load_rule(data["test"], parameters, functions)
+    if "targets" in data:
+        return Condition(test, tuple(data["targets"]))
+    return ConditionalConstraint(test, _load_rule(data["constraint"], parameters, functions))

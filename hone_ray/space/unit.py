@@ -1,0 +1,69 @@
+"""The unit cube that methods search, and its map to the columns of a point."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.space.parameters import ChoiceParameter, Parameter, RangeParameter
+
+
+class UnitCube:
+    """Uniform draws in [0, 1] give each parameter's own distribution.
+
+    A stepped range or a choice cuts its axis into one cell for each value. A choose_n parameter has an axis for each
+    choice, and takes the choices with the highest coordinates.
+    """
+
+    def __init__(self, parameters: Sequence[Parameter], columns: Mapping[str, slice], dimension: int) -> None:
+        self.levels = np.full(dimension, 2.0)
+        self.categorical = np.ones(dimension, bool)
+        self.subsets: list[tuple[slice, int]] = []
+        self._minimum, self._maximum = np.zeros(dimension), np.ones(dimension)
+        spacing, logarithmic = np.zeros(dimension), np.zeros(dimension, bool)
+        self._stepped: list[tuple[int, RangeParameter]] = []
+        for parameter in parameters:
+            at = columns[parameter.name].start
+            if isinstance(parameter, RangeParameter):
+                self.levels[at], self.categorical[at], logarithmic[at] = parameter.count, False, parameter.log
+                self._minimum[at], spacing[at] = parameter.minimum, parameter.spacing
+                self._maximum[at] = parameter.nth(parameter.count - 1) if parameter.spacing else parameter.maximum
+                if parameter.step:
+                    self._stepped.append((at, parameter))
+            elif isinstance(parameter, ChoiceParameter) and parameter.choose_n:
+                self.subsets.append((columns[parameter.name], parameter.choose_n))
+            elif isinstance(parameter, ChoiceParameter):
+                self.levels[at], self._maximum[at], spacing[at] = parameter.count, parameter.count - 1, 1
+        self._spacing, self._logs = spacing, np.flatnonzero(logarithmic)
+        self._whole = np.setdiff1d(np.flatnonzero(spacing), [at for at, _ in self._stepped])
+        self._low = self._warp(self._minimum)
+        self._span = self._warp(self._maximum + spacing) - self._low
+
+    def _warp(self, values: Array) -> Array:
+        warped = values.copy()
+        if len(self._logs):
+            warped[..., self._logs] = np.log(warped[..., self._logs])
+        return warped
+
+    def to_points(self, unit: Array) -> Array:
+        points = unit * self._span
+        points += self._low
+        if len(self._logs):
+            logs = unit[:, self._logs]
+            inside = np.exp(self._low[self._logs] + np.clip(logs, 0, 1) * self._span[self._logs])
+            points[:, self._logs] = np.where(logs <= 0, 0, np.where(logs >= 1, np.inf, inside))
+        if len(self._whole):
+            points[:, self._whole] = np.floor(points[:, self._whole])
+        for at, parameter in self._stepped:
+            points[:, at] = parameter.nth(np.floor((points[:, at] - parameter.minimum) / parameter.spacing))
+        np.maximum(points, self._minimum, out=points)
+        np.minimum(points, self._maximum, out=points)
+        for columns, n in self.subsets:
+            points[:, columns] = np.argsort(np.argsort(-unit[:, columns], axis=1, kind="stable"), axis=1) < n
+        return points
+
+    def to_unit(self, points: Array) -> Array:
+        middle = self._warp(points)
+        if len(self._whole) or self._stepped:
+            middle = (middle + self._warp(points + self._spacing)) / 2
+        return (middle - self._low) / self._span
