@@ -1,0 +1,87 @@
+"""Black-box and hyperparameter optimization, from a laptop's cores to a Ray cluster."""
+
+from hone_ray.catalog import (
+    ACMES,
+    CCMAES,
+    CMAES,
+    CREPS,
+    REPS,
+    BayesianOptimizer,
+    GeneticOptimizer,
+    GridSearch,
+    NoOptimizer,
+    ParallelTempering,
+    RandomSearch,
+    choose_optimizer,
+    optimize,
+)
+from hone_ray.command import CommandObjective
+from hone_ray.errors import (
+    CheckpointError,
+    EvaluationFailed,
+    ExhaustedSearchSpaceError,
+    InfeasibleSearchSpace,
+    ObjectiveError,
+)
+from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.optimizer import Optimizer
+from hone_ray.optimizers.acmes import ACMESConfig
+from hone_ray.optimizers.bayesian.method import BayesianConfig
+from hone_ray.optimizers.ccmaes import CCMAESConfig
+from hone_ray.optimizers.cmaes import CMAESConfig
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.creps import CREPSConfig
+from hone_ray.optimizers.genetic import GeneticOptimizerConfig
+from hone_ray.optimizers.grid import GridSearchConfig
+from hone_ray.optimizers.random import RandomSearchConfig
+from hone_ray.optimizers.reps import REPSConfig
+from hone_ray.optimizers.tempering import ParallelTemperingConfig
+from hone_ray.results.result import Result
+from hone_ray.run.by_hand import Trial
+from hone_ray.run.pruning import ASHA, MedianPruner
+from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
+
+__all__ = [
+    "ACMES",
+    "ASHA",
+    "CCMAES",
+    "CMAES",
+    "CREPS",
+    "REPS",
+    "ACMESConfig",
+    "BayesianConfig",
+    "BayesianOptimizer",
+    "CCMAESConfig",
+    "CMAESConfig",
+    "CREPSConfig",
+    "CheckpointError",
+    "ChoiceParameter",
+    "CommandObjective",
+    "Constraint",
+    "EvaluationFailed",
+    "ExhaustedSearchSpaceError",
+    "FixedParameter",
+    "GeneticOptimizer",
+    "GeneticOptimizerConfig",
+    "GridSearch",
+    "GridSearchConfig",
+    "InfeasibleSearchSpace",
+    "MedianPruner",
+    "NoOptimizer",
+    "ObjectiveError",
+    "Optimizer",
+    "OptimizerConfig",
+    "Output",
+    "ParallelTempering",
+    "ParallelTemperingConfig",
+    "REPSConfig",
+    "RandomSearch",
+    "RandomSearchConfig",
+    "RangeParameter",
+    "RayExecutor",
+    "Result",
+    "SearchSpace",
+    "Trial",
+    "choose_optimizer",
+    "optimize",
+]

@@ -80,6 +80,7 @@ class Proposal:
 
     It may hold more rows than were requested, such as a whole generation: they wait their turn, and larger blocks cost
     less for each row. With no rows, the method waits for a pending result or, if there is none, has nothing left.
+    Built-in methods never wait: a worker would idle, and `ask` would come back short.
     """
 
     points: Array  # (n, dimension)
@@ -96,11 +97,14 @@ class Method(Generic[Config]):
     """
 
     revision: ClassVar[int] = 1  # raise it when a stored state or memo would now mean something else
-    adaptive: ClassVar[bool] = True  # if False it is never told, and its points must not depend on `Request.n`
+    adaptive: ClassVar[bool] = True  # if False it is never told, and returns just the n rows it is asked for
     repeats: ClassVar[bool] = False  # if True, a repeated point is evaluated again even without noise
+    needs_budget: ClassVar[bool] = True
     contextual: ClassVar[bool] = False
     several_objectives: ClassVar[bool] = False
     slow: ClassVar[bool] = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
+    patience: ClassVar[int] = 200  # repeats after which it counts as stuck
+    fills_in: ClassVar[bool] = True  # when it is stuck, the loop adds random new points; if False, the run ends
     ask_options: ClassVar[tuple[str, ...]] = ()
 
     memo_size = 0

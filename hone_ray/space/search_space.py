@@ -85,7 +85,9 @@ class SearchSpace:
     def _require(self, names: Iterable[str], rule: Rule) -> None:
         for name in names:
             if name not in self._by_name:
-                raise ValueError(f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, self.names)}")
+                raise ValueError(
+                    f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, self.names)}"
+                )
 
     def _check(self, part: Constraint | Test, rule: Rule) -> None:
         self._require(part.names, rule)

@@ -1,0 +1,165 @@
+"""The built-in optimizers, and `optimize`, which finds one by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from hone_ray import codec
+from hone_ray.errors import suggest
+from hone_ray.journal.study import Study
+from hone_ray.optimizer import Optimizer, Points
+from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
+from hone_ray.optimizers.baseline import Baseline
+from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
+from hone_ray.optimizers.ccmaes import CCMAESConfig, ContextualCMA
+from hone_ray.optimizers.cmaes import CMA, CMAESConfig
+from hone_ray.optimizers.creps import ContextualRelativeEntropy, CREPSConfig
+from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
+from hone_ray.optimizers.grid import Grid, GridSearchConfig
+from hone_ray.optimizers.random import Random, RandomSearchConfig
+from hone_ray.optimizers.reps import RelativeEntropy, REPSConfig
+from hone_ray.optimizers.tempering import ParallelTemperingConfig, Tempering
+from hone_ray.results.result import Result
+from hone_ray.run.options import RunOptions
+from hone_ray.space import Parameter, SearchSpace
+from hone_ray.space.stored import dump_space, load_space
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class NoOptimizer(Optimizer):
+    """Evaluates its starting point, or the middle of the space, again and again: a baseline."""
+
+    name, method_class = "none", Baseline
+
+
+class RandomSearch(Optimizer):
+    """Draws points at random."""
+
+    name, method_class, config_class = "random", Random, RandomSearchConfig
+
+
+class GridSearch(Optimizer):
+    """Evaluates every point of a finite space. It needs no budget."""
+
+    name, method_class, config_class = "grid", Grid, GridSearchConfig
+
+
+class CMAES(Optimizer):
+    """The covariance matrix adaptation evolution strategy, with restarts. It searches ranges only."""
+
+    name, method_class, config_class = "cmaes", CMA, CMAESConfig
+
+
+class ACMES(Optimizer):
+    """CMA-ES with a surrogate model, for fewer evaluations at more computing."""
+
+    name, method_class, config_class = "acmes", SurrogateCMA, ACMESConfig
+
+
+class GeneticOptimizer(Optimizer):
+    """Islands of populations that breed and trade migrants. With several objectives it is NSGA-II."""
+
+    name, method_class, config_class = "genetic", Genetic, GeneticOptimizerConfig
+
+
+class ParallelTempering(Optimizer):
+    """Markov chains at a ladder of temperatures, which they swap."""
+
+    name, method_class, config_class = "tempering", Tempering, ParallelTemperingConfig
+
+
+class BayesianOptimizer(Optimizer):
+    """Models the objective with Gaussian processes, for small budgets."""
+
+    name, method_class, config_class = "bayesian", Bayesian, BayesianConfig
+
+
+class REPS(Optimizer):
+    """Relative entropy policy search: a Gaussian whose updates are bounded in KL divergence."""
+
+    name, method_class, config_class = "reps", RelativeEntropy, REPSConfig
+
+
+class CREPS(Optimizer):
+    """REPS that learns a policy from contexts to parameters."""
+
+    name, method_class, config_class = "creps", ContextualRelativeEntropy, CREPSConfig
+
+
+class CCMAES(Optimizer):
+    """CMA-ES that learns a policy from contexts to parameters."""
+
+    name, method_class, config_class = "ccmaes", ContextualCMA, CCMAESConfig
+
+
+METHODS: dict[str, type[Optimizer]] = {cls.name: cls for cls in Optimizer.__subclasses__() if cls.name}
+
+
+def choose_optimizer(search_space: SearchSpace | Iterable[Parameter], **settings: Any) -> Optimizer:
+    """The optimizer that `method="auto"` uses."""
+    settings.pop("workers", None)
+    return RandomSearch(search_space, **settings)
+
+
+def optimize(
+    objective: Callable[..., Any],
+    search_space: SearchSpace | Iterable[Parameter],
+    *,
+    method: str | type[Optimizer] = "auto",
+    initial_points: Points | None = None,
+    history: Result | pd.DataFrame | None = None,
+    **settings: Any,
+) -> Result:
+    """Search for the parameters that minimize `objective`, or with `maximize=True` maximize it.
+
+        optimize(lambda x: (x - 2) ** 2, [RangeParameter("x", -5, 5)], max_evaluations=50).best_params
+
+    `settings` holds the method's settings (see OptimizerConfig) and the run's options (see RunOptions).
+    """
+    custom = isinstance(method, type) and issubclass(method, Optimizer)
+    if not custom and method not in ("auto", *METHODS):
+        raise ValueError(f"There is no method {method!r}. {suggest(method, ['auto', *METHODS])}")
+    make: Any = method if custom else METHODS.get(str(method), choose_optimizer)
+    known = [*getattr(make, "config_class", Optimizer.config_class).model_fields, *RunOptions.model_fields]
+    for key in settings:
+        if key not in known:
+            owners = [name for name, cls in METHODS.items() if key in cls.config_class.model_fields]
+            hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
+            raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
+    options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
+    return make(search_space, initial_points=initial_points, history=history, **settings).optimize(objective, **options)
+
+
+def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> Optimizer:
+    """See `Result.rebuild_optimizer`."""
+    cls = METHODS.get(study.method) or functions.get(study.method)
+    if cls is None:
+        raise ValueError(
+            f"Only the name of the optimizer was stored. Pass functions={{{study.method!r}: {study.method}}}."
+        )
+    space = study.problem.space
+    if functions:
+        at_hand = {rule.name: rule.check for rule in space.functions}
+        for parameter in space:
+            held = getattr(parameter, "choices", getattr(parameter, "value", None))
+            if not _placeholders(held):
+                at_hand[parameter.name] = held
+        space = load_space(dump_space(space), {**at_hand, **functions})
+    settings = {**codec.decode(study.settings, functions), **budget}
+    missing = [rule.name for rule in space.functions if rule.check is None]
+    missing += _placeholders([settings, [vars(parameter) for parameter in space]])
+    if missing:
+        example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
+        raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
+    return cls(space, cls.config_class(**settings), initial_points=space.decode(study.problem.starts))
+
+
+def _placeholders(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return _placeholders(list(value.values()))
+    if isinstance(value, list | tuple):
+        return [name for item in value for name in _placeholders(item)]
+    return [value] if isinstance(value, codec.Label) else []

@@ -1,0 +1,5 @@
+"""Any program as an objective."""
+
+
+class CommandObjective:
+    pass

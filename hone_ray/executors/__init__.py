@@ -1,0 +1,1 @@
+"""Where evaluations run: inline, in local processes, or on Ray."""

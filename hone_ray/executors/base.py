@@ -1,0 +1,141 @@
+"""What the driver asks of an executor."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import cloudpickle
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.journal.table import Outcomes
+from hone_ray.space import SearchSpace
+
+Judge = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
+
+
+@dataclass
+class Job:
+    """All that a worker needs to evaluate points. It is shipped once."""
+
+    objective: Callable[..., Any]
+    space: SearchSpace  # without its constraints
+    seed: int
+    objectives: list[str]
+    outputs: list[str]  # those that the objective must return
+    takes_trial: bool = False
+    vectorized: bool = False
+    target: tuple[float, float] | None = None  # (sign, cost): a chunk ends at a value that reaches the threshold
+    timeout: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Chunk:
+    """Rows that one worker evaluates in turn."""
+
+    ids: Array
+    points: Array
+    contexts: Array | None = None
+
+
+@dataclass(slots=True)
+class Returned:
+    """A chunk comes back, once. Its rows without an outcome are sent again."""
+
+    chunk: Chunk
+    outcomes: Outcomes | None = None
+    suspects: Array | None = None  # if the worker died: the ids that may have been running
+    reason: str = ""  # how it died
+
+
+class ActorLost(Exception):
+    """The actor died with its state."""
+
+
+class Actor(Protocol):
+    """An object in another process."""
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        """Calls run in order. The future fails with ActorLost if the object is gone."""
+
+    def close(self) -> None: ...
+
+
+class Executor:
+    """Evaluates chunks and puts each one's `Returned` in `inbox`, or an exception that ends the run."""
+
+    parallel = True  # evaluations run beside the driver
+    queues_ahead = False  # a chunk beyond `workers` waits for a free worker, and does not make another
+    threads = True  # slow steps may run in a thread; False where time is simulated
+    has_actors = False
+    workers = 1  # how many evaluations can run at once now
+
+    def __init__(self) -> None:
+        self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.clock: Callable[[], float] = time.monotonic
+
+    def start(self, job: Job, judge: Judge | None) -> None:
+        raise NotImplementedError
+
+    def submit(self, chunk: Chunk) -> None:
+        raise NotImplementedError
+
+    def wait(self, seconds: float) -> Any:
+        """The next event, or None if there is none in time."""
+        try:
+            return self.inbox.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    def interrupt(self) -> None:
+        """A signal has come: end a `wait`. This runs in a signal handler."""
+        self.inbox.put(None)
+
+    def partial(self) -> Outcomes | None:
+        """What is finished of a chunk that runs in the driver's own thread. Any thread may ask."""
+        return None
+
+    def actor(self, instance: Any) -> Actor:
+        """Copy an object to a new actor."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End all work and all processes. It is called once, also if `start` raised."""
+
+
+def pack(value: Any, what: str) -> bytes:
+    """Pickle for a worker. With protocol 4, arrays arrive writable."""
+    try:
+        return cloudpickle.dumps(value, protocol=4)
+    except Exception as error:
+        raise TypeError(
+            f"{what} cannot be sent to a worker, because of {_culprit(value, set()) or 'what it holds'}: {error}. "
+            "Create that object inside the function, or use executor='inline'."
+        ) from error
+
+
+unpack = pickle.loads
+
+
+def _culprit(value: Any, seen: set[int]) -> str:
+    """The chain of names that leads to what cannot be pickled."""
+    seen.add(id(value))
+    if inspect.isfunction(value):
+        captured = inspect.getclosurevars(value)
+        parts = {**captured.nonlocals, **captured.globals}
+    else:
+        parts = {**getattr(value, "__dict__", {}), **getattr(value, "keywords", {})}
+    for name, part in parts.items():
+        if id(part) not in seen:
+            try:
+                cloudpickle.dumps(part, protocol=4)
+            except Exception:
+                return _culprit(part, seen) or f"{name!r} ({codec.label(type(part))})"
+    return ""

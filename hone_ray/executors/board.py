@@ -1,0 +1,63 @@
+"""Memory that a worker shares with its supervisor, so that a chunk's progress outlives the worker."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import pickle
+import struct
+import time
+from typing import Any
+
+from hone_ray.executors.evaluate import Tally
+
+_SIZE = 1 << 26  # a sparse file: only what is written takes room
+_HEADER = struct.Struct("dq")  # when the current row began on the monotonic clock, and where the entries end
+
+
+class Board:
+    def __init__(self, file: int) -> None:
+        self._memory = mmap.mmap(file, _SIZE)
+
+    @classmethod
+    def create(cls, file: int) -> Board:
+        os.ftruncate(file, _SIZE)
+        return cls(file)
+
+    def clear(self) -> None:
+        _HEADER.pack_into(self._memory, 0, 0.0, _HEADER.size)
+
+    def began(self) -> float:
+        """When the current row began; 0 if none runs."""
+        return _HEADER.unpack_from(self._memory)[0]
+
+    def read(self) -> Tally:
+        """What was posted. Only for when the worker is dead."""
+        end = _HEADER.unpack_from(self._memory)[1]
+        entries, tally = io.BytesIO(self._memory[_HEADER.size : end]), Tally()
+        while entries.tell() < end - _HEADER.size:
+            answers, stamp = pickle.load(entries)
+            tally.answers += answers
+            tally.stamps[len(tally.answers) :] = [stamp]
+        return tally
+
+    def tally(self) -> Tally:
+        """The worker's side: a tally that posts each answer with its stamp."""
+        self._memory.seek(_HEADER.size)
+        answers: list[Any] = []
+        return Tally(answers, _Posting(self._memory, answers))
+
+
+class _Posting(list[float]):
+    def __init__(self, memory: mmap.mmap, answers: list[Any]) -> None:
+        self._memory, self._answers = memory, answers
+
+    def append(self, stamp: float) -> None:
+        memory = self._memory
+        list.append(self, stamp)
+        entry = pickle.dumps((self._answers[-1:], stamp))
+        if len(entry) > _SIZE - memory.tell():
+            raise MemoryError(f"The outputs of one chunk of evaluations exceed {_SIZE >> 20} MB. Save them to files.")
+        memory.write(entry)
+        _HEADER.pack_into(memory, 0, time.monotonic(), memory.tell())

@@ -1,0 +1,37 @@
+"""Which executor a run gets."""
+
+import os
+import sys
+from typing import Any
+
+from hone_ray.errors import suggest
+from hone_ray.executors.base import Executor
+from hone_ray.executors.inline import InlineExecutor
+from hone_ray.executors.ray.options import RayExecutor
+
+_NAMES = ("inline", "processes", "ray")
+
+
+def choose_executor(wanted: Any, workers: int | None, timeout: float | None) -> Executor:
+    """An executor that has not started yet."""
+    if wanted is None:
+        connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        local = "processes" if (workers or 1) > 1 or timeout else "inline"
+        wanted = "ray" if connected or os.environ.get("RAY_ADDRESS") else local
+        if wanted == "processes":
+            workers = workers or 1
+    if isinstance(wanted, Executor):
+        return wanted
+    if wanted == "inline":
+        if timeout:
+            raise ValueError("executor='inline' cannot end an evaluation, so it takes no timeout. Use 'processes'.")
+        return InlineExecutor(workers or 1)
+    if wanted == "processes":
+        from hone_ray.executors.processes import ProcessExecutor
+
+        return ProcessExecutor(workers)
+    if wanted == "ray" or isinstance(wanted, RayExecutor):
+        from hone_ray.executors.ray.pool import RayPool
+
+        return RayPool(RayExecutor() if wanted == "ray" else wanted, workers)
+    raise ValueError(f"There is no executor {wanted!r}. {suggest(wanted, _NAMES)}")

@@ -1,0 +1,33 @@
+"""What users can ask of Ray. This module does not import it."""
+
+from typing import Any
+
+from pydantic import Field
+
+from hone_ray.optimizers.config import Settings
+
+
+class RayExecutor(Settings):
+    """Run on Ray, with resources for each evaluation.
+
+    Attributes:
+        address: the cluster to join. Left out: the connected one, else RAY_ADDRESS, else a private embedded Ray.
+        cpus: CPUs, which also bound BLAS threads.
+        gpus: whole or fractional GPUs.
+        memory: bytes.
+        resources: custom resources by name.
+        runtime_env: a Ray runtime environment.
+    """
+
+    address: str | None = None
+    cpus: float = Field(default=1, ge=0)
+    gpus: float = Field(default=0, ge=0)
+    memory: float = Field(default=0, ge=0)
+    resources: dict[str, float] | None = None
+    runtime_env: dict[str, Any] | None = None
+
+    @property
+    def request(self) -> dict[str, float]:
+        """What one evaluation takes, under Ray's names."""
+        request = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory, **(self.resources or {})}
+        return {name: amount for name, amount in request.items() if amount}

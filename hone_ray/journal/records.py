@@ -1,0 +1,111 @@
+"""The table as journal records, and a run read back from them. docs/checkpoint-format.md describes the records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.errors import CheckpointError
+from hone_ray.journal import files
+from hone_ray.journal.files import Record
+from hone_ray.journal.study import Study
+from hone_ray.journal.table import Outcomes, Table
+
+_ROWS_PER_RECORD = 50_000  # in a saved result
+
+
+@dataclass
+class Stored:
+    """A run as its journal holds it."""
+
+    study: Study
+    table: Table
+    notes: dict[str, Any] = field(default_factory=dict)  # the latest of each; see `Result`
+    steps: list[Record] = field(default_factory=list)  # the loop's records since its method last started, undecoded
+    lines: int = 1
+
+
+def study_record(study: Study) -> Record:
+    return {"format": files.FORMAT, "study": study.dump()}
+
+
+def issued_record(table: Table, first: int, end: int) -> Record:
+    """Columns that hold just their defaults are left out."""
+    columns: dict[str, Array] = {"points": table.points[first:end]}
+    if table.contexts.shape[1]:
+        columns["contexts"] = table.contexts[first:end]
+    if (table.twin[first:end] != np.arange(first, end)).any():
+        columns["twin"], columns["final"] = table.twin[first:end], table.final[first:end]
+    return codec.encode(columns)
+
+
+def finished_record(table: Table, ids: Array, known_workers: int) -> Record:
+    columns: dict[str, Any] = {
+        name: getattr(table, name)[ids] for name in ("values", "status", "start", "duration", "worker")
+    }
+    extras = {key: column[ids].tolist() for key, column in table.extras.items()}
+    extras = {key: column for key, column in extras.items() if any(item is not None for item in column)}
+    return codec.encode(
+        {"ids": ids, **columns, "extras": extras, "workers": list(islice(table.workers, known_workers, None))}
+    )
+
+
+def load(path: Path, functions: dict[str, Any] | None = None) -> Stored | None:
+    """The run in a checkpoint or a saved result, or None if nothing has been written yet."""
+    records = files.read(path)
+    if (first := next(records, None)) is None:
+        return None
+    study = Study.load(first["study"], functions)
+    stored = Stored(study, Table(study))
+    for record in records:
+        try:
+            _apply(stored, record)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise CheckpointError(
+                f"Record {record['line']} of {path} does not fit those before it: {error!r}"
+            ) from error
+    return stored
+
+
+def _apply(stored: Stored, record: Record) -> None:
+    table = stored.table
+    if "issued" in record:
+        table.issue(**codec.decode(record["issued"]))
+    if "finished" in record:
+        columns = codec.decode(record["finished"])
+        for name in columns.pop("workers"):
+            table.workers[name] = len(table.workers)
+        workers = columns.pop("worker")
+        table.finish(Outcomes(**columns, worker=next(iter(table.workers))))
+        table.worker[columns["ids"]] = workers
+    if "reopened" in record:
+        table.reopen(codec.decode(record["reopened"]))
+    if "steps" in record:
+        if stored.steps and stored.steps[-1]["epoch"] != record["steps"]["epoch"]:
+            stored.steps.clear()
+        stored.steps.append(record["steps"])
+    stored.notes.update(codec.decode(record.get("notes", {})))
+    stored.lines += 1
+
+
+def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
+    """Write the finished rows `ids` as a journal of one file."""
+
+    def records() -> Iterator[Record]:
+        yield study_record(study)
+        end = int(ids.max(initial=-1)) + 1
+        for first in range(0, end, _ROWS_PER_RECORD):
+            yield {"issued": issued_record(table, first, min(first + _ROWS_PER_RECORD, end))}
+        for first in range(0, len(ids), _ROWS_PER_RECORD):
+            known = len(table.workers) if first else 0
+            yield {"finished": finished_record(table, ids[first : first + _ROWS_PER_RECORD], known)}
+        yield {"notes": codec.encode({**notes, "saved": True})}
+
+    files.replace(path, (files.to_line({"line": line, **record}) for line, record in enumerate(records())))

@@ -1,0 +1,49 @@
+"""What a run is about: the first record of its journal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from hone_ray import codec
+from hone_ray.optimizers.base import Problem
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.space.stored import dump_space, load_space
+
+
+@dataclass(frozen=True)
+class Study:
+    method: str
+    settings: dict[str, Any]  # the config, encoded
+    problem: Problem
+    imported: int = 0  # how many rows came from `history`; they have the first ids
+
+    @cached_property
+    def config(self) -> OptimizerConfig:
+        """The settings that every method has."""
+        return OptimizerConfig(**{key: self.settings[key] for key in OptimizerConfig.model_fields})
+
+    def dump(self) -> dict[str, Any]:
+        problem = self.problem
+        return {
+            "method": self.method,
+            "settings": self.settings,
+            "space": dump_space(problem.space),
+            "starts": codec.encode(problem.starts),
+            "seed": problem.seed,
+            "budget": problem.budget,
+            "workers": problem.workers,
+            "context_size": problem.context_size,
+            "imported": self.imported,
+        }
+
+    @classmethod
+    def load(cls, data: dict[str, Any], functions: dict[str, Any] | None = None) -> Study:
+        numbers = {key: data[key] for key in ("seed", "budget", "workers", "context_size")}
+        problem = Problem(load_space(data["space"], functions), codec.decode(data["starts"]), **numbers)
+        return cls(data["method"], data["settings"], problem, data["imported"])
+
+
+def dump_settings(config: OptimizerConfig) -> dict[str, Any]:
+    return codec.encode(dict(config), labels=True)

@@ -1,0 +1,236 @@
+"""The class that every optimizer is, and that a custom one extends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.errors import suggest
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.results.result import Result
+from hone_ray.run.by_hand import Desk, Trial
+from hone_ray.run.conduct import Conductor
+from hone_ray.run.history import read_history
+from hone_ray.run.options import RunOptions, context_rows
+from hone_ray.run.run import Recipe, Run
+from hone_ray.space import Parameter, SearchSpace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+class Optimizer:
+    """Searches a space, through `optimize` or by hand with `ask` and `tell`.
+
+    A custom optimizer implements just `run_step`, with `self.rng`, `self.state` and `self.history` at hand:
+
+        class Scatter(Optimizer):
+            def run_step(self, batch_size):
+                return self.search_space.sample(batch_size, self.rng)
+    """
+
+    name: ClassVar[str | None] = None  # a built-in one's `method=`
+    method_class: ClassVar[type[Method[Any]] | None] = None
+    config_class: ClassVar[type[OptimizerConfig]] = OptimizerConfig
+
+    def __init__(
+        self,
+        search_space: SearchSpace | Iterable[Parameter],
+        config: OptimizerConfig | None = None,
+        initial_points: Points | None = None,
+        history: Result | pd.DataFrame | None = None,
+        **settings: Any,
+    ) -> None:
+        """Settings come in `config`, as keywords, or both."""
+        self.search_space = space = SearchSpace.of(search_space)
+        self.config = self._complete(config, settings)
+        self.state: dict[str, Any] = {}
+        self.rng = np.random.default_rng(self.config.seed)
+        self._method = self.method_class or Custom
+        if self._method is Custom and type(self).run_step is Optimizer.run_step:
+            raise TypeError(f"{type(self).__name__} must implement run_step(batch_size).")
+        if len(self.config.signs) > 1 and not self._method.several_objectives:
+            raise ValueError(f"{type(self).__name__} searches one objective. Use method='genetic' or 'bayesian'.")
+        self._method.check(space, self.config)
+        starts = _starting_points(initial_points, space)
+        if space.constraints:
+            space.anchors  # noqa: B018 (raises InfeasibleSearchSpace)
+        scored = None if history is None else read_history(history, space, self.config)
+        self._recipe = Recipe(self.name or type(self).__name__, self._build, space, self.config, starts, scored)
+        self._conductor = Conductor(self._recipe)
+        self._desk: Desk | None = None
+        self._first_state: str | None = None
+        self._known: Callable[[], Array] | None = None
+
+    def _complete(self, config: OptimizerConfig | None, settings: dict[str, Any]) -> Any:
+        cls = self.config_class
+        if isinstance(config, cls) and not settings and (self.method_class is None or type(config) is cls):
+            return config
+        if config is not None and not (isinstance(config, OptimizerConfig) and issubclass(cls, type(config))):
+            raise TypeError(f"{type(self).__name__} takes a {cls.__name__}, not a {type(config).__name__}.")
+        return cls(**{**dict(config or {}), **settings})
+
+    def _build(self, problem: Problem) -> Method[Any]:
+        return self.method_class(problem, self.config) if self.method_class else Custom(problem, self)
+
+    def optimize(self, objective: Callable[..., Any], **run_options: Any) -> Result:
+        """Evaluate `objective` until a stop rule holds. `RunOptions` lists the options."""
+        options = RunOptions(**run_options)
+        if not (self.config.max_evaluations or self.config.max_time or not self._method.needs_budget):
+            raise ValueError("A run needs max_evaluations or max_time.")
+        self._check_contexts(options.contexts)
+        self._desk = None
+        return self._conductor.optimize(objective, options)
+
+    def _check_contexts(self, contexts: Any) -> None:
+        if self._method.contextual and contexts is None:
+            raise ValueError(f"{type(self).__name__} needs contexts=.")
+        if contexts is not None and not self._method.contextual:
+            raise ValueError(f"{type(self).__name__} takes no contexts. Use method='ccmaes' or method='creps'.")
+
+    def ask(self, n: int = 1, contexts: Any = None, **options: Any) -> list[Trial]:
+        """The next n trials; fewer once the budget or the space runs out."""
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+            raise ValueError(f"The number of points must be a whole number of 1 or more, not {n!r}.")
+        for key in options:
+            if key not in self._method.ask_options:
+                raise TypeError(
+                    f"{type(self).__name__}.ask takes no {key!r}. {suggest(key, ['n', *self._method.ask_options])}"
+                )
+        self._check_contexts(contexts)
+        if contexts is not None:
+            run = self._conductor.run
+            contexts = context_rows(
+                [contexts] if n == 1 and np.ndim(contexts) < 2 else contexts, run and run.study.problem.context_size
+            )
+            if len(contexts) != n:
+                raise ValueError(f"ask({n}) needs {n} contexts, and got {len(contexts)}.")
+        return self._open_desk(n, 0 if contexts is None else contexts.shape[1]).ask(int(n), contexts, options or None)
+
+    def _open_desk(self, workers: int = 1, context_size: int = 0) -> Desk:
+        run = self._conductor.begin(workers, context_size)
+        if self._desk is None or self._desk.run is not run:
+            self._desk = Desk(run)
+        return self._desk
+
+    def tell(
+        self, trial: Trial | int, value: Any = None, variance: float | None = None, *, failed: bool = False
+    ) -> None:
+        """Give a trial's result, in any order: what an objective would return, or `failed=True`."""
+        if self._conductor.run is None:
+            raise ValueError("No trial has been handed out. Call ask first.")
+        self._open_desk().tell(trial.id if isinstance(trial, Trial) else trial, value, variance, failed)
+
+    def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
+        """The next points as parameter dicts. Their trials are in `pending`."""
+        return [trial.params for trial in self.ask(batch_size, **options)]
+
+    @property
+    def pending(self) -> list[Trial]:
+        """The trials that have been handed out and not told."""
+        return self._open_desk().pending if self._conductor.run else []
+
+    @property
+    def done(self) -> bool:
+        """Whether a stop rule holds."""
+        return self._conductor.run is not None and self._open_desk().verdict() is not None
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The scored rows, as in `Result.df`. Inside a custom `run_step`, those that it has been told."""
+        from hone_ray.results.frame import to_frame
+
+        run = self._conductor.run
+        return to_frame(run.table, self._known(), run.study.imported) if run and self._known else self.result().df
+
+    def result(self) -> Result:
+        """The rows so far."""
+        run = self._conductor.run or Run.start(self._recipe, 0, 1, 0)
+        if self._desk and self._desk.run is run and not self._known:
+            run.conclude(self._desk.verdict())
+        return run.result()
+
+    @contextlib.contextmanager
+    def checkpoint(self, path: str | os.PathLike[str]) -> Iterator[Optimizer]:
+        """Store a run by hand in a folder, and resume the one that is there."""
+        with self._conductor.checkpoint(path):
+            yield self
+            self.result()
+
+    def reset(self) -> None:
+        """Forget the run. A checkpoint on disk is left as it is."""
+        self._conductor.forget()
+        self._desk = None
+        if self._first_state is not None:
+            self.state = codec.decode(json.loads(self._first_state))
+
+
+def _starting_points(points: Points | None, space: SearchSpace) -> Array:
+    rows = []
+    for number, params in enumerate([points] if isinstance(points, Mapping) else () if points is None else points, 1):
+        try:
+            rows.append(space.encode(params))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Starting point {number}: {error}") from None
+        for rule, excess in zip(space.constraints, space.excess(rows[-1][None])[0], strict=True):
+            if excess > 0:
+                raise ValueError(f"Starting point {number}, {dict(params)}, breaks the constraint {rule!r}.")
+    return np.array(rows, float).reshape(-1, space.dimension)
+
+
+class Custom(Method[OptimizerConfig]):
+    """A user's `run_step` as a method. That changes `optimizer.state`, so each proposal carries it as its cursor."""
+
+    several_objectives = True
+    slow = True
+    patience = 1000
+    fills_in = False
+
+    def __init__(self, problem: Problem, optimizer: Optimizer) -> None:
+        super().__init__(problem, optimizer.config)
+        self._optimizer = optimizer
+        self._cursor: str | None = None  # that `optimizer.state` stands at
+        self.state = np.zeros(0, np.int64)  # the ids it has been told
+
+    def window(self, workers: int) -> int:
+        return workers
+
+    def tell(self, told: Told, rng: np.random.Generator) -> None:
+        self.state = np.concatenate([self.state, told.ids])
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        optimizer, name = self._optimizer, type(self._optimizer).__name__
+        if optimizer._first_state is None:
+            optimizer._first_state = self._dump()
+        if request.cursor not in (None, self._cursor):
+            optimizer.state = codec.decode(json.loads(request.cursor))
+        optimizer.rng, optimizer._known = rng, lambda: np.unique(self.state)
+        try:
+            proposed = optimizer.run_step(request.n)
+        finally:
+            optimizer._known = None
+        if isinstance(proposed, Mapping) or not isinstance(proposed, Iterable):
+            raise TypeError(f"{name}.run_step must return a list of parameter dicts, not {proposed!r:.200}.")
+        try:
+            points = [self.space.encode(params, drop_off=True) for params in proposed]
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}.run_step proposed a point outside the search space. {error}") from None
+        self._cursor = self._dump()
+        return Proposal(np.array(points, float).reshape(-1, self.space.dimension), cursor=self._cursor)
+
+    def _dump(self) -> str:
+        try:
+            return json.dumps(codec.encode(self._optimizer.state))
+        except TypeError as error:
+            raise TypeError(f"In {type(self._optimizer).__name__}.state: {error}") from None

@@ -1,0 +1,62 @@
+"""Random search."""
+
+import warnings
+from typing import Literal
+
+import numpy as np
+import scipy
+from pydantic import Field
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.base import Method, Proposal, Request
+from hone_ray.optimizers.baseline import first_point
+from hone_ray.optimizers.config import OptimizerConfig
+
+_ROUNDS = 20  # of drawing again, before uniform feasible points make up the number
+
+
+class RandomSearchConfig(OptimizerConfig):
+    """Attributes:
+    sampling: "uniform"; "sobol", which spreads points more evenly; or "gaussian", round the first starting point.
+    initial_step: the Gaussian's standard deviation, as a share of each range.
+    """
+
+    sampling: Literal["uniform", "sobol", "gaussian"] = "uniform"
+    initial_step: float = Field(default=0.1, gt=0, le=1)
+
+
+class Random(Method[RandomSearchConfig]):
+    """The cursor is how far the Sobol sequence has been used."""
+
+    adaptive = False
+    several_objectives = True
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        space, n, drawn = self.space, request.n, request.cursor or 0
+        found = np.zeros((0, space.dimension))
+        for _ in range(0 if self.config.sampling == "uniform" else _ROUNDS):
+            missing = n - len(found)
+            if not missing:
+                break
+            points = space.from_unit(
+                self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._gaussian(missing, rng)
+            )
+            found, drawn = np.vstack([found, points[space.feasible(points)]]), drawn + missing
+        rest = space.from_unit(space.sample_unit(n - len(found), rng))
+        return Proposal(np.vstack([found, rest]) if len(found) else rest, cursor=drawn)
+
+    def _sobol(self, skipped: int, n: int) -> Array:
+        sequence = scipy.stats.qmc.Sobol(self.space.dimension, seed=self.problem.seed)
+        with warnings.catch_warnings(action="ignore"):  # that n is no power of 2
+            return (sequence.fast_forward(skipped) if skipped else sequence).random(n)
+
+    def _gaussian(self, n: int, rng: np.random.Generator) -> Array:
+        """Truncated at the bounds. Each choice is drawn anew with probability 2 × initial_step."""
+        centre, step = self.space.to_unit(first_point(self.problem)), self.config.initial_step
+        step = np.maximum(step, 0.3 / self.space.levels)  # or a short integer range would never move
+        uniform = rng.random((n, self.space.dimension))
+        low, high = scipy.special.ndtr(-centre / step), scipy.special.ndtr((1 - centre) / step)
+        near = centre + step * scipy.special.ndtri(low + uniform * (high - low))
+        kept = rng.random(uniform.shape) >= 2 * self.config.initial_step
+        unit = np.where(self.space.categorical, np.where(kept, centre, uniform), near)
+        return np.where(np.isnan(unit), uniform, unit)

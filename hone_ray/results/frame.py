@@ -1,0 +1,96 @@
+"""Rows of the table as a pandas DataFrame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hone_ray.codec import Array
+from hone_ray.journal.table import OK, OUTPUT, STATUS_NAMES, Table
+from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter, SearchSpace
+
+RESERVED = ("id", "status", "error", "duration", "start", "worker", "feasible", "imported", "curve", "variance")
+_NULLABLE = {bool: "boolean", int: "Int64", float: "Float64", str: "string"}
+
+
+def column_names(table: Table) -> dict[str, str]:
+    """The column of each parameter. One whose name is taken gets "param_" in front."""
+    taken = {*RESERVED, *table.objectives, *_context_names(table)}
+    free = {name for name in table.space.names if name not in taken}
+    return {name: name if name in free else _unique("param_", name, taken | free) for name in table.space.names}
+
+
+def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
+    points, index = table.points[ids], pd.Index(ids, name="id")
+    columns = {column: _parameter(table.space, name, points, index) for name, column in column_names(table).items()}
+    columns.update(zip(table.objectives, table.values[ids].T, strict=True))
+    own: dict[str, Any] = {
+        "status": np.array(STATUS_NAMES, object)[table.status[ids]],
+        "error": table.extras["error"][ids] if "error" in table.extras else np.empty(len(ids), object),
+        "duration": table.duration[ids],
+        "start": pd.DatetimeIndex(
+            np.nan_to_num(table.start[ids] * 1e6, nan=-(2.0**63)).astype(np.int64).view("M8[us]"), tz="UTC"
+        ),
+        "worker": np.array([*table.workers], object)[table.worker[ids]],
+    }
+    if table.space.limits:
+        own["feasible"] = (table.status[ids] == OK) & (table.penalty[ids] == 0)
+    if imported:
+        own["imported"] = ids < imported
+    own.update(zip(_context_names(table), table.contexts[ids].T, strict=True))
+    if "curve" in table.extras:
+        own["curve"] = table.extras["curve"][ids]
+    if "variance" in table.extras:
+        own["variance"] = table.numbers("variance", ids)
+    for name, column in own.items():  # an objective called "error" keeps its name
+        columns[_unique("run_", name, columns)] = column
+    for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
+        name = _unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
+        columns[name] = _output(table.extras[key][ids])
+    return pd.DataFrame(columns, index=index, copy=False)
+
+
+def _context_names(table: Table) -> list[str]:
+    return [f"context_{i}" for i in range(table.contexts.shape[1])]
+
+
+def _unique(prefix: str, name: str, taken: Any) -> str:
+    return _unique(prefix, prefix + name, taken) if name in taken else name
+
+
+def _parameter(space: SearchSpace, name: str, points: Array, index: pd.Index) -> Any:
+    parameter, on = space[name], space.is_on(name, points)
+    if isinstance(parameter, RangeParameter):
+        kind: Any = int if parameter.integer else float
+        column = np.where(on, space.numbers(name, points), 0).astype(kind)
+    elif isinstance(parameter, ChoiceParameter) and parameter.choose_n:
+        kind, column = object, np.empty(len(points), object)
+        column[on] = np.fromiter(space.values(name, points[on]), object)
+    else:
+        fixed = isinstance(parameter, FixedParameter)
+        choices = [parameter.value] if fixed else parameter.choices
+        kind = _common_type(choices)
+        positions = np.zeros(len(points), int) if fixed else np.where(on, space.numbers(name, points), 0).astype(int)
+        column = np.fromiter(choices, kind if kind in (bool, int, float) else object)[positions]
+    if kind in _NULLABLE and name not in space.tests:
+        return column
+    column = pd.array(column, dtype=_NULLABLE[kind]) if kind in _NULLABLE else column
+    column[~on] = pd.NA
+    # Without a dtype, pandas would turn a chosen None among strings into a missing value.
+    return pd.Series(column, index, dtype=column.dtype, copy=False)
+
+
+def _output(column: Array) -> Any:
+    present = [item for item in column if item is not None]
+    kind = _common_type(present)
+    if set(map(type, present)) in ({float}, {int, float}):
+        return column.astype(float)
+    if kind in (bool, int):
+        return column.astype(kind) if len(present) == len(column) else pd.array(column, dtype=_NULLABLE[kind])
+    return column
+
+
+def _common_type(values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    kind = kinds.pop() if len(kinds) == 1 else object
+    return object if kind is int and max(map(abs, values)) >= 2**63 else kind

@@ -1,0 +1,191 @@
+"""The result of a run."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.errors import CheckpointError
+from hone_ray.journal import records
+from hone_ray.journal.study import Study
+from hone_ray.journal.table import Table
+from hone_ray.space import SearchSpace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hone_ray.optimizer import Optimizer
+
+
+class Result:
+    """The rows of a run, and the best of them.
+
+        result.best_params, result.best_value, result.df
+
+    The one that a callback gets follows the run. Any other keeps the rows it was made with.
+    """
+
+    def __init__(self, study: Study, table: Table, notes: dict[str, Any], live: bool = False) -> None:
+        self._study, self._table = study, table
+        self._notes = notes if live else dict(notes)
+        self._rows = None if live else table.order[: table.finished]
+        if not live and notes.get("cutoff") is not None:
+            self._rows = self._ids[self._ids < notes["cutoff"]]
+        self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
+        self._scanned = 0
+        self._functions: dict[str, Any] = {}  # given to `load`
+        self._frame: pd.DataFrame | None = None
+
+    @property
+    def _ids(self) -> Array:
+        return self._table.order[: self._table.finished] if self._rows is None else self._rows
+
+    @property
+    def search_space(self) -> SearchSpace:
+        return self._table.space
+
+    @property
+    def method(self) -> str:
+        return self._study.method
+
+    @property
+    def objectives(self) -> dict[str, str]:
+        """Each objective's column, and "minimize" or "maximize"."""
+        return {name: "maximize" if sign < 0 else "minimize" for name, sign in self._study.config.signs.items()}
+
+    @property
+    def evaluations(self) -> int:
+        """How many evaluations have finished, in any way. Rows from `history` do not count."""
+        return len(self._ids) - self._study.imported
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the run ended; None while it goes on, or if its driver was killed."""
+        return self._notes.get("stop_reason")
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds of running, over all resumes."""
+        return self._notes.get("elapsed", 0.0)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the method reports of itself."""
+        return self._notes.get("info", {})
+
+    @property
+    def best_params(self) -> dict[str, Any] | None:
+        """The best feasible point, or None if there is none."""
+        best = self._best()
+        return None if best is None else self.search_space.decode(self._table.points[[best[1]]])[0]
+
+    @property
+    def best_value(self) -> float | None:
+        """The value at `best_params`; with noise, its mean."""
+        best = self._best()
+        return None if best is None else float(best[0] * self._table.signs[0])
+
+    def _best(self) -> tuple[float, int] | None:
+        table, ids = self._table, self._ids
+        if len(table.signs) > 1:
+            raise ValueError(f"With several objectives ({', '.join(table.objectives)}) no row is best: see front.")
+        if self._scanned < len(ids):
+            self._leader = self._best_mean(ids) if self._study.config.noise else self._best_row(ids[self._scanned :])
+            self._scanned = len(ids)
+        return self._leader
+
+    def _best_row(self, ids: Array) -> tuple[float, int] | None:
+        ids = ids[self._table.penalty[ids] == 0]
+        if not len(ids):
+            return self._leader
+        costs = self._table.values[ids, 0] * self._table.signs[0]
+        best = float(costs.min()), int(ids[costs == costs.min()].min())
+        return min(best, self._leader or best)
+
+    def _best_mean(self, ids: Array) -> tuple[float, int] | None:
+        """Once the leaders have been measured again, a point with a single lucky value no longer competes."""
+        twins, means, counts = self._table.means(np.sort(ids))
+        if self._table.final[ids.max()] and (counts > 1).any():
+            means = np.where(counts > 1, means, np.inf)
+        return (float(means.min()), int(twins[means.argmin()])) if len(twins) else None
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """A row for each finished evaluation, indexed by its id."""
+        from hone_ray.results.frame import to_frame  # pandas is slow to import
+
+        if self._frame is None or (self._rows is None and len(self._frame) != len(self._ids)):
+            self._frame = to_frame(self._table, np.sort(self._ids), self._study.imported)
+        return self._frame
+
+    @property
+    def front(self) -> pd.DataFrame:
+        """The feasible rows that no other beats in every objective."""
+        from hone_ray.results.front import front_ids
+
+        return self.df.loc[front_ids(self._table, self._ids)]
+
+    def hypervolume(self, reference: Any) -> float:
+        """The volume that `front` dominates up to `reference`: a value for each objective, as a list or a dict."""
+        from hone_ray.results.front import hypervolume
+
+        return hypervolume(self._table, self._ids, reference)
+
+    def policy(self, context: Any) -> dict[str, Any]:
+        """The parameters that a contextual run has learned for a context."""
+        from hone_ray.results.policy import apply_policy
+
+        return apply_policy(self._study, self.info, self._functions, context)
+
+    def importance(self, objective: str | None = None) -> pd.Series:
+        """Each parameter's share in the variation of the value, the largest first."""
+        from hone_ray.results.importance import importance
+
+        return importance(self, objective)
+
+    @property
+    def plot(self) -> Any:
+        """Plots of the run, such as `result.plot.history()`."""
+        from hone_ray.results.plots import Plots
+
+        return Plots(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to one file, which holds no pickle."""
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        records.save(path, self._study, self._table, self._ids, self._notes)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> Result:
+        """Open a saved result or a checkpoint, also one that is being written.
+
+        `functions` gives back what was stored by name only, as for `rebuild_optimizer`.
+        """
+        path = Path(path).expanduser()
+        stored = records.load(path, functions)
+        if stored is None:
+            raise CheckpointError(f"{path} holds no run.")
+        if path.is_file() and not stored.notes.get("saved"):
+            raise CheckpointError(f"{path} is not a whole saved result. To open a checkpoint, name its folder.")
+        result = cls(stored.study, stored.table, stored.notes)
+        result._functions = functions or {}
+        return result
+
+    def rebuild_optimizer(self, functions: dict[str, Any] | None = None) -> Optimizer:
+        """A new optimizer with this run's method, space, settings and starting points.
+
+        `functions` gives back what was stored by name only: a constraint function under its name, another object under
+        its label, or all the choices of a parameter under the parameter's name.
+        """
+        from hone_ray.catalog import rebuild
+
+        return rebuild(self._study, self._notes.get("settings", {}), functions or {})
+
+    def __repr__(self) -> str:
+        best = f", best {self.best_value} at {self.best_params}" if len(self.objectives) == 1 else ""
+        return f"<Result of {self.method}: {self.evaluations} evaluations{best}>"

@@ -1,0 +1,112 @@
+"""A run whose points are evaluated by the caller: ask and tell."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.errors import ExhaustedSearchSpaceError
+from hone_ray.executors.evaluate import Answer, Tally, interpret
+from hone_ray.executors.trial import seeds
+from hone_ray.journal.table import FAILED, OK, PENDING
+from hone_ray.run.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A point that has been handed out."""
+
+    id: int
+    params: dict[str, Any]
+    seed: int
+    context: Array | None = None
+
+
+class Desk:
+    """Hands out a run's rows in the order of their ids, and takes their results. The note "asked" is the next id."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._outputs = [name for limit in run.table.space.limits for name in limit.outputs]
+        self._asked_at: dict[int, float] = {}
+        self._zero = time.monotonic() - run.notes.get("elapsed", 0.0)
+        with run.lock:
+            run.loop.ordered = False
+            run.loop.apply()
+            run.loop.requeue()
+            waiting = run.loop.ready.take(run.loop.ready.count)
+            run.loop.ready.push(waiting[waiting >= run.notes.get("asked", 0)])
+
+    def verdict(self) -> str | None:
+        out_of_time = time.monotonic() - self._zero >= (self.run.loop.config.max_time or math.inf)
+        return self.run.loop.verdict() or ("time" if out_of_time else None)
+
+    def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
+        run, loop, table = self.run, self.run.loop, self.run.table
+        first = table.issued - loop.ready.count
+        if contexts is not None:
+            loop.contexts = lambda count, _: contexts[table.issued - first :][:count]
+        while loop.ready.count < n and not self.verdict():
+            issued = table.issued
+            with run.lock:
+                step = loop.plan_by_hand(n - loop.ready.count, n + len(self._asked_at), options)
+            if step:
+                run.whole = False
+                reply = loop.shards[step.shard].step(step)
+                run.whole = True
+                with run.lock:
+                    loop.apply(reply)
+            elif table.issued == issued:
+                break
+        ids = loop.ready.take(0 if self.verdict() else n)
+        if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.limit:
+            raise ExhaustedSearchSpaceError(
+                "Every point of the search space has been handed out. reset() starts again."
+            )
+        self._asked_at.update(dict.fromkeys(ids.tolist(), time.time()))
+        self._commit(asked=max(run.notes.get("asked", 0), int(ids.max(initial=-1)) + 1))
+        return self._trials(ids)
+
+    @property
+    def pending(self) -> list[Trial]:
+        ids = self.run.table.having(PENDING)
+        return self._trials(ids[ids < self.run.notes.get("asked", 0)])
+
+    def _trials(self, ids: Array) -> list[Trial]:
+        table = self.run.table
+        contexts = list(table.contexts[ids]) if self.run.loop.method.contextual else [None] * len(ids)
+        columns = ids.tolist(), table.space.decode(table.points[ids]), seeds(self.run.study.problem.seed, ids).tolist()
+        return list(map(Trial, *columns, contexts))
+
+    def tell(self, id: Any, value: Any, variance: float | None, failed: bool) -> None:
+        run, table = self.run, self.run.table
+        if not isinstance(id, Integral) or not 0 <= int(id) < run.notes.get("asked", 0):
+            raise ValueError(f"No trial with the id {id!r} has been handed out.")
+        if table.status[int(id)] != PENDING:
+            raise ValueError(f"Trial {id} has already been told.")
+        if failed == (value is not None):
+            raise ValueError("tell takes either a value or failed=True.")
+        answer: Answer = (
+            (FAILED, None, {"error": "told as failed"}) if failed else interpret(value, table.objectives, self._outputs)
+        )
+        if variance is not None:
+            if not isinstance(variance, Real) or not 0 <= variance < math.inf:
+                raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
+            status, values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
+            answer = status, values, {**extras, "variance": float(variance)}
+        tally = Tally([answer], [self._asked_at.pop(int(id), math.nan), time.time()])
+        outcomes = tally.outcomes(np.array([id]), len(table.objectives))
+        assert outcomes
+        with run.lock:
+            run.loop.record(outcomes)
+        self._commit()
+
+    def _commit(self, **notes: Any) -> None:
+        self.run.note(elapsed=time.monotonic() - self._zero, stop_reason=self.verdict(), **notes)
+        self.run.commit()

@@ -1,0 +1,119 @@
+"""One call of `optimize`, from its checks to the end of its processes."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hone_ray.errors import CheckpointError
+from hone_ray.executors.choose import choose_executor
+from hone_ray.results.result import Result
+from hone_ray.run.checkpoint import Checkpoint
+from hone_ray.run.driver import Driver
+from hone_ray.run.failures import Failures
+from hone_ray.run.options import RunOptions, context_source, make_job
+from hone_ray.run.pruning import Referee
+from hone_ray.run.run import Recipe, Run
+from hone_ray.run.signals import STOPS, Interrupted, Signals
+
+
+class Conductor:
+    """Holds an optimizer's run from one call to the next, and the checkpoint while it is open."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.run: Run | None = None
+        self._checkpoint: Checkpoint | None = None
+
+    @contextlib.contextmanager
+    def checkpoint(self, path: Any, context_size: int | None = None) -> Iterator[None]:
+        if self._checkpoint:
+            raise CheckpointError(f"This optimizer already writes to {self._checkpoint.path}.")
+        checkpoint = Checkpoint(path)
+        with contextlib.closing(checkpoint):
+            if self.run and self.run.path is None:
+                if checkpoint.load()[0]:
+                    raise CheckpointError(f"{checkpoint.path} holds a run, and so does this optimizer. Call reset().")
+                self.ensure_whole()
+                self.run.attach(checkpoint)
+            else:
+                self.run = Run.resume(self.recipe, checkpoint, context_size)
+            self._checkpoint = checkpoint
+            try:
+                yield
+            finally:
+                self._checkpoint = None
+                if self.run:
+                    self.run.detach()
+
+    def begin(self, workers: int, context_size: int, seed: int | None = None) -> Run:
+        """The run, which starts now if there is none."""
+        if self.run is None:
+            self.run = Run.start(self.recipe, self.recipe.new_seed() if seed is None else seed, workers, context_size)
+            if self._checkpoint:
+                self.run.attach(self._checkpoint)
+        if not self._checkpoint:
+            self.run.path = None
+        self.ensure_whole()
+        return self.run
+
+    def forget(self) -> None:
+        if self._checkpoint:
+            raise CheckpointError("reset() would part the run from its open checkpoint. Leave the with block first.")
+        self.run = None
+
+    def ensure_whole(self) -> None:
+        """After an exception in mid-run the method's state is in doubt, so it starts again from the table."""
+        if self.run and not self.run.whole:
+            with self.run.lock:
+                self.run.loop.restart()
+            self.run.whole = True
+
+    def optimize(self, objective: Callable[..., Any], options: RunOptions) -> Result:
+        executor = choose_executor(options.executor, options.workers, options.timeout)
+        job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
+        contexts, context_size = context_source(options.contexts)
+        signals = Signals(executor.interrupt)
+        with contextlib.ExitStack() as stack:
+            stack.callback(signals.restore)
+            stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
+            if options.checkpoint is not None:
+                stack.enter_context(self.checkpoint(options.checkpoint, context_size))
+            reason = None
+            if self.run:
+                run = self.begin(1, context_size)
+                run.check_objective(objective, options.keep_results)
+                run.loop.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
+                out_of_time = run.notes.get("elapsed", 0) >= (run.loop.config.max_time or float("inf"))
+                reason = run.loop.verdict() or ("time" if out_of_time else None)
+            if not reason:
+                sign = next(iter(self.recipe.config.signs.values()))
+                table = self.run.table if self.run else None
+                judge = Referee(options.pruner, sign, table) if options.pruner else None
+                signals.install()
+                try:
+                    signals.breakable = STOPS
+                    executor.start(job, judge)
+                    signals.breakable = ()
+                except Interrupted:
+                    if self.run is None:
+                        self._checkpoint = None  # the number of workers is unknown, so nothing is stored
+                    reason = "interrupted"
+                signals.install()
+                run = self.begin(executor.workers, context_size, job.seed)
+                run.check_objective(objective, options.keep_results)
+            failures = Failures(run, options.on_error)
+            if not reason:
+                run.loop.ordered, run.loop.contexts = run.loop.config.ordered, contexts
+                run.loop.requeue()
+                driver = Driver(run, executor, options, signals, failures)
+                reason = driver.drive()
+                if signals.caught != signal.SIGTERM:
+                    driver.recall()
+            run.conclude(None if failures.fatal else reason)
+            failures.raise_if_due(reason)
+        if signals.caught == signal.SIGTERM:
+            raise SystemExit(128 + signal.SIGTERM)
+        return run.result()

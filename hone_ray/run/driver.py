@@ -1,0 +1,175 @@
+"""Carries steps to shards, rows to workers and results to the journal, until the run ends."""
+
+from __future__ import annotations
+
+import logging
+import signal
+from typing import Any
+
+from hone_ray.executors.base import Executor, Returned
+from hone_ray.journal.table import Outcomes
+from hone_ray.run import finals
+from hone_ray.run.dispatch import Dispatcher
+from hone_ray.run.failures import Failures
+from hone_ray.run.hosts import ActorHost, Host, Stepped
+from hone_ray.run.options import RunOptions
+from hone_ray.run.progress import Progress
+from hone_ray.run.run import Run
+from hone_ray.run.shard import Reply
+from hone_ray.run.signals import STOPS, Interrupted, Signals
+
+log = logging.getLogger("hone_ray")
+_WAKE = 0.2  # the longest wait for an event, in seconds
+_IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
+
+
+class Driver:
+    def __init__(self, run: Run, executor: Executor, options: RunOptions, signals: Signals, failures: Failures) -> None:
+        self._run, self._loop, self._executor = run, run.loop, executor
+        self._options, self._signals, self._failures = options, signals, failures
+        single = options.timeout if options.vectorized else options.callback and not executor.parallel
+        self._dispatcher = Dispatcher(run.loop, executor, bool(single), options.vectorized)
+        host = ActorHost if executor.has_actors and run.loop.exchange else Host
+        self._hosts = [host(shard, executor) for shard in run.loop.shards]
+        self._live = run.result(live=True)
+        self._began = executor.clock()
+        self._zero = self._began - self._live.elapsed
+        self._called_back = run.table.finished
+        self._idle = 0.0  # worker-seconds
+
+    def drive(self) -> str | None:
+        """Run to the end and return the stop reason. It is None if `failures` ended the run."""
+        run, options = self._run, self._options
+        progress = (
+            None
+            if options.progress is False
+            else Progress(self._live, run.loop.config.max_evaluations, bool(options.progress))
+        )
+        run.whole = False
+        run.note(stop_reason=None, cutoff=None)
+        if run.recorder:
+            run.recorder.collect = self._collect
+        try:
+            reason = self._work(progress)
+        except (Interrupted, KeyboardInterrupt) as interruption:
+            if isinstance(interruption, KeyboardInterrupt) and self._signals.caught:
+                raise
+            reason = "interrupted"
+        finally:
+            self._signals.breakable = ()
+            with run.lock:
+                self._collect()
+                while not self._executor.inbox.empty():
+                    self._record(getattr(self._next_event(), "outcomes", None))
+                if run.recorder:
+                    run.recorder.collect = lambda: None
+            if progress:
+                progress.close()
+        run.commit()
+        return reason
+
+    def recall(self) -> None:
+        """Bring the shards back to the driver, so that the run can go on later."""
+        for host in self._hosts:
+            self._apply(host.recall())
+        self._run.whole = True
+
+    def _work(self, progress: Progress | None) -> str | None:
+        run, loop, executor, dispatcher, signals = (
+            self._run,
+            self._loop,
+            self._executor,
+            self._dispatcher,
+            self._signals,
+        )
+        max_time = loop.config.max_time or float("inf")
+        while True:
+            elapsed = executor.clock() - self._zero
+            if signals.caught:
+                return "interrupted"
+            if self._failures.fatal:
+                return None
+            stop = self._options.callback and self._call_back(elapsed)
+            if reason := loop.verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
+                return reason
+            loop.closing = loop.has_finals and elapsed >= (1 - finals.SHARE) * max_time
+            if progress:
+                progress.update(elapsed, min(dispatcher.chunks_out, executor.workers))
+            with run.lock:
+                steps = loop.plan(executor.workers, dispatcher.demand)
+            for step in steps:
+                signals.breakable = (signal.SIGTERM,)
+                reply = self._hosts[step.shard].submit(step)
+                signals.breakable = ()
+                self._apply(reply)
+            if run.recorder and (executor.parallel or not 0 < dispatcher.cost < 1e-3):
+                self._commit(elapsed)
+            while not signals.caught and (chunk := dispatcher.next_chunk()):
+                signals.breakable = () if executor.parallel else STOPS
+                executor.submit(chunk)
+                signals.breakable = ()
+            event = self._next_event()
+            if event is None and not steps:
+                event = self._wait(min(_WAKE, max_time - elapsed))
+            while event is not None:
+                self._handle(event)
+                event = self._next_event()
+
+    def _next_event(self) -> Any:
+        inbox = self._executor.inbox
+        return None if inbox.empty() else inbox.get()
+
+    def _wait(self, seconds: float) -> Any:
+        loop, executor = self._loop, self._executor
+        free = executor.workers - self._dispatcher.chunks_out
+        for_order = free > 0 and loop.ordered and loop.searching and not loop.stepping and self._dispatcher.cost > 0.01
+        before = executor.clock()
+        event = executor.wait(seconds)
+        if for_order:
+            self._idle += free * (executor.clock() - before)
+            running = before - self._began
+            if running > _IDLE_AFTER and (share := self._idle / (executor.workers * running)) > _IDLE_SHARE:
+                self._idle = -float("inf")
+                log.warning(
+                    "Workers have idled %.0f%% of the time so that the seed repeats this run. "
+                    "With repeatable=False none waits.",
+                    100 * share,
+                )
+        return event
+
+    def _handle(self, event: Any) -> None:
+        if isinstance(event, Returned):
+            self._record(event.outcomes)
+            if blamed := self._dispatcher.returned(event):
+                self._record(blamed)
+        elif isinstance(event, Stepped):
+            self._apply(self._hosts[event.shard].receive(event.future))
+        elif isinstance(event, BaseException):
+            raise event
+
+    def _apply(self, reply: Reply | None) -> None:
+        if reply:
+            with self._run.lock:
+                self._loop.apply(reply)
+
+    def _record(self, outcomes: Outcomes | None) -> None:
+        if outcomes:
+            with self._run.lock:
+                if new := self._loop.record(outcomes):
+                    self._failures.watch(new)
+
+    def _collect(self) -> None:
+        """Bring the table and the time up to date while the driver's thread is busy."""
+        self._record(self._executor.partial())
+        self._run.notes["elapsed"] = self._executor.clock() - self._zero
+
+    def _commit(self, elapsed: float) -> None:
+        self._run.note(elapsed=elapsed)
+        self._run.commit()
+
+    def _call_back(self, elapsed: float) -> bool:
+        if self._called_back == self._run.table.finished or not self._options.callback:
+            return False
+        self._called_back = self._run.table.finished
+        self._commit(elapsed)  # what a callback has seen is never lost
+        return bool(self._options.callback(self._live))

@@ -1,0 +1,160 @@
+"""A run: its table, loop and notes, started or resumed, with or without a checkpoint."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import secrets
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hone_ray.codec import Array
+from hone_ray.errors import CheckpointError
+from hone_ray.journal.study import Study, dump_settings
+from hone_ray.journal.table import CRASHED, FAILED, OK, RAISED, TIMEOUT, Table
+from hone_ray.optimizers.base import Method, Problem
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.results.result import Result
+from hone_ray.run import changes, replay
+from hone_ray.run.checkpoint import Checkpoint
+from hone_ray.run.history import History
+from hone_ray.run.loop import Loop
+from hone_ray.run.recorder import Recorder
+from hone_ray.run.seen import Seen
+from hone_ray.space import SearchSpace
+
+log = logging.getLogger("hone_ray")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the script asks for."""
+
+    method: str
+    build: Callable[[Problem], Method[Any]]
+    space: SearchSpace
+    config: OptimizerConfig
+    starts: Array
+    history: History | None
+
+    def new_seed(self) -> int:
+        return secrets.randbits(48) if self.config.seed is None else self.config.seed
+
+    def study(self, seed: int, workers: int, context_size: int) -> Study:
+        problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
+        return Study(self.method, dump_settings(self.config), problem, len(self.history[0]) if self.history else 0)
+
+
+class Run:
+    """Whoever changes the loop or the notes holds `lock`, since the recorder's threads read them."""
+
+    def __init__(self, recipe: Recipe, study: Study, table: Table, notes: dict[str, Any]) -> None:
+        self.study, self.table, self.notes = study, table, notes
+        self.loop = Loop(study, table, recipe.config, recipe.build)
+        self.lock = threading.RLock()
+        self.recorder: Recorder | None = None
+        self.path: Path | None = None  # of the checkpoint that holds all of it
+        self.whole = True  # False while the shards are away from the driver, or if one failed in mid-step
+
+    @classmethod
+    def start(cls, recipe: Recipe, seed: int, workers: int, context_size: int) -> Run:
+        study = recipe.study(seed, workers, context_size)
+        table = Table(study)
+        if recipe.history:
+            points, outcomes = recipe.history
+            table.issue(points, twin=Seen(recipe.space).add(points, 0, every_row=True))
+            table.finish(outcomes)
+        return cls(recipe, study, table, {})
+
+    @classmethod
+    def resume(cls, recipe: Recipe, checkpoint: Checkpoint, context_size: int | None) -> Run | None:
+        """The run in a checkpoint, if there is one. Raises CheckpointError if it is not the recipe's."""
+        stored, snapshot = checkpoint.load()
+        if stored is None:
+            return None
+        study, table = stored.study, stored.table
+        wanted = recipe.study(0, 1, study.problem.context_size if context_size is None else context_size)
+        if found := list(changes.differences(study.dump(), wanted.dump())):
+            raise CheckpointError(
+                f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
+                f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
+            )
+        table.space = recipe.space  # the real choices and functions, in place of their labels
+        study = dataclasses.replace(study, problem=dataclasses.replace(study.problem, space=recipe.space))
+        run = cls(recipe, study, table, stored.notes)
+        same_code = not stored.steps or stored.steps[-1]["revision"] == run.loop.method.revision
+        if stored.steps and same_code:
+            replay.restore(run.loop, stored.steps, snapshot)
+        run.attach(checkpoint)
+        if not same_code:
+            log.warning("%s has changed since this run was stored, so it starts again from the results.", study.method)
+            with run.lock:
+                run.loop.epoch = stored.steps[-1]["epoch"]
+                run.loop.restart()
+        result = run.result()
+        best = f", best {result.best_value:.6g}" if len(table.signs) == 1 and result.best_value is not None else ""
+        log.warning("Resuming %s: %d evaluations found%s.", checkpoint.path, result.evaluations, best)
+        return run
+
+    def attach(self, checkpoint: Checkpoint) -> None:
+        """Record from now on. An empty checkpoint first gets all rows so far."""
+        if not checkpoint.lines and any(counters.steps for counters in self.loop.counters):
+            self.loop.restart()  # its earlier steps were not kept
+        self.recorder, self.path = Recorder(checkpoint, self.loop, self.notes, self.lock), checkpoint.path
+
+    def detach(self) -> None:
+        recorder, self.recorder = self.recorder, None
+        if recorder:
+            recorder.close(snapshot=self.whole)
+
+    def commit(self) -> None:
+        if self.recorder:
+            with self.lock:
+                self.recorder.commit()
+
+    def note(self, **notes: Any) -> None:
+        with self.lock:
+            self.notes.update(
+                {key: value for key, value in notes.items() if key == "info" or self.notes.get(key) != value}
+            )
+
+    def reopen(self, ids: Array) -> None:
+        if len(ids):
+            with self.lock:
+                self.commit()
+                self.loop.reopen(ids)
+                if self.recorder:
+                    self.recorder.commit(reopened=ids)
+
+    def check_objective(self, objective: Callable[..., Any], keep_results: bool) -> None:
+        """Refuse a changed objective. If the old one never succeeded, its failures run again."""
+        wanted = changes.identify(objective)
+        if "objective" in self.notes and (change := changes.objective_change(self.notes["objective"], wanted)):
+            imported = self.study.imported
+            if not (self.table.having(OK) >= imported).any():
+                for status in (FAILED, RAISED, TIMEOUT, CRASHED):
+                    failed = self.table.having(status)
+                    self.reopen(failed[failed >= imported])
+            elif not keep_results:
+                fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
+                raise CheckpointError(
+                    f"{self.path or 'This optimizer'} holds results of another objective: {change}. "
+                    f"If they still hold, pass keep_results=True; otherwise {fresh}."
+                )
+        self.note(objective=wanted)
+
+    def conclude(self, reason: str | None) -> None:
+        """Note how it ended, and what the method reports."""
+        loop = self.loop
+        cutoff = loop.limit if reason == "threshold" and loop.ordered else None
+        self.note(
+            stop_reason=reason, cutoff=cutoff, settings={key: getattr(loop.config, key) for key in changes.BUDGETS}
+        )
+        if self.whole and (info := loop.info()):
+            self.note(info=info)
+
+    def result(self, live: bool = False) -> Result:
+        return Result(self.study, self.table, self.notes, live)

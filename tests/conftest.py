@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_named_cluster(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    """One private Ray with 2 CPUs for a module. While it is up, a run that names no executor uses it."""
+    from hone_ray.executors.ray.embedded import embedded
+
+    with embedded(num_cpus=2):
+        yield
