@@ -1,0 +1,256 @@
+"""Real tuning tasks on scikit-learn's bundled data, cut down until an evaluation takes some 5 to 30 ms.
+
+    python -m benchmarks.tuning_tasks bayesian optuna-tpe uniform --seeds 0 1 2
+
+prints the regrets of any methods and peers. The benchmarks that publish a page call `curves` and `regrets`.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+import sklearn
+from sklearn import datasets
+from sklearn.decomposition import PCA
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler, scale
+from sklearn.svm import SVC, SVR
+from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
+
+from benchmarks.bbob import remember
+from benchmarks.peers import optuna_study
+from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
+
+SAMPLERS = {"optuna-tpe": "TPESampler", "optuna-gp": "GPSampler", "uniform": "RandomSampler"}
+
+
+def squared_error(model, X, y):
+    return float(np.mean((model.predict(X) - y) ** 2))
+
+
+def log_loss(model, X, y):
+    return float(-np.mean(np.log(np.maximum(model.predict_proba(X)[np.arange(len(y)), y], 1e-3))))
+
+
+def hinge_loss(model, X, y):
+    return float(np.mean(np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))))
+
+
+@dataclass
+class Task:
+    """Call it with parameters by name for the validation loss, which is the same every time."""
+
+    build: Callable  # parameters by name -> estimator
+    space: SearchSpace
+    load: Callable  # -> X, y
+    loss: Callable
+    folds: int = 2  # how many of the two halves are validated on
+
+    @cached_property
+    def data(self):
+        return self.load()
+
+    @cached_property
+    def splits(self):
+        return list(KFold(2, shuffle=True, random_state=0).split(self.data[0]))[: self.folds]
+
+    def __call__(self, **params):
+        X, y = self.data
+        unchecked = sklearn.config_context(assume_finite=True, skip_parameter_validation=True)
+        with unchecked, warnings.catch_warnings(action="ignore"):
+            losses = [self.loss(self.build(**params).fit(X[a], y[a]), X[b], y[b]) for a, b in self.splits]
+        return float(np.mean(losses))
+
+    def suggest(self, trial):
+        """The parameters that an Optuna trial picks from this space, whose conditions all test a choice."""
+        params = {}
+        for name in self.space.order:
+            parameter, test = self.space[name], self.space.tests.get(name)
+            if test is not None and params.get(test.name) not in test.values:
+                continue
+            if isinstance(parameter, ChoiceParameter):
+                params[name] = trial.suggest_categorical(name, parameter.choices)
+            else:
+                pick = trial.suggest_int if parameter.integer else trial.suggest_float
+                params[name] = pick(name, parameter.minimum, parameter.maximum, log=parameter.log)
+        return params
+
+
+def diabetes():
+    return tuple(map(scale, datasets.load_diabetes(return_X_y=True)))
+
+
+def digits(n, classes=10):
+    X, y = datasets.load_digits(return_X_y=True)
+    rows = np.random.default_rng(0).permutation(len(y))[:n]
+    return X[rows] / 16, y[rows] % classes
+
+
+cancer = partial(datasets.load_breast_cancer, return_X_y=True)
+log = partial(RangeParameter, log=True)
+whole = partial(RangeParameter, integer=True)
+
+
+def _svr():
+    space = SearchSpace([log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), log("epsilon", 1e-3, 2)])
+    return Task(partial(SVR, max_iter=3000), space, diabetes, squared_error)
+
+
+def _svc():
+    kernel, degree = ChoiceParameter("kernel", ["rbf", "poly", "sigmoid"]), whole("degree", 2, 5)
+    coef0 = RangeParameter("coef0", -1, 2)
+    space = SearchSpace(
+        [kernel, log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), degree, coef0],
+        conditions=[kernel["poly"] >> degree, kernel["poly", "sigmoid"] >> coef0],
+    )
+    return Task(partial(SVC, max_iter=3000), space, partial(digits, 400, 2), hinge_loss)
+
+
+def _kernel_ridge():
+    parameters = [log("alpha", 1e-4, 1e2), log("gamma", 1e-4, 10), ChoiceParameter("kernel", ["rbf", "laplacian"])]
+    return Task(KernelRidge, SearchSpace(parameters), diabetes, squared_error)
+
+
+def _forest():
+    parameters = [
+        whole("max_depth", 1, 16),
+        RangeParameter("max_features", 0.02, 0.6),
+        whole("min_samples_leaf", 1, 32, log=True),
+        RangeParameter("max_samples", 0.1, 1),
+        log("ccp_alpha", 1e-5, 0.1),
+        ChoiceParameter("criterion", ["gini", "entropy"]),
+    ]
+    build = partial(RandomForestClassifier, 8, random_state=0)
+    return Task(build, SearchSpace(parameters), partial(digits, 600), log_loss, folds=1)
+
+
+def _boosting():
+    parameters = [
+        whole("n_estimators", 5, 30),
+        log("learning_rate", 1e-2, 1),
+        whole("max_depth", 1, 6),
+        whole("min_samples_leaf", 1, 64, log=True),
+        RangeParameter("subsample", 0.2, 1),
+        RangeParameter("max_features", 0.1, 1),
+    ]
+    build = partial(GradientBoostingRegressor, random_state=0)
+    return Task(build, SearchSpace(parameters), diabetes, squared_error, folds=1)
+
+
+def _network():
+    parameters = [
+        whole("hidden_layer_sizes", 4, 64, log=True),
+        log("learning_rate_init", 1e-4, 1),
+        log("alpha", 1e-6, 10),
+        whole("batch_size", 48, 250, log=True),
+        RangeParameter("beta_1", 0.3, 0.99),
+        ChoiceParameter("activation", ["relu", "tanh", "logistic"]),
+    ]
+    build = partial(MLPClassifier, max_iter=8, random_state=0)
+    return Task(build, SearchSpace(parameters), partial(digits, 500), log_loss, folds=1)
+
+
+def _assemble(scaler, reduce, model, components=None, **params):
+    steps = [{"standard": StandardScaler, "minmax": MinMaxScaler, "robust": RobustScaler}[scaler]()]
+    if reduce == "pca":
+        steps.append(PCA(components))
+    models = {
+        "logistic": partial(LogisticRegression, solver="liblinear", random_state=0),
+        "neighbours": partial(KNeighborsClassifier, algorithm="kd_tree"),
+        "tree": partial(DecisionTreeClassifier, random_state=0),
+    }
+    return make_pipeline(*steps, models[model](**params))
+
+
+def _pipeline():
+    reduce, components = ChoiceParameter("reduce", ["none", "pca"]), whole("components", 1, 25)
+    branches = {
+        "logistic": [log("C", 1e-3, 1e4), log("intercept_scaling", 1e-2, 1e2)],
+        "neighbours": [whole("n_neighbors", 1, 60, log=True), ChoiceParameter("weights", ["uniform", "distance"])],
+        "tree": [whole("max_depth", 1, 10), whole("min_samples_leaf", 1, 60, log=True)],
+    }
+    scaler, model = ChoiceParameter("scaler", ["standard", "minmax", "robust"]), ChoiceParameter("model", [*branches])
+    space = SearchSpace(
+        [scaler, reduce, components, model, *(parameter for group in branches.values() for parameter in group)],
+        conditions=[reduce["pca"] >> components, *(model[name] >> group for name, group in branches.items())],
+    )
+    return Task(_assemble, space, cancer, log_loss)
+
+
+TASKS = {
+    "svr-diabetes": _svr(),
+    "svc-digits": _svc(),
+    "ridge-diabetes": _kernel_ridge(),
+    "forest-digits": _forest(),
+    "boosting-diabetes": _boosting(),
+    "network-digits": _network(),
+    "pipeline-cancer": _pipeline(),
+}
+
+
+def run(solver, name, seed, budget):
+    """(budget,) the losses of one run, in order. `solver` is a peer, a method or a function of (task, seed, budget)
+    that returns them.
+    """
+    task = TASKS[name]
+    with threadpool_limits(1):
+        if callable(solver):
+            return np.asarray(solver(task, seed, budget))
+        if solver in SAMPLERS:
+            study = optuna_study(SAMPLERS[solver], seed)
+            study.optimize(lambda trial: task(**task.suggest(trial)), budget)
+            return np.array([trial.value for trial in study.trials], float)
+        result = optimize(task, task.space, method=solver, max_evaluations=budget, seed=seed, progress=False)
+        return result.df["value"].to_numpy(float, na_value=np.nan)
+
+
+def curves(solver, name, seeds, budget=50):
+    """(seeds, budget) the lowest loss so far. The peers' runs are kept on disk."""
+    measure = remember(run) if solver in SAMPLERS else run
+    return np.fmin.accumulate([measure(solver, name, seed, budget) for seed in seeds], axis=1)
+
+
+@remember
+def landmarks(name):
+    """The lowest loss of a long search, and the lower quartile of random points' losses."""
+    uniform = run("uniform", name, 1000, 100)
+    return np.nanmin([*uniform, *run("optuna-tpe", name, 1000, 200)]), np.nanquantile(uniform, 0.25)
+
+
+def regrets(solvers, seeds=range(10), budget=50, names=TASKS):
+    """Mean regret, with a row for each task and a column for each solver.
+
+    0 is the best loss known, from a long search or any of these runs, and 1 is the lower quartile of random points.
+    """
+    rows = {}
+    for name in names:
+        found = {getattr(each, "__name__", each): curves(each, name, seeds, budget)[:, -1] for each in solvers}
+        best, quartile = landmarks(name)
+        best = min(best, *map(np.min, found.values()))
+        rows[name] = {solver: (losses.mean() - best) / (quartile - best) for solver, losses in found.items()}
+    return pd.DataFrame(rows).T
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("solvers", nargs="+", help=f"our methods, or {', '.join(SAMPLERS)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
+    parser.add_argument("--budget", type=int, default=50)
+    parser.add_argument("--tasks", dest="names", nargs="+", choices=TASKS, default=TASKS)
+    table = regrets(**vars(parser.parse_args()))
+    print(pd.concat([table, table.mean().to_frame("mean").T]).round(3))
+
+
+if __name__ == "__main__":
+    main()
