@@ -1,0 +1,94 @@
+"""NoOptimizer, RandomSearch and GridSearch."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import qmc
+
+from hone_ray import (
+    ChoiceParameter,
+    ExhaustedSearchSpaceError,
+    GridSearch,
+    GridSearchConfig,
+    RangeParameter,
+    SearchSpace,
+    optimize,
+)
+from hone_ray.space.grid import walk
+from tests.support import box
+
+
+def zero(**params):
+    return 0.0
+
+
+def test_no_optimizer_repeats_its_starting_point_or_the_middle():
+    assert set(optimize(zero, box(1), method="none", max_evaluations=30, initial_points={"x0": 2}).df.x0) == {2}
+    assert list(optimize(zero, box(1, 0, 8), method="none", max_evaluations=3).df.x0) == [4, 4, 4]
+
+
+def test_sobol_points_are_more_even_than_uniform_ones():
+    def discrepancy(sampling):
+        df = optimize(zero, box(3, 0, 1), method="random", sampling=sampling, max_evaluations=256, seed=0).df
+        return qmc.discrepancy(df[["x0", "x1", "x2"]].to_numpy())
+
+    assert discrepancy("sobol") < discrepancy("uniform") / 10
+
+
+def test_gaussian_points_surround_the_starting_point():
+    options = {"sampling": "gaussian", "initial_step": 0.02, "initial_points": {"x0": 3, "x1": -5}}
+    df = optimize(zero, box(2), method="random", max_evaluations=1000, seed=0, **options).df
+    assert df.x0.mean() == pytest.approx(3, abs=0.03) and df.x0.std() == pytest.approx(0.2, rel=0.1)
+    assert (df.x1[1:] > -5).all() and df.x1.max() < -4
+
+
+def test_random_search_finds_the_last_points_of_a_finite_space():
+    space = [RangeParameter("a", 1, 300, integer=True, log=True), RangeParameter("b", 1, 30, integer=True, log=True)]
+    result = optimize(zero, space, method="random", max_evaluations=10_000, seed=0)
+    assert (result.evaluations, result.stop_reason) == (9000, "exhausted")
+
+
+def test_the_grid_needs_no_budget():
+    result = optimize(zero, [RangeParameter("x", 0, 1, step=0.5), ChoiceParameter("c", ["a", "b"])], method="grid")
+    assert result.stop_reason == "exhausted"
+    assert list(zip(result.df.x, result.df.c, strict=True)) == list(itertools.product([0, 0.5, 1], "ab"))
+
+
+def test_the_grid_refuses_a_continuous_range_unless_it_may_sample():
+    z = RangeParameter("z", 0, 1)
+    space = SearchSpace([ChoiceParameter("x", [1, 2, 3]), ChoiceParameter("y", ["a", "b"]), z], [z >= 0.9])
+    with pytest.raises(ValueError, match="'z'.*sample_continuous"):
+        GridSearch(space)
+    grid = GridSearch(space, GridSearchConfig(sample_continuous=True))
+    for _ in range(2):
+        points = grid.run_step(4) + grid.run_step(batch_size=4)
+        assert len(points) == len({(p["x"], p["y"]) for p in points}) == len({p["z"] for p in points}) == 6
+        assert all(p["z"] >= 0.9 for p in points)
+        with pytest.raises(ExhaustedSearchSpaceError):
+            grid.ask()
+        grid.reset()
+
+
+def test_a_vast_grid_is_walked_lazily_and_skips_dead_ends():
+    axes = [RangeParameter(f"n{i}", 0, 99, integer=True) for i in range(30)]
+    first = GridSearch(SearchSpace(axes, [axes[0] >= 98, axes[3] >= 50])).run_step(2)
+    assert [list(params.values()) for params in first] == [[98, 0, 0, 50, *[0] * 25, last] for last in (0, 1)]
+
+
+@given(st.integers(1, 30), st.integers(0, 12), st.permutations(range(4)))
+def test_the_walk_lists_each_allowed_point_once(piece, limit, order):
+    a, b = RangeParameter("a", 0, 3, integer=True), RangeParameter("b", 0, 4, integer=True)
+    c, d = ChoiceParameter("c", ["p", "q"]), ChoiceParameter("d", [1, 2, 3, 4], choose_n=2)
+    space = SearchSpace([[a, b, c, d][i] for i in order], [a * b <= limit], [c["q"] >> a, (a >= 2) >> d])
+    expected = {(None, y, "p", None) for y in range(5)}
+    for x, y in itertools.product(range(4), range(5)):
+        subsets = itertools.combinations([1, 2, 3, 4], 2) if x >= 2 else [None]
+        expected |= {(x, y, "q", subset) for subset in subsets if x * y <= limit}
+    found, cell = [], None
+    while len((step := walk(space, cell, piece, np.random.default_rng(0)))[0]):
+        found += [(p.get("a"), p["b"], p["c"], tuple(p["d"]) if "d" in p else None) for p in space.decode(step[0])]
+        cell = step[1]
+    assert len(found) == len(expected) and set(found) == expected

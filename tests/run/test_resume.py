@@ -1,0 +1,129 @@
+import functools
+import shutil
+
+import pytest
+
+from hone_ray import CheckpointError, ChoiceParameter, RangeParameter, Result, SearchSpace, optimize
+from hone_ray.optimizers.cmaes import CMA
+from hone_ray.run.changes import identify, objective_change
+from tests.support import assert_same_rows, box, run_script
+
+x, size = RangeParameter("x", 0, 1), ChoiceParameter("size", [64, 128])
+calls = []
+
+
+def counted(**params):
+    calls.append(params)
+    return sum(params.values())
+
+
+def search(folder, objective=counted, space=(x, size), **settings):
+    calls.clear()
+    return optimize(objective, space, checkpoint=folder, **{"method": "random", "max_evaluations": 10, **settings})
+
+
+@pytest.mark.parametrize("method", ["random", "cmaes", "genetic", "tempering", "bayesian", "auto"])
+def test_r2_the_budget_is_a_total(method, tmp_path, caplog):
+    first = search(tmp_path, space=box(2), method=method)
+    second = search(tmp_path, space=box(2), method=method, max_evaluations=25)
+    assert len(calls) == 15 and second.df.head(10).equals(first.df) and "10 evaluations found" in caplog.text
+    files = sorted(tmp_path.iterdir())
+    third = search(tmp_path, space=box(2), method=method, max_evaluations=25)
+    assert not calls and third.df.equals(second.df) and sorted(tmp_path.iterdir()) == files
+
+
+def test_r3_a_new_process_goes_on_in_mid_generation(tmp_path):
+    source = """
+        import sys
+        from hone_ray import RangeParameter, optimize
+
+        space = [RangeParameter(name, -5, 5) for name in "abc"]
+        optimize(lambda a, b, c: a * a + b * b + c, space, method="cmaes", seed=0, max_evaluations=int(sys.argv[1]),
+                 checkpoint=sys.argv[2])
+    """
+    for arguments in (17, "parts"), (80, "parts"), (80, "whole"):
+        run_script(tmp_path, source, *arguments)
+    assert_same_rows(Result.load(tmp_path / "parts"), Result.load(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (
+            {"space": [x, ChoiceParameter("size", [64, 128, 256])]},
+            r"'size', choices was \[64, 128\] and is now \[64, 128, 256\]",
+        ),
+        ({"space": [RangeParameter("x", 0, 2), size]}, "'x', maximum was 1.0"),
+        ({"space": [x]}, "'size' is gone"),
+        ({"space": [size, x]}, "order"),
+        ({"space": SearchSpace([x, size], [x <= 0.5])}, "constraints differ"),
+        ({"space": SearchSpace([x, size], conditions=[size[64] >> x])}, "conditions differ"),
+        ({"method": "genetic"}, "method was 'random'"),
+        ({"maximize": True}, "maximize was False"),
+        ({"seed": 1}, "seed was None"),
+        ({"initial_points": {"x": 0, "size": 64}}, "initial_points"),
+    ],
+)
+def test_r6_a_changed_run_is_refused_with_the_way_out(change, cause, tmp_path):
+    before = search(tmp_path)
+    with pytest.raises(CheckpointError, match=cause + r".*history=Result\.load"):
+        search(tmp_path, **change)
+    assert not calls and Result.load(tmp_path).df.equals(before.df)
+
+
+def test_a_changed_objective_is_refused_unless_its_results_are_kept(tmp_path):
+    search(tmp_path)
+    with pytest.raises(CheckpointError, match="was counted and is now <lambda>.*keep_results=True"):
+        search(tmp_path, lambda x, size: x, max_evaluations=12)
+    assert search(tmp_path, lambda x, size: x, max_evaluations=12, keep_results=True).evaluations == 12
+    assert search(tmp_path, lambda x, size: x, max_evaluations=14).evaluations == 14
+
+
+def test_a_mended_objective_gets_the_failed_points_again(tmp_path):
+    with pytest.raises(RuntimeError, match="None of the 10"):
+        search(tmp_path, lambda x, size: float("nan"))
+    assert list(search(tmp_path).df.status) == ["ok"] * 10 == list(Result.load(tmp_path).df.status)
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+@pytest.mark.parametrize(
+    ("one", "other", "changed"),
+    [
+        ("def f(x):\n    return x+1", "\n\ndef f( x ):\n    # a note\n    return (x +\n        1)", False),
+        ("def f(x):\n    return x+1", 'def f(x):\n    """Says more."""\n    return x+1', False),
+        ("def f(x):\n    return x+1", "def f(x):\n    return x+2", True),
+        ("def f(x):\n    return x+1", "def f(x):\n    return x-1", True),
+        ("g, f, n = lambda: 1, lambda x: x, 1", "g, f, n = lambda: 2, lambda x: x, 2", False),
+        ("g, f = lambda: 1, lambda x: x", "g, f = lambda: 1, lambda x: -x", True),
+        (
+            "class F:\n  def __call__(self, x): return x\nf = F()",
+            "class F:\n  def __call__(self, x): return -x\nf = F()",
+            True,
+        ),
+    ],
+)
+def test_only_a_change_of_code_changes_an_objective(one, other, changed, in_file, tmp_path):
+    def define(source, name):
+        if in_file:
+            (tmp_path / name).write_text(source)
+        scope = {}
+        exec(compile(source, str(tmp_path / name) if in_file else "<string>", "exec"), scope)
+        return identify(functools.partial(scope["f"]))
+
+    assert bool(objective_change(define(one, "one.py"), define(other, "other.py"))) == changed
+
+
+def test_a_checkpoint_can_move_and_its_workers_change(tmp_path):
+    search(tmp_path / "here", space=box(2), method="cmaes")
+    shutil.move(tmp_path / "here", tmp_path / "there")
+    result = search(tmp_path / "there", space=box(2), method="cmaes", max_evaluations=40, workers=8, executor="inline")
+    assert (len(calls), result.evaluations) == (30, 40)
+
+
+def test_a_revised_method_starts_again_from_the_results(tmp_path, monkeypatch, caplog):
+    first = search(tmp_path, space=box(2), method="cmaes", max_evaluations=33, seed=0)
+    monkeypatch.setattr(CMA, "revision", CMA.revision + 1)
+    for budget in (50, 70):
+        result = search(tmp_path, space=box(2), method="cmaes", max_evaluations=budget, seed=0)
+    assert caplog.text.count("starts again from the results") == 1
+    assert result.evaluations == 70 and result.df.head(33).equals(first.df)

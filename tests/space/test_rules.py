@@ -1,0 +1,172 @@
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hone_ray import (
+    ChoiceParameter,
+    Constraint,
+    FixedParameter,
+    InfeasibleSearchSpace,
+    Output,
+    RandomSearch,
+    RangeParameter,
+    SearchSpace,
+)
+from hone_ray.space.stored import dump_space, load_space
+from tests.support import box
+
+x, y = RangeParameter("x", -4, 4), RangeParameter("y", -4, 4)
+layers, units = RangeParameter("layers", 1, 4, integer=True), RangeParameter("units", 1, 9, integer=True)
+model = ChoiceParameter("model", ["svm", "forest", "linear"])
+
+
+def allows(space, **params):
+    return bool(space.feasible(space.encode(params)[None])[0])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x, y: x * y <= 2,
+        lambda x, y: x >= 2 * y,
+        lambda x, y: abs(x - y) / 2 < 1.25,
+        lambda x, y: 1 - x**2 > -y + 0.5,
+        lambda x, y: 2**x + np.float64(3) * y <= 1,
+        lambda x, y: np.float64(1) >= +x,
+        lambda x, y: sum([x, y]) >= 1 / (5 + y),
+    ],
+)
+def test_an_expression_means_what_python_means(rule):
+    space = SearchSpace([x, y], [rule(x, y)])
+    for a, b in itertools.product(range(-4, 5), repeat=2):
+        assert allows(space, x=a, y=b) == rule(a, b)
+
+
+def test_strict_comparisons_include_equality():
+    assert allows(SearchSpace([x], [x < 1, x > 1]), x=1)
+
+
+@pytest.mark.parametrize("rule", [1 / x >= 1, 1 / (1 / x) <= 1, (x - 1) ** 0.5 >= 0, ((x - 1) ** 0.5) ** 0 >= 0])
+def test_what_cannot_be_computed_breaks_a_constraint(rule):
+    assert not allows(SearchSpace([x], [rule]), x=0)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: 1 / x, lambda x: math.sqrt(x - 1), lambda x: (x - 1) ** 0.5, lambda x: math.nan]
+)
+def test_so_does_a_function_that_cannot(function):
+    assert not allows(SearchSpace([x], [Constraint.function(function)]), x=0)
+
+
+def test_a_function_takes_choices_and_fixed_values_by_name():
+    def stress(x, model, scale, margin=0):
+        return x * scale - {"svm": 1, "forest": 4, "linear": 0}[model] + margin
+
+    space = SearchSpace([x, y, model, FixedParameter("scale", 2)], [Constraint.function(stress)])
+    assert allows(space, x=2, y=0, model="forest") and not allows(space, x=2, y=0, model="svm")
+
+
+def test_a_constraint_applies_only_while_its_parameters_are_on():
+    for rule in units <= 2, Constraint.function(lambda units: units - 2):
+        space = SearchSpace([layers, units], [rule], [(layers >= 3) >> units])
+        assert allows(space, layers=1) and allows(space, layers=3, units=2) and not allows(space, layers=3, units=3)
+
+
+def test_a_conditional_constraint_applies_only_while_its_test_holds():
+    space = SearchSpace([model, x], [model["svm", "linear"] >> (x <= 0)])
+    assert [allows(space, model=choice, x=1) for choice in model.choices] == [False, True, False]
+
+
+def test_conditions_nest_in_any_order_of_parameters():
+    kernel, fixed = ChoiceParameter("kernel", ["linear", "rbf"]), FixedParameter("fixed", 7)
+    space = SearchSpace([x, fixed, kernel, model], conditions=[kernel["rbf"] >> [x, fixed], model["svm"] >> kernel])
+    shapes = {(params["model"], params.get("kernel"), len(params)) for params in space.sample(200, 0)}
+    assert shapes == {("svm", "rbf", 4), ("svm", "linear", 2), ("forest", None, 1), ("linear", None, 1)}
+
+
+def test_tests_on_tuples_and_subsets():
+    shape, extras = ChoiceParameter("shape", [(8,), (8, 8), 8]), ChoiceParameter("extras", list("abc"), choose_n=2)
+    space = SearchSpace([shape, extras, x, y], conditions=[shape[(8, 8)] >> x, extras["a"] >> y])
+    for params in space.sample(100, 0):
+        assert ("x" in params) == (params["shape"] == (8, 8)) and ("y" in params) == ("a" in params["extras"])
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: 0 <= x - y <= 5, "chained comparison"),
+        (lambda: (x <= 1) and (y <= 1), "two constraints"),
+        (lambda: layers >= 3 >> units, "needs brackets"),
+        (lambda: x >= y >> units, "needs brackets"),
+        (lambda: model["svm"] >> x * y <= 2, "needs brackets"),
+        (lambda: model["svm"] >> x <= 2, "needs brackets"),
+        (lambda: model >> x, "must be a test"),
+        (lambda: (layers == 3) >> units, "no equality"),
+        (lambda: SearchSpace([x, y], [x == y]), "no equality"),
+        (lambda: model + 1, "Constraint.function"),
+        (lambda: math.sqrt(x), "Constraint.function"),
+        (lambda: x <= "3", "finite numbers, not '3'"),
+        (lambda: SearchSpace([x], [lambda x: x]), "wrap a function"),
+        (lambda: SearchSpace([x], [x + y <= 1]), "'y', which is not in the search space"),
+        (lambda: SearchSpace([x], [Constraint.function(lambda xx: xx)]), "'xx'.*Did you mean 'x'"),
+        (lambda: SearchSpace([x, model], [model["svm"] >> x]), "pass it in conditions"),
+        (lambda: SearchSpace([x, model], conditions=[model["svm"] >> (x <= 1)]), "goes in constraints"),
+        (lambda: SearchSpace([x, model], conditions=[model["svm"] >> x, model["forest"] >> x]), "two conditions"),
+        (lambda: SearchSpace([x, y], conditions=[(x >= 0) >> y, (y >= 0) >> x]), "cycle"),
+        (lambda: SearchSpace([x], conditions=[(Output("a") >= 0) >> x]), "only after the evaluation"),
+        (lambda: RandomSearch(SearchSpace([x], [Constraint.function(lambda x: x < 1)])), "must return a number"),
+    ],
+)
+def test_a_bad_rule_names_its_cause(make, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        make()
+
+
+@pytest.mark.parametrize("rules", [[x >= 1, x <= 0], [abs(x) + abs(y) <= 1e-5]])
+def test_an_empty_or_tiny_region_is_refused_at_creation(rules):
+    with pytest.raises(InfeasibleSearchSpace, match=r"100,000 random points.*rules out"):
+        RandomSearch(SearchSpace([x, y], rules))
+
+
+def test_a_broken_constraint_function_shows_its_error():
+    with pytest.raises(InfeasibleSearchSpace, match="KeyError: 'steel'"):
+        RandomSearch(SearchSpace([x], [Constraint.function(lambda x: {}["steel"])]))
+
+
+def test_a_narrow_region_is_sampled_evenly():
+    parts = box(7, 0, 1)  # a 5,040th of the box
+    points = np.array([list(params.values()) for params in SearchSpace(parts, [sum(parts) <= 1]).sample(400, 0)])
+    assert len(np.unique(points, axis=0)) == 400 and (points.sum(axis=1) <= 1).all()
+    assert np.allclose(points.mean(axis=0), 1 / 8, atol=0.03)
+
+
+def test_a_long_sum_needs_no_recursion_and_a_huge_one_is_refused():
+    parts = box(1500, 0, 1)
+    space = load_space(dump_space(SearchSpace(parts, [sum(parts) <= 750])))
+    assert all(sum(params.values()) <= 750 for params in space.sample(3, 0))
+    with pytest.raises(ValueError, match="at most 100,000 terms"):
+        term = x
+        for _ in range(50):
+            term = term * term
+
+
+operators = st.sampled_from([operator.add, operator.sub, operator.mul, operator.truediv, operator.pow])
+terms = st.recursive(
+    st.sampled_from([x, y]),
+    lambda inner: st.builds(lambda a, f, b: f(a, b), inner, operators, inner | st.integers(-3, 3)),
+    max_leaves=6,
+)
+
+
+@given(terms, terms)
+def test_a_stored_space_behaves_like_the_original(left, right):
+    space = SearchSpace([x, y, model], [model["svm"] >> (left <= abs(right))], [(x >= -3) >> y])
+    loaded = load_space(dump_space(space))
+    unit = np.random.default_rng(0).random((50, 3))
+    assert dump_space(loaded) == dump_space(space)
+    assert np.array_equal(loaded.excess(loaded.from_unit(unit)), space.excess(space.from_unit(unit)))
