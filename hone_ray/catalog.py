@@ -100,8 +100,13 @@ METHODS: dict[str, type[Optimizer]] = {cls.name: cls for cls in Optimizer.__subc
 
 def choose_optimizer(search_space: SearchSpace | Iterable[Parameter], **settings: Any) -> Optimizer:
     """The optimizer that `method="auto"` uses."""
+    space = SearchSpace.of(search_space)
     settings.pop("workers", None)
-    return RandomSearch(search_space, **settings)
+    budget = settings.get("max_evaluations") or 0
+    if budget <= 500:
+        return BayesianOptimizer(space, **settings)
+    mixed = space.categorical.any() or len(settings.get("objectives") or ()) > 1
+    return (GeneticOptimizer if mixed else CMAES)(space, **settings)
 
 
 def optimize(

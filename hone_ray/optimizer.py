@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.custom import Custom
 from hone_ray.results.result import Result
 from hone_ray.run.by_hand import Desk, Trial
 from hone_ray.run.conduct import Conductor
@@ -70,8 +70,8 @@ class Optimizer:
         self._recipe = Recipe(self.name or type(self).__name__, self._build, space, self.config, starts, scored)
         self._conductor = Conductor(self._recipe)
         self._desk: Desk | None = None
-        self._first_state: str | None = None
-        self._known: Callable[[], Array] | None = None
+        self._first_state: dict[str, Any] | None = None
+        self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
 
     def _complete(self, config: OptimizerConfig | None, settings: dict[str, Any]) -> Any:
         cls = self.config_class
@@ -82,7 +82,16 @@ class Optimizer:
         return cls(**{**dict(config or {}), **settings})
 
     def _build(self, problem: Problem) -> Method[Any]:
-        return self.method_class(problem, self.config) if self.method_class else Custom(problem, self)
+        return self.method_class(problem, self.config) if self.method_class else Custom(problem, self, self._step)
+
+    def _step(self, batch_size: int, rng: np.random.Generator, told: Array) -> Any:
+        if self._first_state is None:
+            self._first_state = copy.deepcopy(self.state)
+        self.rng, self._told = rng, told
+        try:
+            return self.run_step(batch_size)
+        finally:
+            self._told = None
 
     def optimize(self, objective: Callable[..., Any], **run_options: Any) -> Result:
         """Evaluate `objective` until a stop rule holds. `RunOptions` lists the options."""
@@ -91,7 +100,12 @@ class Optimizer:
             raise ValueError("A run needs max_evaluations or max_time.")
         self._check_contexts(options.contexts)
         self._desk = None
-        return self._conductor.optimize(objective, options)
+        result = self._conductor.optimize(objective, options)
+        if result.stop_reason == "converged" and not result.evaluations and not self._recipe.history:
+            raise ValueError(
+                f"{type(self).__name__}.run_step proposed no points, or only ones that break a constraint."
+            )
+        return result
 
     def _check_contexts(self, contexts: Any) -> None:
         if self._method.contextual and contexts is None:
@@ -152,12 +166,14 @@ class Optimizer:
         from hone_ray.results.frame import to_frame
 
         run = self._conductor.run
-        return to_frame(run.table, self._known(), run.study.imported) if run and self._known else self.result().df
+        if run is None or self._told is None:
+            return self.result().df
+        return to_frame(run.table, np.unique(self._told), run.study.imported)
 
     def result(self) -> Result:
         """The rows so far."""
         run = self._conductor.run or Run.start(self._recipe, 0, 1, 0)
-        if self._desk and self._desk.run is run and not self._known:
+        if self._desk and self._desk.run is run and self._told is None:
             run.conclude(self._desk.verdict())
         return run.result()
 
@@ -173,7 +189,7 @@ class Optimizer:
         self._conductor.forget()
         self._desk = None
         if self._first_state is not None:
-            self.state = codec.decode(json.loads(self._first_state))
+            self.state = copy.deepcopy(self._first_state)
 
 
 def _starting_points(points: Points | None, space: SearchSpace) -> Array:
@@ -187,50 +203,3 @@ def _starting_points(points: Points | None, space: SearchSpace) -> Array:
             if excess > 0:
                 raise ValueError(f"Starting point {number}, {dict(params)}, breaks the constraint {rule!r}.")
     return np.array(rows, float).reshape(-1, space.dimension)
-
-
-class Custom(Method[OptimizerConfig]):
-    """A user's `run_step` as a method. That changes `optimizer.state`, so each proposal carries it as its cursor."""
-
-    several_objectives = True
-    slow = True
-    patience = 1000
-    fills_in = False
-
-    def __init__(self, problem: Problem, optimizer: Optimizer) -> None:
-        super().__init__(problem, optimizer.config)
-        self._optimizer = optimizer
-        self._cursor: str | None = None  # that `optimizer.state` stands at
-        self.state = np.zeros(0, np.int64)  # the ids it has been told
-
-    def window(self, workers: int) -> int:
-        return workers
-
-    def tell(self, told: Told, rng: np.random.Generator) -> None:
-        self.state = np.concatenate([self.state, told.ids])
-
-    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        optimizer, name = self._optimizer, type(self._optimizer).__name__
-        if optimizer._first_state is None:
-            optimizer._first_state = self._dump()
-        if request.cursor not in (None, self._cursor):
-            optimizer.state = codec.decode(json.loads(request.cursor))
-        optimizer.rng, optimizer._known = rng, lambda: np.unique(self.state)
-        try:
-            proposed = optimizer.run_step(request.n)
-        finally:
-            optimizer._known = None
-        if isinstance(proposed, Mapping) or not isinstance(proposed, Iterable):
-            raise TypeError(f"{name}.run_step must return a list of parameter dicts, not {proposed!r:.200}.")
-        try:
-            points = [self.space.encode(params, drop_off=True) for params in proposed]
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}.run_step proposed a point outside the search space. {error}") from None
-        self._cursor = self._dump()
-        return Proposal(np.array(points, float).reshape(-1, self.space.dimension), cursor=self._cursor)
-
-    def _dump(self) -> str:
-        try:
-            return json.dumps(codec.encode(self._optimizer.state))
-        except TypeError as error:
-            raise TypeError(f"In {type(self._optimizer).__name__}.state: {error}") from None

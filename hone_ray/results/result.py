@@ -124,10 +124,14 @@ class Result:
 
     @property
     def front(self) -> pd.DataFrame:
-        """The feasible rows that no other beats in every objective."""
-        from hone_ray.results.front import front_ids
+        """The feasible rows that no other beats in every objective; with noise, each point once, with its means."""
+        from hone_ray.results.frame import to_frame
+        from hone_ray.results.front import front
 
-        return self.df.loc[front_ids(self._table, self._ids)]
+        ids, values = front(self._table, self._ids)
+        frame = to_frame(self._table, ids, self._study.imported)
+        frame[self._table.objectives] = values
+        return frame
 
     def hypervolume(self, reference: Any) -> float:
         """The volume that `front` dominates up to `reference`: a value for each objective, as a list or a dict."""
