@@ -1,12 +1,100 @@
 """The covariance matrix adaptation evolution strategy, with restarts. It searches ranges only."""
 
-from hone_ray.optimizers.base import Method
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from hone_ray.codec import state
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, ranking, require_ranges
+from hone_ray.optimizers.cma.strategy import STAMP, Descent, Strategy
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.space import SearchSpace
+
+_DOUBLINGS = 9  # of the population, at most
+_GROW = 2
+_SMALL = 1.0
 
 
 class CMAESConfig(OptimizerConfig):
-    pass
+    """Attributes:
+    initial_step: the first standard deviation, as a share of each range.
+    population_size: points in a generation. By default about 4 + 3 ln(parameters), or the workers if they are more.
+    restarts: what follows a stall. "ipop" doubles the population; "bipop" takes turns between that and small, local
+        populations; None starts again with the same one.
+    diagonal: learn a scale for each parameter and no correlations, at linear cost. By default above 100 parameters.
+    """
+
+    initial_step: float = Field(default=0.2, gt=0, le=1)
+    population_size: int | None = Field(default=None, ge=4)
+    restarts: Literal["bipop", "ipop"] | None = "bipop"
+    diagonal: bool | None = None
+
+
+@state
+class Restarts:
+    descent: Descent
+    count: int = 0
+    doublings: int = 0
+    small: bool = False  # whether this descent is one of BIPOP's small ones
+    credit: int = 0  # how many evaluations the small ones may still use
 
 
 class CMA(Method[CMAESConfig]):
-    pass
+    patience = 2000  # on integers a descent ends in repeats, which cost nothing, and then restarts by itself
+    state: Restarts
+
+    def __init__(self, problem: Problem, config: CMAESConfig) -> None:
+        super().__init__(problem, config)
+        self.strategy = self._strategy()
+        self.memo_size = self.strategy.memo_size
+        self._population = config.population_size or self.strategy.population
+        mean = self.strategy.region.first_mean(problem.starts)
+        self.state = Restarts(self.strategy.start(mean, config.initial_step, self._population))
+
+    def _strategy(self) -> Strategy:
+        return Strategy(self.space, self.config.noise, self.config.diagonal)
+
+    @classmethod
+    def check(cls, space: SearchSpace, config: CMAESConfig) -> None:
+        require_ranges(space, "CMA-ES")
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        return self.strategy.propose(self.state.descent, request, rng, grow=self.config.population_size is None)
+
+    def tell(self, told: Told, rng: np.random.Generator) -> None:
+        self.strategy.tell(self.state.descent, told, rng)
+        foreign = np.isnan(told.memo[:, STAMP])
+        if np.count_nonzero(foreign):
+            self._centre_on_best(told, np.flatnonzero(foreign))
+        if self.state.descent.stalled:
+            self._restart(rng)
+
+    def _centre_on_best(self, told: Told, rows: Any) -> None:
+        """Start again at a point from elsewhere, such as a starting point, if it beats all that is known."""
+        old, best = self.state.descent, rows[ranking(told.values[rows], told.penalty[rows])[0]]
+        score = float(told.penalty[best]), float(told.values[best])
+        if score < min(old.best, old.rival):
+            mean = self.strategy.region.locate(told.points[[best]])[0]
+            if old.stamp > old.first or not np.array_equal(mean, old.gaussian.mean):
+                self.state.descent = self.strategy.start(mean, self.config.initial_step, old.population, old)
+            self.state.descent.best, self.state.descent.best_row = score, mean
+
+    def _restart(self, rng: np.random.Generator) -> None:
+        """Hansen's BIPOP (2009) gives its two kinds of descent equally many evaluations."""
+        now, old, step = self.state, self.state.descent, self.config.initial_step
+        now.count += 1
+        now.credit += -old.evaluations if now.small else int(_SMALL * old.evaluations) * (now.doublings > 0)
+        now.small = self.config.restarts == "bipop" and now.credit > 0 and not self.config.noise
+        if self.config.restarts and not now.small:
+            now.doublings = min(now.doublings + 1, _DOUBLINGS)
+        growth = _GROW**now.doublings
+        if now.small:
+            growth, step = (growth / 2) ** (rng.random() ** 2), step * 100 ** -rng.random()
+        mean = self.space.sample_unit(1, rng)[0]
+        if self.config.noise and now.count % 3:  # it was most likely noise that stopped it, which more rows overcome
+            mean, step = old.gaussian.mean, min(step, 3 * float(old.gaussian.scale.max()))
+        now.descent = self.strategy.start(mean, step, 2 * round(self._population * growth / 2), old)
+
+    def summary(self) -> dict[str, Any]:
+        return {"restarts": self.state.count}

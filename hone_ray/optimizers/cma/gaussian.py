@@ -1,0 +1,172 @@
+"""The search distribution of CMA-ES, and its update.
+
+The update is the active one of Hansen's tutorial (arXiv 1604.00772), with the fast diagonal and the learning rates of
+Akimoto and Hansen (arXiv 1905.05885). Both evolution paths are kept in whitened coordinates.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from hone_ray.codec import Array, state
+
+MAX_CONDITION = 1e14
+_BOOST = 1.0
+_LAZY = 0.5
+_ORTHO = True
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """The constants of an update from λ ranked rows."""
+
+    weights: Array  # (λ,) of the mean; 0 for the worse half
+    gains: Array  # (λ,) c_μ w of the better half
+    losses: Array  # (λ,) c_μ w n of the worse half, to be divided by each row's squared length
+    mu_eff: float
+    c_1: float
+    total: float  # c_1 + c_μ Σ w, by which the old covariance fades
+    c_mu: float
+    diagonal: float  # how many times faster the scales learn than the correlations
+    c_sigma: float
+    d_sigma: float
+    fade: Array  # (2, 1) of the two paths
+    feed: Array  # (2, 1)
+    chi: float  # the mean length of a standard normal vector
+
+
+@functools.lru_cache(maxsize=256)
+def rates(n: int, population: int, full: bool) -> Rates:
+    raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))
+    good, bad = np.maximum(raw, 0), np.minimum(raw, 0)
+    good, bad = good / good.sum(), bad / -bad.sum()
+    mu_eff = float(1 / (good @ good))
+    rank = mu_eff + 1 / mu_eff - 2 + population / (2 * population + 10)
+    c_diagonal = 1 / (4 * (n + 1) ** 0.75 + mu_eff / 2)
+    c_1 = _BOOST / ((n + 3) * (n + 1) ** 0.75 + mu_eff / 2) if full else c_diagonal
+    c_mu = min(rank * c_1, 1 - c_1)
+    active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))
+    if full:  # so that the covariance stays positive definite
+        active = min(active, (1 - c_1 - c_mu) / (n * c_mu))
+    c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
+    c = np.array([[c_sigma], [math.sqrt(mu_eff * c_1) / 2]])
+    return Rates(
+        weights=good,
+        gains=c_mu * good,
+        losses=c_mu * active * n * bad,
+        mu_eff=mu_eff,
+        c_1=c_1,
+        total=c_1 + c_mu * (1 - active),
+        c_mu=c_mu,
+        diagonal=min(c_diagonal / c_1, 1 / (c_1 + c_mu)),
+        c_sigma=c_sigma,
+        d_sigma=1 + c_sigma + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1),
+        fade=1 - c,
+        feed=np.sqrt(c * (2 - c)),
+        chi=math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
+    )
+
+
+@state
+class Gaussian:
+    """Rows are `mean + z @ root * scale` for a standard normal z. The diagonal form has no matrices."""
+
+    mean: Array  # (n,)
+    scale: Array  # (n,) each coordinate's standard deviation
+    paths: Array  # (2, n) of the step size and of the covariance
+    root: Array | None = None  # (n, n) the symmetric root of the correlation matrix
+    inverse: Array | None = None  # (n, n) of `root`
+    change: Array | None = None  # (n, n) the whitened covariance that the updates since the last decomposition give
+    overdue: float = 0.0  # the sum of their learning rates
+    condition: float = 1.0  # of the correlation matrix
+
+    @classmethod
+    def around(cls, mean: Array, step: float | Array, full: bool = True) -> Gaussian:
+        n = len(mean)
+        root, inverse, change = (np.eye(n) if full else None for _ in range(3))
+        return cls(np.array(mean, float), np.full(n, step, float), np.zeros((2, n)), root, inverse, change)
+
+    @property
+    def covariance(self) -> Array:
+        spread = self.colour(np.eye(len(self.mean)))
+        return spread.T @ spread
+
+    def colour(self, z: Array) -> Array:
+        """The offsets from the mean that standard normal rows stand for."""
+        return (z if self.root is None else z.dot(self.root)) * self.scale
+
+    def whiten(self, offsets: Array) -> Array:
+        z = offsets / self.scale
+        return z if self.inverse is None else z.dot(self.inverse)
+
+    def rates(self, population: int) -> Rates:
+        return rates(len(self.mean), population, self.root is not None)
+
+    def update(self, z: Array, late: Array | None = None, mirrored: bool = False) -> None:
+        """Learn from whitened rows (λ, n), the best first.
+
+        `late` marks rows that another distribution drew. They are shortened to a likely length (Hansen, arXiv
+        1110.4181) and never count against a direction.
+        """
+        count, n = z.shape
+        r = self.rates(count)
+        if late is not None:
+            longest = math.sqrt(n) + 2 * n / (n + 2)
+            z = z * np.where(late, longest / np.maximum(np.linalg.norm(z, axis=1), longest), 1)[:, None]
+        shift = r.weights.dot(z)
+        self.mean = self.mean + self.colour(shift)
+        # Mirrored pairs cancel, so without selection the shift is shorter than that of independent rows.
+        variance = 1 / r.mu_eff - mirrored * (1 - 1 / r.mu_eff) / (count - 1)
+        self.adapt(z, shift / math.sqrt(variance), late)
+
+    def adapt(self, z: Array, shift: Array, late: Array | None = None) -> None:
+        """Update all but the mean. `shift` is its whitened move, scaled to be standard normal without selection."""
+        count, n = z.shape
+        r = self.rates(count)
+        paths = self.paths = r.fade * self.paths + r.feed * shift
+        length = math.sqrt(paths[0].dot(paths[0])) / r.chi
+        if length > 1.4 + 2 / (n + 1):  # the step is far too small, which says nothing of the shape
+            paths[1] -= r.feed[1] * shift
+        path, squares = paths[1], z * z
+        losses, total = r.losses / (np.add.reduce(squares, 1) + 1e-12), r.total
+        if late is not None:
+            losses, total = losses * ~late, total - r.losses.dot(late) / n
+        weights = r.gains + losses
+        weighted_path = r.c_1 * path
+        pace = r.diagonal / (2 * max(1.0, math.sqrt(self.condition) - 1))
+        growth = min(1.0, r.c_sigma / r.d_sigma * (length - 1))
+        self.scale = self.scale * np.exp((weights.dot(squares) + weighted_path * path) * pace + (growth - total * pace))
+        if self.change is not None:
+            self.change *= 1 - total
+            self.change += (z.T * weights).dot(z)
+            self.change += weighted_path[:, None] * path
+            self.overdue += r.c_1 + r.c_mu
+            if self.overdue * n > _LAZY:
+                self._decompose()
+
+    def _decompose(self) -> None:
+        assert self.root is not None and self.change is not None
+        covariance = self.root.dot(self.change).dot(self.root)
+        deviations = np.sqrt(np.maximum(covariance.diagonal(), 1e-3))
+        covariance /= deviations[:, None] * deviations
+        values, vectors, _ = scipy.linalg.lapack.dsyevd(covariance)
+        lengths = np.sqrt(np.maximum(values, values[-1] / MAX_CONDITION / 2))
+        self.root, self.inverse = (vectors * lengths).dot(vectors.T), (vectors / lengths).dot(vectors.T)
+        self.scale = self.scale * deviations
+        self.change, self.overdue, self.condition = np.eye(len(values)), 0.0, float(lengths[-1] / lengths[0]) ** 2
+
+
+def mirrored_normal(count: int, n: int, rng: np.random.Generator) -> Array:
+    """(count, n) standard normal rows in opposite pairs, the first n pairs at right angles (Wang et al. 2014)."""
+    z = rng.standard_normal(((count + 1) // 2, n))
+    if _ORTHO:
+        block = z[: min(n, 32)]
+        packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
+        lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
+        block[:] = (scipy.linalg.lapack.dorgqr(packed, reflectors)[0] * lengths).T
+    return np.concatenate((z, -z), axis=1).reshape(-1, n)[:count]
