@@ -1,12 +1,200 @@
-"""Models the objective with Gaussian processes, for small budgets."""
+"""Bayesian optimization: local searches and a global model share the evaluations."""
 
-from hone_ray.optimizers.base import Method
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import field_validator
+
+from hone_ray.codec import Array, state
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.bayesian.archive import Archive, keys
+from hone_ray.optimizers.bayesian.candidates import Chooser, filled
+from hone_ray.optimizers.bayesian.custom import check_model
+from hone_ray.optimizers.bayesian.gp import Fit
+from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, Region
+from hone_ray.optimizers.bayesian.overall import GlobalSearch
 from hone_ray.optimizers.config import OptimizerConfig
+
+_GLOBAL = 0  # in the memo; a region's points carry its number
+_MIXED = 0.7
+_ROUGH = 3.0
+_RUGGED = 1.0
+_BOX = 0.0
 
 
 class BayesianConfig(OptimizerConfig):
-    pass
+    """Attributes:
+    model: in place of the built-in Gaussian processes: a scikit-learn kernel, a forest, or a regressor that predicts a
+        mean and a spread. It is copied, never changed.
+    """
+
+    model: Any = None
+
+    @field_validator("model")
+    @classmethod
+    def _usable(cls, model: Any) -> Any:
+        check_model(model)
+        return model
+
+
+@state
+class BayesianState:
+    archive: Archive
+    fits: list[Fit]  # of the global model
+    regions: dict[int, Region]  # by number: the leader, which holds the best row, and then at most one rival
+    scouts: list[int]  # rows that no region proposed, where a rival may start
+    visited: list[int]  # rows where regions have started or ended
+    started: int = 0  # regions so far
+    fitted: int = 0  # the size of the archive at the last global fit
 
 
 class Bayesian(Method[BayesianConfig]):
-    pass
+    """The memo says which search proposed a point, and how many workers there were."""
+
+    several_objectives = True
+    slow = True
+    patience = 8
+    ask_options = ("model",)
+    memo_size = 2
+    state: BayesianState
+
+    def __init__(self, problem: Problem, config: BayesianConfig) -> None:
+        super().__init__(problem, config)
+        space, objectives = self.space, len(config.signs)
+        self.local, self.overall = LocalSearch(space), GlobalSearch(space, config.noise)
+        self._mixed = bool(space.categorical.any() or space.tests)
+        self._global_only = config.noise or objectives > 1 or config.model is not None
+        archive = Archive.empty(space, objectives)
+        self.state = BayesianState(archive, self.overall.start(archive), {}, [], [])
+
+    def window(self, workers: int) -> int:
+        return workers
+
+    @cached_property
+    def design(self) -> Array:
+        """The first rows: a point near the middle, then a cross round it or, with choices, a Latin hypercube."""
+        space, rng, d = self.space, np.random.default_rng(self.problem.seed), self.space.dimension
+        most = max((self.problem.budget or 1000) // 4, 4)
+        middle = np.where(space.categorical, rng.random(d), rng.uniform(0.4, 0.6, d))
+        if len(self.problem.starts):
+            middle = filled(space.to_unit(self.problem.starts[:1]))[0]
+        if self._mixed or self._global_only:
+            n = min(max(len(space) + 2, 8), most)
+            return np.vstack([middle, (rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T + rng.random((n, d))) / n])
+        arms = FIRST_RADIUS * max(1, np.sqrt(d / 10)) * np.linalg.qr(rng.standard_normal((d, d)))[0]
+        return np.vstack([middle, middle + arms, middle - arms])[: most + 1]
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        archive, pending = self.state.archive, self.space.to_unit(request.pending)
+        model = (request.options or {}).get("model")
+        check_model(model)
+        model = self.config.model if model is None else model
+        ready = len(archive.scored) >= (2 if model is not None else min(len(self.design) // 2 + 1, 12))
+        custom = self.overall.custom(model, archive, rng) if ready and model is not None else None
+        chooser = Chooser(self.space, np.append(archive.keys[: 0 if self.config.noise else None], keys(pending)))
+        weights = self._weights() if ready and not custom else {_GLOBAL: 1.0}
+        sources = rng.choice(list(weights), request.n, p=np.array(list(weights.values())) / sum(weights.values()))
+        for i, source in enumerate(sources.tolist()):
+            unit, count = None, len(archive) + len(pending)
+            if count < len(self.design):
+                unit, sources[i] = next(iter(chooser.usable(self.design[count][None])), None), _GLOBAL
+            elif source != _GLOBAL:
+                unit = self.local.propose(self.state.regions[source], archive, chooser, pending, rng)
+            if unit is None and ready and count >= len(self.design):
+                unit = self.overall.propose(self.state.fits, archive, chooser, pending, rng, custom)
+            unit = chooser.random(rng) if unit is None else unit
+            chooser.take(unit)
+            pending = np.vstack([pending, unit])
+        memo = np.column_stack([sources, np.full(request.n, float(request.workers))])
+        return Proposal(self.space.from_unit(filled(pending[-request.n :])), memo)
+
+    def _weights(self) -> dict[int, float]:
+        """How the next evaluations are shared among the global model and the regions."""
+        archive, regions = self.state.archive, self.state.regions
+        if not regions:
+            return {_GLOBAL: 1.0}
+        (number, leader), *rivals = regions.items()
+        values = archive.values[archive.scored][-100:]
+        stepped = len(np.unique(values)) < 0.9 * len(values) or archive.pruned.any() or archive.variances.any()
+        busy = not leader.converged and not _stalled(leader)
+        weights = {
+            _GLOBAL: _ROUGH if stepped else _RUGGED if leader.rugged or not busy else _MIXED if self._mixed else _BOX,
+            number: 1.0 if busy else 0.0 if leader.converged else 0.5,
+        }
+        return weights | {number: 0.0 if busy else 2.0 for number, _ in rivals}
+
+    def tell(self, told: Told, rng: np.random.Generator) -> None:
+        state, archive = self.state, self.state.archive
+        rows = archive.add(self.space, told)
+        if not len(archive.scored):
+            return
+        if not self._global_only:
+            self._steer(rows, np.nan_to_num(told.memo))
+        due = len(archive) - state.fitted >= (min(len(archive), self.overall.size) / 50) ** 2
+        if due and len(archive) >= len(self.design) // 2 and self._weights()[_GLOBAL]:
+            self.overall.refit(state.fits, archive, first=len(archive) > 1.5 * state.fitted)
+            state.fitted = len(archive)
+
+    def _steer(self, rows: Array, memo: Array) -> None:
+        """Move the regions on, keep the leader at the best row, and give it a rival once it slows down."""
+        state, archive = self.state, self.state.archive
+        state.scouts += rows[memo[:, 0] == _GLOBAL].tolist()
+        if len(archive) <= len(self.design) // 2 or (len(archive) < len(self.design) and memo[:, 1].max() <= 1):
+            return
+        for number, region in state.regions.items():
+            self.local.tell(region, archive, rows[memo[:, 0] == number], max(int(memo[:, 1].max()), 1))
+        best = int(archive.ranked(archive.scored)[0])
+        number = next((n for n, region in state.regions.items() if not archive.beats(best, region.centre)), None)
+        if number is None:
+            number = self._follow(best)
+        elif number != next(iter(state.regions)):
+            self._end(next(iter(state.regions)))
+        leader = state.regions[number]
+        for rival in [n for n in state.regions if n != number]:
+            region = state.regions[rival]
+            behind = archive.values[region.centre] / 2 - archive.values[best] / 2
+            if region.converged or (behind > 5 * region.promise and region.radius < 0.03):
+                self._end(rival)
+        if len(state.regions) == 1 and (leader.converged or _stalled(leader)):
+            self._challenge(leader)
+
+    def _follow(self, best: int) -> int:
+        """Bring the leader to a best row that no region found, and return its number."""
+        state, archive = self.state, self.state.archive
+        for number, leader in list(state.regions.items())[:1]:
+            if not leader.converged and self.local.alike(archive.unit[[best]], archive.unit[leader.centre])[0]:
+                self.local.tell(leader, archive, np.array([best]))
+                return number
+        for number in list(state.regions):
+            self._end(number)
+        return self._start(best)
+
+    def _challenge(self, leader: Region) -> None:
+        """Start a rival at the best scout that is far from every region so far, in a new branch if there is one."""
+        state, archive = self.state, self.state.archive
+        scouts = archive.ranked(np.intersect1d(state.scouts, archive.scored).astype(int))
+        unit, nearest = archive.unit[scouts], np.full(len(scouts), np.inf)
+        new_branch = np.ones(len(scouts), bool)
+        for centre in archive.unit[[*state.visited[-100:], leader.centre]]:
+            new_branch &= (np.isnan(unit) != np.isnan(centre)).any(axis=1)
+            distance = np.sqrt(np.nansum((unit - centre) ** 2, axis=1) / max(len(self.local.movable(centre)), 1))
+            nearest = np.where(self.local.alike(unit, centre), np.minimum(nearest, distance), nearest)
+        for row in [*scouts[new_branch][:1], *scouts[nearest > 0.12][:1]][:1]:
+            self._start(int(row))
+
+    def _start(self, row: int) -> int:
+        state = self.state
+        state.started += 1
+        state.regions[state.started] = self.local.start(state.archive, row)
+        state.visited.append(row)
+        return state.started
+
+    def _end(self, number: int) -> None:
+        self.state.visited.append(self.state.regions.pop(number).centre)
+
+
+def _stalled(region: Region) -> bool:
+    return region.idle > 3 * len(region.columns) + 6

@@ -1,0 +1,144 @@
+"""A model for each output, and the score that they give a candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.bayesian.archive import Archive
+from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
+
+Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
+
+_MAX_PENDING = 64  # the latest ones are modelled
+_OPTIMISM = 0.5  # standard deviations, with several objectives
+
+
+class Model(Protocol):
+    noise_variance: float
+
+    def warp(self, y: Array | float) -> Array: ...
+
+    def predict(self, x: Array) -> tuple[Array, Array]: ...
+
+
+@dataclass
+class View:
+    """Some rows of the archive, as one family of models sees them."""
+
+    archive: Archive
+    rows: Array
+    features: Callable[[Array], Array]  # from rows of the unit cube
+    knee_rank: int
+
+    def __post_init__(self) -> None:
+        self.x, self.outputs = self.features(self.archive.unit[self.rows]), self.archive.outputs(self.rows)
+        self.objectives = self.archive.costs.shape[1]
+        self.samples = dict(self._samples())
+
+    def _samples(self) -> Iterator[tuple[int, Sample]]:
+        variances, last = self.archive.variances[self.rows], self.outputs.shape[1] - 1
+        for column, y in enumerate(self.outputs.T):
+            known = ~np.isnan(y)
+            if known.any() and (column < last or y.max() > 0):
+                noise = variances[known] if self.objectives == 1 and not column and variances.any() else None
+                # Several objectives are traded against each other in their own units.
+                warped = column < last and (self.objectives == 1 or column >= self.objectives)
+                yield column, Sample(self.x[known], y[known], self.knee_rank, noise, warped)
+
+    def refit(self, fits: list[Fit], prior: Prior, steps: int) -> None:
+        for column, sample in self.samples.items():
+            fits[column] = refit(sample, fits[column], prior, steps)
+
+    def posteriors(self, fits: list[Fit], pending: Array) -> dict[int, Model]:
+        """Pending points, and rows that lack an output, leave nothing more to learn where they are."""
+        waiting = self.features(pending[-_MAX_PENDING:])
+        return {
+            column: Posterior(sample, fits[column], np.vstack([self.x[np.isnan(self.outputs[:, column])], waiting]))
+            for column, sample in self.samples.items()
+        }
+
+
+def first_fits(archive: Archive, prior: Prior, metric: Array) -> list[Fit]:
+    """One for each column of `Archive.outputs`."""
+    return [prior.first(metric) for _ in range(archive.costs.shape[1] + archive.excess.shape[1] + 1)]
+
+
+def log_improvement(gain: Array, sd: Array) -> Array:
+    """log E max(0, N(gain, sd²)), which keeps its slope where the expectation itself would underflow."""
+    z = gain / sd
+    low = np.minimum(np.maximum(z, -1e4), 5)
+    ratio = 1 + low * np.sqrt(np.pi / 2) * scipy.special.erfcx(low * -np.sqrt(0.5))
+    return np.log(sd * ratio * np.maximum(z / 5, 1)) - 0.5 * (np.minimum(z, 5) ** 2 + np.log(2 * np.pi))
+
+
+def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array], Array | float]:
+    """From features to the log probability of meeting every limit without failing."""
+    limits = [(model, model.warp(0.0)) for column, model in models.items() if column >= objectives]
+
+    def chance(x: Array) -> Array | float:
+        total: Array | float = 0.0
+        for model, bar in limits:
+            mean, sd = model.predict(x)
+            total = total + scipy.special.log_ndtr((bar - mean) / np.sqrt(sd**2 + model.noise_variance))
+        return total
+
+    return chance
+
+
+def acquisition(view: View, models: dict[int, Model], pending: Array, noisy: bool = False) -> Score:
+    """The log of the expected gain, times the chance that it counts. Pending points are expected to score their mean."""
+    chance, feasible = log_feasible(models, view.objectives), view.archive.penalty[view.rows] == 0
+    if not feasible.any():
+        feasible = view.archive.pruned[view.rows]
+    if not feasible.any() or 0 not in models:
+        return lambda unit: np.zeros(len(unit)) + chance(view.features(unit))
+    objectives = [models[column] for column in range(view.objectives)]
+    reached = np.column_stack(
+        [
+            model.predict(view.x[feasible])[0] if noisy else model.warp(view.outputs[feasible, column])
+            for column, model in enumerate(objectives)
+        ]
+    )
+    if len(pending):
+        waiting = view.features(pending[-_MAX_PENDING:])
+        likely = np.zeros(len(waiting)) + chance(waiting) > np.log(0.5)
+        reached = np.vstack([reached, np.column_stack([model.predict(waiting)[0] for model in objectives])[likely]])
+    gain = _single(objectives[0], reached.min()) if len(objectives) == 1 else _several(objectives, reached)
+
+    def score(unit: Array) -> Array:
+        x = view.features(unit)
+        return gain(x) + chance(x)
+
+    return score
+
+
+def _single(model: Model, best: float) -> Score:
+    def gain(x: Array) -> Array:
+        mean, sd = model.predict(x)
+        return log_improvement(best - mean, sd)
+
+    return gain
+
+
+def undominated(costs: Array) -> Array:
+    return ~((costs[:, None] >= costs).all(axis=2) & (costs[:, None] > costs).any(axis=2)).any(axis=1)
+
+
+def _several(models: list[Model], reached: Array) -> Score:
+    """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
+    front = reached[undominated(reached)]
+    span = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0))
+    span[span == 0] = 1
+
+    def gain(x: Array) -> Array:
+        mean, sd = np.array([model.predict(x) for model in models]).transpose(1, 2, 0) / span
+        margins = (front / span - (mean - _OPTIMISM * sd)[:, None]).max(axis=2)
+        return log_improvement(margins.min(axis=1), np.full(len(x), 0.01))
+
+    return gain

@@ -1,0 +1,96 @@
+"""The rows that the models learn from."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hone_ray.codec import Array, state
+from hone_ray.optimizers.base import Told, ranking
+from hone_ray.space import SearchSpace
+
+
+def keys(unit: Array) -> Array:
+    """(n,) a hash of each row of the unit cube. Rows that agree to 13 digits count as one."""
+    cells = np.rint(np.where(np.isnan(unit), 2, unit) * 2.0**44).astype(np.uint64)
+    mixed = (cells + np.arange(unit.shape[1], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)) * np.uint64(
+        0xBF58476D1CE4E5B9
+    )
+    return ((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)).sum(axis=1)
+
+
+@state
+class Archive:
+    """Told rows, in the order of their arrival. A row's position never changes."""
+
+    ids: Array  # (n,)
+    unit: Array  # (n, dimension) in the unit cube, NaN where a parameter is off
+    keys: Array  # (n,)
+    costs: Array  # (n, objectives)
+    penalty: Array  # (n,)
+    excess: Array  # (n, limits)
+    pruned: Array  # (n,)
+    variances: Array  # (n,) 0 where none was told
+
+    @classmethod
+    def empty(cls, space: SearchSpace, objectives: int = 1) -> Archive:
+        unit, none = np.zeros((0, space.dimension)), np.zeros(0)
+        costs, excess = np.zeros((0, objectives)), np.zeros((0, len(space.limits)))
+        return cls(none.astype(np.int64), unit, keys(unit), costs, none, excess, none.astype(bool), none)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def add(self, space: SearchSpace, told: Told) -> Array:
+        """Store rows, and return their positions. A row that is told again takes its old place."""
+        n, unit = len(told.ids), space.to_unit(told.points)
+        columns = {
+            "ids": told.ids,
+            "unit": unit,
+            "keys": keys(unit),
+            "costs": told.costs,
+            "penalty": told.penalty,
+            "excess": np.zeros((n, 0)) if told.excess is None else told.excess,
+            "pruned": np.zeros(n, bool) if told.pruned is None else told.pruned,
+            "variances": np.zeros(n) if told.variances is None else np.nan_to_num(told.variances),
+        }
+        known = np.flatnonzero(np.isin(self.ids, told.ids))
+        places = dict(zip(self.ids[known].tolist(), known.tolist(), strict=True))
+        rows = np.array([places.setdefault(id, len(self) + len(places) - len(known)) for id in told.ids.tolist()])
+        for name, column in columns.items():
+            old = getattr(self, name)
+            grown = np.concatenate([old, np.zeros((len(places) - len(known), *old.shape[1:]), old.dtype)])
+            grown[rows] = column
+            setattr(self, name, grown)
+        return rows
+
+    @property
+    def values(self) -> Array:
+        return self.costs[:, 0]
+
+    @property
+    def scored(self) -> Array:
+        """The positions of the rows that did not fail."""
+        return np.flatnonzero(np.isfinite(self.penalty))
+
+    def ranked(self, rows: Array) -> Array:
+        """Those rows from best to worst."""
+        return rows[ranking(self.values[rows], self.penalty[rows])]
+
+    def beats(self, rows: Array | int, other: int) -> Array:
+        penalty, bar = self.penalty[rows], self.penalty[other]
+        return (penalty < bar) | ((penalty == bar) & (self.values[rows] < self.values[other]))
+
+    def outputs(self, rows: Array) -> Array:
+        """(rows, objectives + limits + 1) what is modelled, NaN where it is unknown.
+
+        The last column makes failure one more limit: it is 1 for a failed row and -1 for any other.
+
+        A pruned row's last value is not its final one. All it shows is that the row was behind, so it counts as no
+        better than the median finished row.
+        """
+        costs, pruned = self.costs[rows], self.pruned[rows]
+        finished = np.isfinite(self.penalty) & ~self.pruned
+        if pruned.any() and finished.any():
+            costs[pruned] = np.maximum(costs[pruned], np.quantile(self.costs[finished], 0.5, axis=0, method="higher"))
+        outputs = np.column_stack([costs, self.excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
+        return np.where(np.isfinite(outputs), outputs, np.nan)

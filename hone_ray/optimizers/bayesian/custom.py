@@ -1,0 +1,98 @@
+"""A user's model in place of the Gaussian process: a scikit-learn kernel, a forest, or a regressor with a spread."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array, Label, label
+from hone_ray.optimizers.bayesian.acquisition import Score, View
+from hone_ray.optimizers.bayesian.gp import Sample
+
+_WARP = np.array([0, 0, 0, 0, 0.5, 0])  # a square root, so that a few very bad values do not take over
+
+
+def check_model(model: Any) -> None:
+    """Raise ValueError unless it can be used. A label stands for a model in a stored run."""
+    if model is None or isinstance(model, Label) or _is_kernel(model):
+        return
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise ValueError(f"the model must be a scikit-learn kernel, or an object with fit and predict, not {label(model)}")
+    try:
+        CustomModel(model, Sample(np.linspace(0, 1, 24).reshape(12, 2), np.arange(12.0), 3), np.random.default_rng(0))
+    except NoSpread:
+        raise
+    except Exception:  # it may just need the real number of features
+        return
+
+
+class NoSpread(ValueError):
+    """The model gives only a mean."""
+
+
+def _is_kernel(model: Any) -> bool:
+    from sklearn.gaussian_process.kernels import Kernel
+
+    return isinstance(model, Kernel)
+
+
+class CustomModel:
+    """A copy of the model, fitted to standardized values."""
+
+    noise_variance = 0.0
+
+    def __init__(self, model: Any, sample: Sample, rng: np.random.Generator) -> None:
+        from sklearn.base import clone
+        from sklearn.gaussian_process import GaussianProcessRegressor
+
+        self._sample = sample
+        values = sample.warp(sample.heights, _WARP)
+        self._mean, self._sd = values.mean(), values.std() or 1.0
+        noise = 1e-6 + sample.noise(_WARP) / self._sd**2
+        model = GaussianProcessRegressor(model, alpha=noise) if _is_kernel(model) else clone(model, safe=False)
+        if hasattr(model, "get_params"):
+            seeds = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
+            model.set_params(**dict.fromkeys(seeds, int(rng.integers(2**31))))
+        with warnings.catch_warnings(action="ignore"):  # scikit-learn warns whenever a length scale meets its bound
+            model.fit(sample.x, self.warp(sample.y))
+        self._model = model
+        self.predict(sample.x[:1])
+
+    def warp(self, y: Array | float) -> Array:
+        return (self._sample.warp(self._sample.height(y), _WARP) - self._mean) / self._sd
+
+    def predict(self, x: Array) -> tuple[Array, Array]:
+        model = self._model
+        while hasattr(model, "steps"):  # a pipeline
+            x, model = model[:-1].transform(x) if len(model) > 1 else x, model[-1]
+        if "return_std" in inspect.signature(model.predict).parameters:
+            mean, sd = model.predict(x, return_std=True)
+        elif hasattr(model, "bootstrap"):  # a forest or another bagged ensemble
+            subsets = getattr(model, "estimators_features_", [slice(None)] * len(model.estimators_))
+            votes = [each.predict(x[:, at]) for each, at in zip(model.estimators_, subsets, strict=True)]
+            mean, sd = np.mean(votes, axis=0), np.std(votes, axis=0)
+        elif isinstance(answer := model.predict(x), tuple):
+            mean, sd = answer
+        else:
+            raise NoSpread(
+                f"{label(model)} predicts no spread. Use a kernel, a forest, or a regressor whose predict takes "
+                "return_std=True or returns (mean, standard deviation)"
+            )
+        return np.ravel(mean), np.maximum(np.ravel(sd), 1e-9)
+
+
+def apart(score: Score, view: View, pending: Array) -> Score:
+    """A user's model knows nothing of pending points, so each one lowers the score as far out as its nearest row."""
+    from scipy.spatial.distance import cdist
+
+    waiting = view.features(pending)
+    reach = np.maximum(cdist(waiting, view.x, "sqeuclidean").min(axis=1), 1e-3)
+
+    def lowered(unit: Array) -> Array:
+        closeness = cdist(view.features(unit), waiting, "sqeuclidean") / reach
+        return score(unit) + np.log(1e-12 - np.expm1(-closeness)).sum(axis=1)
+
+    return lowered

@@ -1,0 +1,245 @@
+"""A Gaussian process whose metric, trend, noise and warp of the values are learned together.
+
+With z = A x, the kernel is Matérn-5/2(|z - z'|) + (a1 + 4 a2 + 4 a3) z·z' + a2 (z·z')² + a3 s(z)·s(z'), so it holds
+every quadratic. s(z) is |z|² for a full metric A, and the vector of squares for a diagonal one. The constant mean and
+the variance are profiled out of the likelihood (REML).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from hone_ray.codec import Array, state
+
+NUGGET, POWER, KNEE = 3, 4, 5  # positions in `Fit.shape`, after the three log amplitudes
+_LOW, _HIGH = np.array([-12, -12, -12, -25, 0.02, -3]), np.array([14, 14, 14, 3, 2.5, 8])
+_STRIDE = 1.5  # the most that one fit changes an entry of the metric, in logarithms
+_JITTER = 1e-13  # of the kernel's diagonal
+
+
+@state
+class Fit:
+    """The hyperparameters."""
+
+    metric: Array  # A: (d, d), or (d,) for a diagonal one
+    shape: Array  # log a1, log a2, log a3, log nugget, and the warp's power and log knee
+    variance: float = 1.0  # of the Matérn part, in warped units
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Normal priors."""
+
+    mean: tuple[float, ...]  # of `Fit.shape`
+    sd: tuple[float, ...]
+    anisotropy: float  # the sd of the metric's log singular values about their mean
+    reach: tuple[float, float]  # the mean and sd of log RMS |z|
+
+    def first(self, metric: Array) -> Fit:
+        return Fit(metric, np.array(self.mean, float))
+
+
+@dataclass
+class Sample:
+    """What one model learns from."""
+
+    x: Array  # (n, d) relative to the point that the trend is centred on
+    y: Array  # (n,) finite
+    knee_rank: int  # values are measured in the height of this one above the lowest, counted from 0
+    variances: Array | None = None  # (n,) known noise, in the units of y squared
+    warped: bool = True
+
+    def __post_init__(self) -> None:
+        self._lowest = self.y.min() / 2  # halves, so that no difference overflows
+        heights = np.sort(self.y / 2 - self._lowest)
+        heights = heights[heights > 0]
+        self.flat = not len(heights)
+        self._unit = 1.0 if self.flat else max(heights[min(self.knee_rank, len(heights) - 1)], heights[-1] * 1e-30)
+        self.heights = self.height(self.y)
+
+    def height(self, y: Array | float) -> Array:
+        return (np.asarray(y) / 2 - self._lowest) / self._unit
+
+    def warp(self, heights: Array, shape: Array) -> Array:
+        """A Box-Cox curve above the lowest value, and its tangent below."""
+        if not self.warped:
+            return heights
+        scaled = heights / np.exp(shape[KNEE])
+        return np.expm1(shape[POWER] * np.log1p(np.maximum(scaled, 0))) / shape[POWER] + np.minimum(scaled, 0)
+
+    def noise(self, shape: Array) -> Array | float:
+        """The variance of the known noise, in warped units."""
+        if self.variances is None:
+            return 0.0
+        spread = np.sqrt(self.variances) / (2 * self._unit)
+        return (self.warp(self.heights + np.minimum(spread, 1e6), shape) - self.warp(self.heights, shape)) ** 2
+
+
+def _transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
+    """z, |z|² and s(z)."""
+    z = x * metric if metric.ndim == 1 else x @ metric.T
+    squares = z * z
+    norms = squares.sum(axis=1)
+    return z, norms, squares if metric.ndim == 1 else norms[:, None]
+
+
+def _amplitudes(shape: Array) -> tuple[float, float, float]:
+    a1, a2, a3 = np.exp(shape[:NUGGET]).tolist()
+    return a1 + 4 * a2 + 4 * a3, a2, a3
+
+
+def _kernel(one: tuple[Array, ...], other: tuple[Array, ...], amplitudes: tuple[float, ...]) -> tuple[Array, ...]:
+    """The kernel between transformed points, their dot products, and (1 + t) exp(-t) at t = √5 |z - z'|."""
+    linear, a2, a3 = amplitudes
+    dots = one[0] @ other[0].T
+    t2 = np.maximum((5 * one[1])[:, None] + 5 * other[1] - 10 * dots, 0)
+    t = np.sqrt(t2)
+    decay = np.exp(-np.minimum(t, 50))  # further out it would only make subnormal numbers, which are slow
+    slope = (1 + t) * decay
+    return slope + t2 * decay / 3 + dots * (linear + a2 * dots) + (a3 * one[2]) @ other[2].T, dots, slope
+
+
+def _inverse_root(kernel: Array, noise: Array | float) -> Array:
+    """L⁻¹, where L Lᵀ is the kernel with the noise and as little jitter as will do. It overwrites the diagonal."""
+    diagonal, jitter = kernel.diagonal() + noise, _JITTER
+    while True:
+        np.fill_diagonal(kernel, diagonal * (1 + jitter))
+        root, failed = scipy.linalg.lapack.dpotrf(kernel, lower=True)
+        if not failed or jitter > 1:
+            return scipy.linalg.lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+        jitter *= 100
+
+
+def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) -> tuple[float, Array, Array]:
+    """The negative log likelihood, up to a constant, and its gradients in the metric and the shape."""
+    free = len(sample.y) - 1
+    z, _, squares = points = _transform(sample.x, metric)
+    linear, a2, a3 = amplitudes = _amplitudes(shape)
+    nugget = np.exp(shape[NUGGET])
+    kernel, dots, slope = _kernel(points, points, amplitudes)
+    root = _inverse_root(kernel, nugget + noise)
+    values = sample.warp(sample.heights, shape)
+    ones, white = root.sum(axis=1), root @ values
+    mass = ones @ ones
+    white -= ones * (ones @ white / mass)
+    misfit = white @ white
+    loss = 0.5 * (free * np.log(misfit) + np.log(mass)) - np.log(root.diagonal()).sum()
+
+    weights = white @ root
+    pair = np.array([ones @ root / np.sqrt(mass), weights * np.sqrt(free / misfit)])
+    pull = root.T @ root - pair.T @ pair  # twice the gradient in the kernel
+    near, dotted, squared = pull * slope, pull * dots, pull @ squares
+    by_z = (5 / 3 * near + linear * pull + 2 * a2 * dotted) @ z
+    by_z += (2 * a3 * squared - 5 / 3 * near.sum(axis=1)[:, None]) * z
+    by_linear = 0.5 * dotted.sum()
+    by_shape = np.zeros(len(shape))
+    by_shape[0] = by_linear * np.exp(shape[0])
+    by_shape[1] = a2 * (4 * by_linear + 0.5 * np.vdot(dotted, dots))
+    by_shape[2] = a3 * (4 * by_linear + 0.5 * np.vdot(squared, squares))
+    by_shape[NUGGET] = 0.5 * nugget * pull.trace()
+    if sample.warped:
+        power, logs = shape[POWER], np.log1p(sample.heights / np.exp(shape[KNEE]))
+        grown, logs_by_knee, by_values = power * values + 1, np.expm1(-logs), weights * (free / misfit)
+        loss -= (power - 1) * logs.sum() - free * shape[KNEE]
+        by_shape[POWER] = by_values @ (logs * grown - values) / power - logs.sum()
+        by_shape[KNEE] = by_values @ (grown * logs_by_knee) - (power - 1) * logs_by_knee.sum() + free
+    return loss, (by_z * sample.x).sum(axis=0) if metric.ndim == 1 else by_z.T @ sample.x, by_shape
+
+
+def metric_penalty(metric: Array, moments: Array, prior: Prior) -> tuple[float, Array]:
+    """The metric's negative log prior and its gradient. `moments` is the mean of x xᵀ, or its diagonal."""
+    stretched = metric * moments if metric.ndim == 1 else metric @ moments
+    square = np.vdot(stretched, metric) + 1e-300
+    reach = (0.5 * np.log(square) - prior.reach[0]) / prior.reach[1]
+    left, scales, right = (None, metric, None) if metric.ndim == 1 else np.linalg.svd(metric)
+    logs = np.log(scales)
+    spread = (logs - logs.sum() / len(logs)) / prior.anisotropy
+    loss, gradient = 0.5 * (reach**2 + spread @ spread), reach / (prior.reach[1] * square) * stretched
+    if metric.ndim == 1:
+        return loss, gradient + spread / (prior.anisotropy * scales)
+    # -½ log det of the correlation matrix of AᵀA: parameters act alone until the data say otherwise.
+    columns = (metric * metric).sum(axis=0)
+    gradient += (left * ((spread / prior.anisotropy - 1) / scales)) @ right + metric / columns
+    return loss + 0.5 * np.log(columns).sum() - logs.sum(), gradient
+
+
+def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
+    """Some steps toward the most probable hyperparameters. A becomes E A, with E triangular or diagonal."""
+    if sample.flat or len(sample.y) < 3:
+        return fit
+    d, diagonal = len(fit.metric), fit.metric.ndim == 1
+    below = np.tril_indices(0 if diagonal else d, -1)
+    size, mean, sd = d + len(below[0]), np.array(prior.mean), np.array(prior.sd)
+    moments = (sample.x**2).mean(axis=0) if diagonal else sample.x.T @ sample.x / len(sample.x)
+    noise = 0.0 if sample.variances is None else sample.noise(fit.shape) / Posterior(sample, fit).variance
+    # Each variable is scaled so that the loss curves about equally in all of them.
+    scale = np.concatenate([np.ones(size), _PACE])
+
+    def unpack(vector: Array) -> tuple[Array, Array, Array]:
+        vector = vector * scale
+        stretch = np.exp(vector[:d])
+        if diagonal:
+            return stretch * fit.metric, vector[size:], stretch
+        factor = np.diag(stretch)
+        factor[below] = vector[d:size]
+        return factor @ fit.metric, vector[size:], stretch
+
+    def loss(vector: Array) -> tuple[float, Array]:
+        metric, shape, stretch = unpack(vector)
+        value, by_metric, by_shape = evidence(sample, metric, shape, noise)
+        penalty, by_prior = metric_penalty(metric, moments, prior)
+        by_metric += by_prior
+        if diagonal:
+            parts = [by_metric * metric]
+        else:
+            by_factor = by_metric @ fit.metric.T
+            parts = [by_factor.diagonal() * stretch, by_factor[below]]
+        off = (shape - mean) / sd
+        return value + penalty + 0.5 * off @ off, np.concatenate([*parts, by_shape + off / sd]) * scale
+
+    stride = np.full(size, _STRIDE)
+    bounds = scipy.optimize.Bounds(np.append(-stride, _LOW) / scale, np.append(stride, _HIGH) / scale)
+    start, options = np.append(np.zeros(size), fit.shape) / scale, {"maxiter": steps, "maxfun": steps + 3, "maxls": 5}
+    found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    fitted = Fit(*unpack(found.x)[:2], fit.variance)
+    if sample.variances is not None:
+        fitted.variance = Posterior(sample, fitted).variance
+    return fitted
+
+
+_PACE = np.array([3, 3, 3, 4, 0.3, 2])
+
+
+class Posterior:
+    """Predictions in warped units. The points `unseen` (p, d) have no value: they lower the spread, not the mean."""
+
+    def __init__(self, sample: Sample, fit: Fit, unseen: Array | None = None) -> None:
+        n, self._sample, self._fit = len(sample.y), sample, fit
+        self._points = _transform(sample.x if unseen is None else np.vstack([sample.x, unseen]), fit.metric)
+        self._amplitudes = _amplitudes(fit.shape)
+        noise = np.full(len(self._points[0]), np.exp(fit.shape[NUGGET]))
+        noise[:n] += sample.noise(fit.shape) / fit.variance
+        self._root = _inverse_root(_kernel(self._points, self._points, self._amplitudes)[0], noise)
+        self._ones = self._root.sum(axis=1)
+        self._mass = self._ones @ self._ones
+        ones, white = self._ones[:n], self._root[:n, :n] @ sample.warp(sample.heights, fit.shape)
+        self._level = ones @ white / (ones @ ones)
+        self._white = white - self._level * ones
+        self.variance = 1.0 if sample.flat else self._white @ self._white / (n - 1)
+        self.noise_variance = self.variance * np.exp(fit.shape[NUGGET])
+
+    def warp(self, y: Array | float) -> Array:
+        return self._sample.warp(self._sample.height(y), self._fit.shape)
+
+    def predict(self, x: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation, without the noise, at x (m, d)."""
+        _, norms, squares = points = _transform(x, self._fit.metric)
+        linear, a2, a3 = self._amplitudes
+        white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T
+        prior = 1 + norms * (linear + a2 * norms) + a3 * (squares * squares).sum(axis=1)
+        left = prior - (white * white).sum(axis=1) + (1 - white @ self._ones) ** 2 / self._mass
+        mean = self._level + white[:, : len(self._white)] @ self._white
+        return mean, np.sqrt(self.variance * np.maximum(left, 1e-15 * prior))

@@ -1,0 +1,188 @@
+"""A trust-region search on a Gaussian process with a learned metric.
+
+It moves the ranges that are on at its centre, and keeps the choices. Any method can embed it:
+
+    archive, local = Archive.empty(space), LocalSearch(space)
+    rows = archive.add(space, told)                       # in tell
+    region = local.start(archive, row)                    # or local.tell(region, archive, rows)
+    unit = local.propose(region, archive, chooser, pending, rng)
+
+`Archive` and `Region` are states. `region.converged` and `region.rugged` say when to turn to something else.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hone_ray.codec import Array, state
+from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
+from hone_ray.optimizers.bayesian.archive import Archive
+from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of
+from hone_ray.optimizers.bayesian.gp import Fit, Prior
+from hone_ray.space import SearchSpace
+
+PRIOR = Prior(mean=(0, 0, 0, -12, 1, 0), sd=(4, 4, 4, 5, 0.5, 2), anisotropy=2, reach=(0, 1.5))
+FIRST_RADIUS = 0.3
+_FULL_METRIC = 20  # dimensions up to which the metric can rotate
+_ROWS = 12
+_STEPS = 10
+_SHRINK = 0.9
+_RANDOM = 0.2
+_SHORT = 0.2
+_LENGTHEN = 0.5
+_CAP = 3
+_NEAR = 0.2
+_PAR = 0.5
+_GROW = 2
+
+
+@state
+class Region:
+    """One local search. Lengths are in the unit cube."""
+
+    centre: int  # the archive's position of its best row
+    columns: Array  # (d,) those that it moves
+    fits: list[Fit]  # for each of the archive's outputs
+    radius: float  # the geometric mean of the ellipsoid's axes, before the long ones are capped
+    recent: Array  # the positions of the centre and of the row, at each of its last evaluations: (k, 2)
+    told: int = 0
+    unfitted: int = 0  # rows since the last fit
+    idle: int = 0  # rows since the last gain
+    promise: float = np.inf  # how much the value has lately moved, up or down
+    converged: bool = False
+
+    @property
+    def rugged(self) -> bool:
+        """Whether it has narrowed down without finding a bowl."""
+        return bool(self.radius < 0.02 and self.fits[0].shape[1:3].max() < -4)
+
+    def ellipsoid(self, archive: Archive) -> Ellipsoid:
+        metric = self.fits[0].metric
+        scales, directions = (metric, np.eye(len(metric))) if metric.ndim == 1 else np.linalg.svd(metric)[1:]
+        lengths = self.radius * np.minimum(np.exp(np.log(scales).mean()) / scales, _CAP)
+        return Ellipsoid(archive.unit[self.centre], self.columns, directions.T * np.minimum(lengths, 1.5))
+
+
+class LocalSearch:
+    """It has no state of its own, and serves any number of regions."""
+
+    def __init__(self, space: SearchSpace) -> None:
+        self.space = space
+
+    def movable(self, unit: Array) -> Array:
+        return np.flatnonzero(~np.isnan(unit) & ~self.space.categorical & (self.space.levels > 1))
+
+    def alike(self, unit: Array, centre: Array) -> Array:
+        """(n,) whether rows have the centre's choices, and the same parameters on."""
+        off = np.isnan(unit)
+        return ((off == np.isnan(centre)) & (off | ~self.space.categorical | (unit == centre))).all(axis=1)
+
+    def start(self, archive: Archive, row: int, radius: float = FIRST_RADIUS) -> Region:
+        """A region round a row that did not fail. It has converged at once if there is nothing to move."""
+        columns = self.movable(archive.unit[row])
+        scales = np.full(len(columns), 0.75 / radius * min(1, np.sqrt(5 / max(len(columns), 1))))
+        fits = first_fits(archive, PRIOR, np.diag(scales) if len(columns) <= _FULL_METRIC else scales)
+        region = Region(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
+        if len(columns):
+            self._view(region, archive).refit(fits, PRIOR, 2 * _STEPS)
+        return region
+
+    def tell(self, region: Region, archive: Archive, rows: Array, workers: int = 1) -> None:
+        """Take rows of the archive as the outcome of its steps. Its models see the archive's other rows too."""
+        if not len(rows) or not len(region.columns):
+            return
+        d, shape = len(region.columns), region.ellipsoid(archive)
+        radius = region.radius
+        for row, alike in zip(rows.tolist(), self.alike(archive.unit[rows], shape.centre), strict=True):
+            region.recent = np.vstack([region.recent, [region.centre, row]])[-max(3 * d, 8, workers) :]
+            if alike and archive.beats(row, region.centre):
+                step = radius * float(shape.distance(archive.unit[row], archive.unit[region.centre]))
+                region.centre, region.idle, region.radius = row, 0, min(max(region.radius, _GROW * step), 20.0)
+            else:
+                region.idle += 1
+                region.radius = min(region.radius, 0.8) * _SHRINK ** (5 / d / workers**_PAR)
+        region.told += len(rows)
+        region.unfitted += len(rows)
+        self._judge(region, archive)
+        if region.unfitted >= (min(len(archive), _size(d)) / 65) ** 2 and not region.converged:
+            self._view(region, archive).refit(region.fits, PRIOR, _STEPS)
+            region.unfitted = 0
+
+    def _judge(self, region: Region, archive: Archive) -> None:
+        best = archive.values[region.centre] / 2
+        if len(region.recent) >= max(3 * len(region.columns), 8) and not archive.penalty[region.recent[0, 0]]:
+            before, lately = archive.values[region.recent[0, 0]], np.sort(archive.values[region.recent[:, 1]])
+            region.promise = 2 * float(max(before, lately[len(lately) // 2]) / 2 - best)
+        cell = 1 / self.space.levels[region.columns].max()
+        region.converged = bool(region.radius < max(1e-9, 0.1 * cell) or region.promise <= 2e-12 * abs(best))
+
+    def _view(self, region: Region, archive: Archive) -> View:
+        """The rows nearest the centre. Better ones belong to another basin, and are left out."""
+        centre, columns, metric = archive.unit[region.centre], region.columns, region.fits[0].metric
+        rows = np.flatnonzero(self.alike(archive.unit, centre) & ~archive.beats(np.arange(len(archive)), region.centre))
+
+        def features(unit: Array) -> Array:
+            return (unit - centre)[:, columns]
+
+        if len(rows) > (size := _size(len(columns))):
+            x = features(archive.unit[rows])
+            z = x * metric if metric.ndim == 1 else x @ metric.T
+            rows = rows[np.argsort((z * z).sum(axis=1), kind="stable")[:size]]
+        return View(archive, rows, features, len(columns))
+
+    def propose(
+        self, region: Region, archive: Archive, chooser: Chooser, pending: Array, rng: np.random.Generator
+    ) -> Array | None:
+        """A new feasible row of the unit cube, or None if it finds none. `pending` holds such rows too."""
+        shape, view, d = region.ellipsoid(archive), self._view(region, archive), len(region.columns)
+        if len(view.rows) < min(d + 2, 12) or rng.random() < _RANDOM:
+            drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, chooser, rng)
+            if len(drawn):
+                return drawn[0]
+        pending = pending[self.alike(pending, shape.centre)]
+        score = acquisition(view, view.posteriors(region.fits, pending), pending)
+        v = rng.standard_normal((min(30 * d, 200), d))
+        v *= 0.01 ** (rng.random((len(v), 1)) ** 2) / np.linalg.norm(v, axis=1, keepdims=True)
+        unit = self._usable(shape.at(v), shape, chooser, rng)
+        if not len(unit):
+            return None
+        scores = score(unit)
+        start = unit[scores.argmax()]
+        step = 0.5 * float(np.clip(shape.distance(start), 0.01, 1))
+        found = [start[None], chooser.polished(score, start, shape, step)]
+        if self.space.constraints:
+            found += [chooser.polished(score, each, shape, 0.5) for each in self._neighbours(shape, rng)]
+        best = best_of(score, *(each[self.alike(each, shape.centre)] for each in found))
+        crowded = len(pending) and shape.distance(pending, best).min() < _NEAR * shape.distance(best)
+        if crowded or (shape.distance(best) < _SHORT and rng.random() < _LENGTHEN):
+            # Steps that are all short would teach the model nothing about the shape of the bowl.
+            others = np.vstack([shape.centre, pending[-64:]])
+            far = shape.distance(unit[:, None], others).min(axis=1) >= _SHORT
+            if far.any():
+                return unit[far][scores[far].argmax()]
+        return best
+
+    def _usable(self, unit: Array, shape: Ellipsoid, chooser: Chooser, rng: np.random.Generator) -> Array:
+        """Some integers also move by one, which a narrow region would never let them do."""
+        whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
+        if len(whole):
+            chance = 0.25 / len(whole)
+            unit[:, whole] += rng.choice([-1, 0, 1], unit[:, whole].shape, p=[chance, 1 - 2 * chance, chance]) / (
+                self.space.levels[whole]
+            )
+        unit = chooser.usable(unit, shape.centre)
+        return unit[self.alike(unit, shape.centre)] if self.space.tests else unit
+
+    def _neighbours(self, shape: Ellipsoid, rng: np.random.Generator) -> list[Array]:
+        """Under constraints, a step in an integer is often feasible only once the other ranges have followed it."""
+        whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
+        if len(whole) in (0, len(shape.columns)):
+            return []
+        unit = shape.centre.copy()
+        unit[whole] += rng.integers(-1, 2, len(whole)) / self.space.levels[whole]
+        return [unit]
+
+
+def _size(d: int) -> int:
+    """How many rows are modelled."""
+    return min(max(_ROWS * d, 24), 100 + 2 * d)

@@ -1,0 +1,124 @@
+"""The global model: one Gaussian process over all parameters, choices and conditions included."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits, undominated
+from hone_ray.optimizers.bayesian.archive import Archive
+from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate
+from hone_ray.optimizers.bayesian.custom import CustomModel, apart
+from hone_ray.optimizers.bayesian.gp import Fit, Prior
+from hone_ray.space import SearchSpace
+
+PRIOR = Prior(mean=(-3, -4, -2, -6, 0.7, 0), sd=(3, 3, 3, 3, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
+NOISY = Prior(mean=(-3, -4, -2, -2, 0.7, 1), sd=(3, 3, 3, 2, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
+_CODE = 16  # the most features of one choice
+_STEPS = 10
+
+
+class Encoding:
+    """Features of rows of the unit cube. A parameter that is off is 0 in all of its own, whatever it held."""
+
+    def __init__(self, space: SearchSpace) -> None:
+        self._ranges = np.flatnonzero(~space.categorical)
+        self._codes = {at: _code(int(space.levels[at])) for at in np.flatnonzero(space.categorical).tolist()}
+        switches = {test: space.columns[name].start for name, test in space.tests.items() if space[name].width}
+        self._switches = np.array(list(switches.values()), int)
+        self.width = len(self._ranges) + len(self._switches) + sum(code.shape[1] for code in self._codes.values())
+
+    def __call__(self, unit: Array) -> Array:
+        if not self._codes and not len(self._switches):
+            return unit - 0.5
+        off = np.isnan(unit)
+        parts = [np.where(off, 0, unit - 0.5)[:, self._ranges], 0.5 * ~off[:, self._switches]]
+        for at, code in self._codes.items():
+            parts.append(code[np.where(off[:, at], -1, unit[:, at] * (len(code) - 1)).astype(int)])
+        return np.hstack(parts)
+
+
+def _code(count: int) -> Array:
+    """A row for each choice, all about equally far apart, and a last row for none."""
+    if count > _CODE:
+        code = np.random.default_rng(0).standard_normal((count, _CODE)) / np.sqrt(_CODE)
+    else:
+        code = np.array([[-0.7], [0.7]]) if count == 2 else np.eye(count)
+    return 0.4 * np.vstack([code, np.zeros(code.shape[1])])
+
+
+class GlobalSearch:
+    """Proposes anywhere in the space. Its state is a list of fits, which the caller keeps."""
+
+    def __init__(self, space: SearchSpace, noisy: bool) -> None:
+        self.space, self.noisy, self.encode = space, noisy, Encoding(space)
+        self.prior = NOISY if noisy else PRIOR
+        self.size = 250 if noisy else 150  # the most rows that are modelled
+
+    def start(self, archive: Archive) -> list[Fit]:
+        return first_fits(archive, self.prior, np.full(self.encode.width, 3.5 / np.sqrt(self.space.dimension)))
+
+    def refit(self, fits: list[Fit], archive: Archive, first: bool) -> None:
+        self.view(archive).refit(fits, self.prior, 3 * _STEPS if first else _STEPS)
+
+    def leaders(self, archive: Archive) -> Array:
+        """The positions of the best rows, the very best first. Some row must have been scored."""
+        ranked = archive.ranked(archive.scored)
+        if archive.costs.shape[1] == 1 or archive.penalty[ranked[0]]:
+            return ranked[:5]
+        feasible = np.flatnonzero(archive.penalty == 0)
+        front = feasible[undominated(archive.costs[feasible])]
+        return _evenly(archive.ranked(front), self.size // 2)
+
+    def view(self, archive: Archive) -> View:
+        """In a long run: the leaders, the latest rows, those near the best, and a thin layer of all the others."""
+        leaders, rows = self.leaders(archive), np.arange(len(archive))
+        origin = self.encode(archive.unit[leaders[:1]])
+        if len(rows) > self.size:
+            order = np.argsort(((self.encode(archive.unit) - origin) ** 2).sum(axis=1), kind="stable")
+            part = (self.size - len(leaders)) // 4
+            rows = np.unique(np.concatenate([leaders, rows[-part:], order[:part], _evenly(order[part:], 2 * part)]))
+        return View(archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // 3)
+
+    def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
+        """A user's model, fitted to each objective."""
+        view = self.view(archive)
+        return {column: CustomModel(model, view.samples[column], rng) for column in range(view.objectives)}
+
+    def propose(
+        self,
+        fits: list[Fit],
+        archive: Archive,
+        chooser: Chooser,
+        pending: Array,
+        rng: np.random.Generator,
+        custom: dict[int, Any] | None = None,
+    ) -> Array | None:
+        """A new feasible row of the unit cube, or None if it finds none."""
+        space, view = self.space, self.view(archive)
+        models = {**view.posteriors(fits, pending), **(custom or {})}
+        score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()))
+        if custom:
+            score = apart(score, view, pending)
+        parents = archive.unit[rng.choice(self.leaders(archive), 120)]
+        unit = np.vstack([chooser.usable(rng.random((120, space.dimension))), self._near(parents, chooser, rng)])
+        if not len(unit):
+            return None
+        for _ in range(4 if custom else 1):
+            top = unit[np.argsort(-score(unit), kind="stable")[:4]]
+            unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), chooser, rng)])
+        best = best_of(score, unit)
+        columns = np.flatnonzero(~np.isnan(best) & ~space.categorical)
+        if custom or not len(columns):
+            return best
+        whole_box = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
+        return best_of(score, best, chooser.polished(score, best, whole_box, 0.1 / np.sqrt(len(columns))))
+
+    def _near(self, parents: Array, chooser: Chooser, rng: np.random.Generator) -> Array:
+        return chooser.usable(mutate(self.space, parents, rng), parents)
+
+
+def _evenly(rows: Array, n: int) -> Array:
+    return rows[np.linspace(0, len(rows) - 1, min(n, len(rows))).astype(int)]
