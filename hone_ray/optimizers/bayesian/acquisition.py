@@ -12,6 +12,7 @@ import scipy
 from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
+from hone_ray.optimizers.pareto import non_dominated
 
 Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
 
@@ -92,7 +93,7 @@ def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array],
 
 
 def acquisition(view: View, models: dict[int, Model], pending: Array, noisy: bool = False) -> Score:
-    """The log of the expected gain, times the chance that it counts. Pending points are expected to score their mean."""
+    """The log of the expected gain, times the chance that it counts. A pending point counts at its mean."""
     chance, feasible = log_feasible(models, view.objectives), view.archive.penalty[view.rows] == 0
     if not feasible.any():
         feasible = view.archive.pruned[view.rows]
@@ -126,13 +127,9 @@ def _single(model: Model, best: float) -> Score:
     return gain
 
 
-def undominated(costs: Array) -> Array:
-    return ~((costs[:, None] >= costs).all(axis=2) & (costs[:, None] > costs).any(axis=2)).any(axis=1)
-
-
 def _several(models: list[Model], reached: Array) -> Score:
     """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
-    front = reached[undominated(reached)]
+    front = reached[non_dominated(reached)]
     span = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0))
     span[span == 0] = 1
 

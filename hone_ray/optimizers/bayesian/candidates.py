@@ -80,7 +80,7 @@ class Chooser:
             start = self._climb(score, start, region, columns, step * region.axes)
         if whole.any() and not whole.all():
             start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))
-            axes = np.linalg.qr(region.axes[~whole].T, mode="r").T
+            axes = scipy.linalg.rq(region.axes[~whole], mode="economic")[0]
             start = self._climb(score, start, region, columns[~whole], step * axes)
         return self.usable(start[None])
 
@@ -111,7 +111,9 @@ class Chooser:
         def slack(v: tuple[float, ...]) -> tuple[Array, Array]:
             unit = around(np.array(v))
             excess = np.clip(space.excess(space.from_unit(filled(unit))), -1e30, 1e30)
-            return with_slope(np.column_stack([-excess, unit[:, columns], 1 - unit[:, columns], 1 - region.distance(unit)]))
+            return with_slope(
+                np.column_stack([-excess, unit[:, columns], 1 - unit[:, columns], 1 - region.distance(unit)])
+            )
 
         norms = np.linalg.norm(slack((0.0,) * d)[1], axis=1)
         used, norms = norms > 0, norms[norms > 0]

@@ -20,7 +20,9 @@ def check_model(model: Any) -> None:
     if model is None or isinstance(model, Label) or _is_kernel(model):
         return
     if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
-        raise ValueError(f"the model must be a scikit-learn kernel, or an object with fit and predict, not {label(model)}")
+        raise ValueError(
+            f"the model must be a scikit-learn kernel, or an object with fit and predict, not {label(model)}"
+        )
     try:
         CustomModel(model, Sample(np.linspace(0, 1, 24).reshape(12, 2), np.arange(12.0), 3), np.random.default_rng(0))
     except NoSpread:

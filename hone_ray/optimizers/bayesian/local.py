@@ -167,8 +167,9 @@ class LocalSearch:
         whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
         if len(whole):
             chance = 0.25 / len(whole)
-            unit[:, whole] += rng.choice([-1, 0, 1], unit[:, whole].shape, p=[chance, 1 - 2 * chance, chance]) / (
-                self.space.levels[whole]
+            unit[:, whole] += (
+                rng.choice([-1, 0, 1], unit[:, whole].shape, p=[chance, 1 - 2 * chance, chance])
+                / (self.space.levels[whole])
             )
         unit = chooser.usable(unit, shape.centre)
         return unit[self.alike(unit, shape.centre)] if self.space.tests else unit

@@ -124,7 +124,7 @@ class Bayesian(Method[BayesianConfig]):
             _GLOBAL: _ROUGH if stepped else _RUGGED if leader.rugged or not busy else _MIXED if self._mixed else _BOX,
             number: 1.0 if busy else 0.0 if leader.converged else 0.5,
         }
-        return weights | {number: 0.0 if busy else 2.0 for number, _ in rivals}
+        return weights | {number: 0.0 if busy or rival.converged else 2.0 for number, rival in rivals}
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, archive = self.state, self.state.archive
@@ -147,8 +147,8 @@ class Bayesian(Method[BayesianConfig]):
         for number, region in state.regions.items():
             self.local.tell(region, archive, rows[memo[:, 0] == number], max(int(memo[:, 1].max()), 1))
         best = int(archive.ranked(archive.scored)[0])
-        number = next((n for n, region in state.regions.items() if not archive.beats(best, region.centre)), None)
-        if number is None:
+        number = next((n for n, region in state.regions.items() if not archive.beats(best, region.centre)), 0)
+        if not number:
             number = self._follow(best)
         elif number != next(iter(state.regions)):
             self._end(next(iter(state.regions)))

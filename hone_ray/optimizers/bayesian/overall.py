@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits, undominated
+from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate
 from hone_ray.optimizers.bayesian.custom import CustomModel, apart
 from hone_ray.optimizers.bayesian.gp import Fit, Prior
+from hone_ray.optimizers.pareto import non_dominated
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(-3, -4, -2, -6, 0.7, 0), sd=(3, 3, 3, 3, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
@@ -69,7 +70,7 @@ class GlobalSearch:
         if archive.costs.shape[1] == 1 or archive.penalty[ranked[0]]:
             return ranked[:5]
         feasible = np.flatnonzero(archive.penalty == 0)
-        front = feasible[undominated(archive.costs[feasible])]
+        front = feasible[non_dominated(archive.costs[feasible])]
         return _evenly(archive.ranked(front), self.size // 2)
 
     def view(self, archive: Archive) -> View:
