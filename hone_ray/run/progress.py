@@ -2,43 +2,72 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import sys
+import time
 
 from hone_ray.results.result import Result
+from hone_ray.results.summary import span, status_counts
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 30.0
+_SHARE = 0.01  # the most of the driver's time that showing may take
 
 
 class Progress:
-    """A bar in a terminal or a notebook, and elsewhere a plain line now and then."""
+    """A bar in a terminal or a notebook, and elsewhere a plain line now and then.
 
-    def __init__(self, result: Result, budget: int | None, always: bool) -> None:
-        self._result, self._budget, self._always = result, budget, always
+    `budget` and `max_time` are totals over all resumes. With `always`, even a short run leaves a line in a log.
+    """
+
+    def __init__(self, result: Result, budget: int | None, always: bool, max_time: float | None = None) -> None:
+        self._result, self._budget, self._always, self._max_time = result, budget, always, max_time
+        self._first = result.elapsed, result.evaluations  # the rate of an earlier start says little about this one
         self._bar = None
-        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        if sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm import tqdm
 
-            self._bar = tqdm(total=budget, initial=result.evaluations, unit="eval", dynamic_ncols=True)
+            layout = "{percentage:3.0f}%|{bar:12}| {desc}" if budget or max_time else "{desc}"
+            self._bar = tqdm(total=1, bar_format=layout, dynamic_ncols=True)
         self._every = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
-        self._due = result.elapsed + self._every
+        self._due = result.elapsed + (self._every if self._bar is None else 0)
 
     def update(self, elapsed: float, busy: int) -> None:
+        """The driver calls this at every turn, so between two showings it is one comparison."""
         if elapsed >= self._due:
-            self._due, self._always = elapsed + self._every, True
-            self._show(busy)
+            began = time.thread_time()
+            self._show(elapsed, f"{busy} busy", self._time_left(elapsed))
+            self._due, self._always = elapsed + max(self._every, (time.thread_time() - began) / _SHARE), True
 
-    def _show(self, busy: int) -> None:
+    def _time_left(self, elapsed: float) -> str:
+        seconds, done = elapsed - self._first[0], self._result.evaluations - self._first[1]
+        left = (self._max_time or math.inf) - elapsed
+        if self._budget and done > 0:
+            left = min(left, (self._budget - self._result.evaluations) * seconds / done)
+        return f"{span(max(math.ceil(left), 0))} left" if left < math.inf else ""
+
+    def _show(self, elapsed: float, *more: str) -> None:
         result = self._result
         best = result.best_value if len(result.objectives) == 1 else None
-        text = ("" if best is None else f"best {best:.6g}, ") + f"{busy} busy"
+        counts = status_counts(result)
+        failed = counts.total() - counts["ok"] - counts["pruned"]
+        parts = [
+            f"{result.evaluations:,}{f'/{self._budget:,}' if self._budget else ''} evaluations",
+            "" if best is None else f"best {best:.6g}",
+            f"{failed:,} failed" if failed else "",
+            f"{counts['pruned']:,} pruned" if counts["pruned"] else "",
+        ]
+        line = ", ".join(filter(None, [*parts, *more]))
         if self._bar is None:
-            print(f"{result.evaluations}/{self._budget or '?'} evaluations, {text}", file=sys.stderr, flush=True)
+            with contextlib.suppress(OSError):  # a closed log must not end the run
+                print(f"hone_ray: {line}", file=sys.stderr, flush=True)
         else:
-            self._bar.n = result.evaluations
-            self._bar.set_postfix_str(text)
+            shares = result.evaluations / (self._budget or math.inf), elapsed / (self._max_time or math.inf)
+            self._bar.n = min(max(shares), 1)
+            self._bar.set_description_str(line)
 
     def close(self) -> None:
         if self._always or self._bar is not None:
-            self._show(0)
+            self._show(self._result.elapsed, span(self._result.elapsed))
         if self._bar is not None:
             self._bar.close()

@@ -1,0 +1,123 @@
+"""A result in a few lines, for a terminal and for a notebook. It needs no pandas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.journal.table import OK, STATUS_NAMES
+
+if TYPE_CHECKING:
+    from hone_ray.results.result import Result
+
+_MOST_PARAMETERS = 20
+_ENDINGS = {
+    None: "not finished",
+    "budget": "budget spent",
+    "time": "time spent",
+    "threshold": "threshold reached",
+    "exhausted": "every point tried",
+    "callback": "stopped by the callback",
+}
+
+
+def text(result: Result) -> str:
+    facts = _facts(result)
+    width = max((len(label) for label, _ in facts), default=0)
+    return "\n".join([_headline(result), *(f"{label:{width}}  {fact}" for label, fact in facts)])
+
+
+def html(result: Result) -> str:
+    cell = 'style="text-align: left; white-space: pre-wrap"'
+    rows = "".join(f"<tr><th {cell}>{escape(a)}</th><td {cell}>{escape(b)}</td></tr>" for a, b in _facts(result))
+    return f"<div><p><strong>{escape(_headline(result))}</strong></p><table>{rows}</table></div>"
+
+
+def _headline(result: Result) -> str:
+    spent = f" in {span(result.elapsed)}" if result.elapsed else ""
+    count = f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}"
+    return f"Result of {result.method}: {count}{spent}, {_ENDINGS.get(result.stop_reason, result.stop_reason)}"
+
+
+def _facts(result: Result) -> list[tuple[str, str]]:
+    table, ids = result._table, result._ids
+    if not len(ids):
+        return []
+    counts = [f"{count:,} {name}" for name, count in status_counts(result).items()]
+    if imported := len(ids) - result.evaluations:
+        counts.append(f"{imported:,} from history")
+    facts = [("rows", ", ".join(counts)), *_best(result)]
+    if failures := common_errors(result):
+        (_, error), rows = failures[0]
+        facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))
+    if table.contexts.shape[1]:
+        facts.append(("policy", "the best parameters depend on the context: see policy(context)"))
+    return facts
+
+
+def _best(result: Result) -> list[tuple[str, str]]:
+    table, ids = result._table, result._ids
+    feasible = ids[table.penalty[ids] == 0]
+    if not (table.status[ids] == OK).any():
+        return [("best", "none: no evaluation has succeeded")]
+    if len(table.signs) > 1 and len(feasible):
+        ends = (table.values[feasible] * table.signs).min(axis=0) * table.signs
+        named = zip(result.objectives.items(), ends, strict=True)
+        facts = [(f"best {plain(name)}", f"{end:.6g} ({way})") for (name, way), end in named]
+        return [*facts, ("trade-offs", "see front")]
+    if not len(feasible) or (params := result.best_params) is None:
+        return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, table.space.limits)), 200)}")]
+    ((name, way),) = result.objectives.items()
+    facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result._study.config.noise})")]
+    facts += [(f"  {plain(key)}", shown(value)) for key, value in list(params.items())[:_MOST_PARAMETERS]]
+    if len(params) > _MOST_PARAMETERS:
+        facts.append(("  ...", f"{len(params) - _MOST_PARAMETERS} more in best_params"))
+    return facts
+
+
+def status_counts(result: Result) -> Counter[str]:
+    """How many of the run's own evaluations have each status."""
+    ids = result._ids
+    counts: Counter[str] = Counter()
+    for status, count in enumerate(np.bincount(result._table.status[ids[ids >= result._study.imported]]).tolist()):
+        counts[STATUS_NAMES[status]] += count
+    return +counts
+
+
+def common_errors(result: Result) -> list[tuple[tuple[str, str], list[int]]]:
+    """The ids of the rows with each status and error, the most frequent first."""
+    table, ids = result._table, result._ids
+    groups: dict[tuple[str, str], list[int]] = {}
+    if "error" in table.extras:
+        ids = np.sort(ids[table.status[ids] != OK])
+        for id, status, error in zip(ids.tolist(), table.status[ids].tolist(), table.extras["error"][ids], strict=True):
+            if error:
+                groups.setdefault((STATUS_NAMES[status], error), []).append(id)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def plain(words: str, width: int = 60) -> str:
+    """Users' text on one line, without its middle if it is long, and with no codes for a terminal to obey."""
+    words = " ".join(words.split())
+    if len(words) > width:
+        words = f"{words[: width // 2]}…{words[len(words) - (width - 1) // 2 :]}"
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in words)
+
+
+def shown(value: Any, width: int = 60) -> str:
+    """A parameter's value. Strings keep their quotes, since 1 and "1" can both be choices."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return plain(value if isinstance(value, codec.Label) else codec.label(value), width)
+
+
+def span(seconds: float) -> str:
+    """Such as "0.25 s", "3 min 20 s" or "2 h 05 min"."""
+    if seconds < 59.5:
+        return f"{round(seconds, 3):.2g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
