@@ -1,5 +1,0 @@
-"""Any program as an objective."""
-
-
-class CommandObjective:
-    pass

@@ -1,0 +1,62 @@
+"""Text with placeholders such as {width} or {width:.2f}."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_TOKEN = re.compile(r"\{([^\W\d][\w.-]*)(?::([^{}\s]*))?\}|\{\{|\{|\}")
+
+
+def parse(lines: list[str]) -> list["Pattern"]:
+    """A pattern for each line of one text.
+
+    Braces that hold no name stay as they are, so JSON needs no escapes. `{{` and the `}}` that closes it stand for
+    single braces.
+    """
+    doubled: list[bool] = []  # for each open brace
+    patterns = []
+    for line in lines:
+        parts: list[str | tuple[str, str]] = []
+        at = 0
+        while token := _TOKEN.search(line, at):
+            parts += [line[at : token.start()], (token[1], token[2] or "") if token[1] else token[0][0]]
+            at = token.end()
+            if token[0] in ("{", "{{"):
+                doubled.append(token[0] == "{{")
+            elif token[0] == "}" and doubled and doubled.pop() and line.startswith("}", at):
+                at += 1
+        patterns.append(Pattern([part for part in (*parts, line[at:]) if part]))
+    return patterns
+
+
+class Pattern:
+    """`parts` are literal text, and placeholders as (name, format)."""
+
+    def __init__(self, parts: list[str | tuple[str, str]]) -> None:
+        self.parts = parts
+        self.fields = [part for part in parts if isinstance(part, tuple)]
+
+    def applies(self, values: Mapping[str, Any]) -> bool:
+        """Whether all its parameters are on."""
+        return all(name in values for name, _ in self.fields)
+
+    def fill(self, values: Mapping[str, Any]) -> str:
+        return "".join(part if isinstance(part, str) else spell(values[part[0]], part[1]) for part in self.parts)
+
+    def arguments(self, values: Mapping[str, Any]) -> list[str]:
+        """One argument, or one for each item of a list that stands alone."""
+        match self.parts:
+            case [(name, spec)] if isinstance(values[name], list | tuple):
+                return [spell(item, spec) for item in values[name]]
+        return [self.fill(values)]
+
+
+def spell(value: Any, spec: str) -> str:
+    """A value as text. Floats keep all their digits."""
+    if isinstance(value, list | tuple):
+        return ",".join(spell(item, spec) for item in value)
+    if isinstance(value, float) and value < 0 and not spec:  # argparse takes -1e-05 for an option
+        return np.format_float_positional(value, trim="0")
+    return format(value, spec)

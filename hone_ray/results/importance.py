@@ -1,0 +1,80 @@
+"""How much each parameter matters: total Sobol indices of a model of the rows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from hone_ray.codec import Array
+from hone_ray.errors import suggest
+from hone_ray.journal.table import OK
+from hone_ray.space import SearchSpace
+
+if TYPE_CHECKING:
+    from hone_ray.results.result import Result
+
+_ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the model learns from
+_PROBES = 1024
+_ONE_HOT = 50  # the most choices that get a feature each
+
+
+def objective_index(result: Result, objective: str | None) -> int:
+    """The column of `Table.values` for an objective's name; the first by default."""
+    names = list(result.objectives)
+    if objective is not None and objective not in names:
+        raise ValueError(f"There is no objective {objective!r}. {suggest(objective, names)}")
+    return names.index(objective) if objective else 0
+
+
+def importance(result: Result, objective: str | None = None) -> pd.Series:
+    """Shares that sum to 1, or are all 0 if the value never changes. An interaction counts for all its parameters."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    table, space, rng = result._table, result.search_space, np.random.default_rng(0)
+    column = objective_index(result, objective)
+    ids = np.sort(result._ids[table.status[result._ids] == OK])
+    if len(ids) < 2:
+        raise ValueError(f"Importance needs at least 2 successful evaluations, and there are {len(ids)}.")
+    ids = _spread(space, table.points, ids, min(_ROWS, max(_CELLS // space.dimension, 300)), rng)
+    costs = table.values[ids, column] * table.signs[column]
+    ceiling = np.quantile(costs, 0.98, method="higher")
+    if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
+        costs = np.minimum(costs, ceiling)
+    costs = costs / (np.abs(costs).max() or 1)
+    model = ExtraTreesRegressor(48, random_state=0)
+    model.fit(_features(space, table.points[ids], table.contexts[ids]), (costs - costs.mean()) / (costs.std() or 1))
+
+    probes = _PROBES if space.dimension <= 100 else _PROBES // 8
+    unit, other = rng.random((2, probes, space.dimension))
+    contexts = table.contexts[rng.choice(ids, probes)]
+    base = model.predict(_features(space, space.from_unit(unit), contexts))
+    effects = {}
+    for parameter in space:
+        if parameter.width:  # Jansen's estimator: draw this parameter again, and hold the others
+            moved, columns = unit.copy(), space.columns[parameter.name]
+            moved[:, columns] = other[:, columns]
+            changed = model.predict(_features(space, space.from_unit(moved), contexts))
+            effects[parameter.name] = np.mean((changed - base) ** 2)
+    shares = pd.Series(effects, name="importance").rename_axis("parameter")
+    return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
+
+
+def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most `most` rows. A search piles them up round its optimum, so each cell of a coarse grid gives one first."""
+    if len(ids) <= most:
+        return ids
+    early, late = ids[:most], rng.permutation(ids[most:])[: 20 * most]
+    ids = rng.permutation(np.concatenate([early, late]))
+    cells = np.nan_to_num(space.to_unit(points[ids]) * 16, nan=-1).astype(np.int8)
+    repeat = np.ones(len(ids), bool)
+    repeat[np.unique(cells.view(f"V{space.dimension}"), return_index=True)[1]] = False
+    return ids[np.argsort(repeat, kind="stable")[:most]]
+
+
+def _features(space: SearchSpace, points: Array, contexts: Array) -> Array:
+    choices = np.flatnonzero(space.categorical & (space.levels > 2) & (space.levels <= _ONE_HOT))
+    one_hot = [points[:, [at]] == np.arange(space.levels[at]) for at in choices]
+    ordered = np.delete(np.nan_to_num(space.to_unit(points), nan=-1), choices, axis=1)
+    return np.hstack([ordered, *one_hot, contexts], dtype=np.float32)

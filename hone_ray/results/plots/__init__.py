@@ -1,0 +1,147 @@
+"""Plots of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import ticker
+
+from hone_ray.codec import Array
+from hone_ray.results.plots import parameters
+from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
+from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, literal, thin
+from hone_ray.results.plots.timeline import timeline
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+    from hone_ray.results.result import Result
+
+_MOST_PARAMETERS, _MOST_BARS, _MOST_LABELS = 12, 20, 12
+
+
+class Plots:
+    """Each plot returns its matplotlib axes, and draws on `ax` if that is given.
+
+    `objective` picks one of several; the default is the first. Of very many rows, a sample is drawn with the best.
+    """
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._shares: dict[str | None, dict[str, float]] = {}
+
+    def history(self, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Each evaluation's value, and the best so far."""
+        rows = Rows(self._result, objective)
+        ax = prepare(ax)
+        values_over(ax, rows, drawn(rows), lambda ids: ids)
+        if len(ids := rows.feasible):
+            best = np.minimum.accumulate(rows.values[ids] * rows.sign)
+            steps = np.flatnonzero(np.concatenate([[True], best[1:] < best[:-1]]))
+            x, y = [*ids[steps], self._result._ids.max()], best[[*steps, -1]] * rows.sign
+            ax.step(x, y, where="post", color=ORANGE, lw=2, label="best so far")
+        else:
+            remark(ax, parameters.NO_ROWS)
+        if imported := self._result._study.imported:
+            ax.axvspan(-0.5, imported - 0.5, color=GREY, alpha=0.15, lw=0, label="from history")
+        ax.set_xlabel("evaluation")
+        ax.xaxis.set(major_locator=ticker.MaxNLocator(6, integer=True), major_formatter="{x:,.0f}")
+        legend(ax)
+        return ax
+
+    def importance(self, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The shares of `Result.importance`, for the 20 largest."""
+        name = Rows(self._result, objective).name
+        shares = dict(list(self._importance(objective).items())[:_MOST_BARS])
+        ax = prepare(ax, height=1.2 + 0.3 * max(len(shares), 3))
+        if not shares:
+            return remark(ax, "Too few evaluations have succeeded.")
+        bars = ax.barh(range(len(shares)), list(shares.values()), color=BLUE, tick_label=list(map(literal, shares)))
+        ax.bar_label(bars, fmt="{:.1%}", padding=3)
+        ax.set(xlabel=f"share in the variation of {name}", xlim=(0, 1.12 * max(shares.values()) or 1))
+        ax.xaxis.set(major_formatter="{x:.0%}", major_locator=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_inverted(True)
+        return ax
+
+    def slices(
+        self, names: Sequence[str] | None = None, objective: str | None = None, *, figure: FigureBase | None = None
+    ) -> Array:
+        """The value against each parameter, as an array of axes. Without `names`, at most the 12 most important."""
+        return parameters.slices(self._result, Rows(self._result, objective), self._names(names, objective), figure)
+
+    def contour(self, a: str, b: str, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """The best value found over two parameters, interpolated between the rows."""
+        return parameters.contour(self._result, Rows(self._result, objective), a, b, ax)
+
+    def parallel(
+        self, names: Sequence[str] | None = None, objective: str | None = None, *, ax: Axes | None = None
+    ) -> Axes:
+        """A line through its parameters for each evaluation. Without `names`, at most the 12 most important."""
+        return parameters.parallel(self._result, Rows(self._result, objective), self._names(names, objective), ax)
+
+    def front(self, a: str | None = None, b: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Two objectives against each other, the first two by default, with the rows of `Result.front` marked."""
+        from hone_ray.results.front import front_ids
+
+        result, names = self._result, list(self._result.objectives)
+        if len(names) < 2:
+            raise ValueError("A front needs several objectives. For one, see plot.history().")
+        a = a or next(name for name in names if name != b)
+        x, y = Rows(result, a), Rows(result, b or next(name for name in names if name != a))
+        ax = prepare(ax, 6, 4.6)
+        front = np.asarray(front_ids(result._table, result._ids), int)
+        beaten, infeasible = thin(np.setdiff1d(x.feasible, front), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
+        front = front[np.argsort(x.values[front] * x.sign)]
+        dots(ax, x.values[infeasible], y.values[infeasible], color=GREY, label="infeasible")
+        dots(ax, x.values[beaten], y.values[beaten], color=BLUE, alpha=0.4, label="dominated")
+        if len(names) == 2:
+            ax.step(x.values[front], y.values[front], where="post", color=ORANGE, lw=1)
+        front = thin(front, MOST_DOTS)
+        dots(ax, x.values[front], y.values[front], color=ORANGE, alpha=1, label="front")
+        for side, rows in ("x", x), ("y", y):
+            rows.lay(ax, side, np.concatenate([front, beaten, infeasible]))
+            ax.set(**{f"{side}label": f"{rows.name} ({'higher' if rows.sign < 0 else 'lower'} is better)"})
+        ax.grid(alpha=0.25)
+        legend(ax)
+        return ax if len(front) else remark(ax, parameters.NO_ROWS)
+
+    def timeline(self, *, ax: Axes | None = None) -> Axes:
+        """A lane for each worker and a bar for each evaluation, so that idle time shows as gaps."""
+        return timeline(self._result, ax)
+
+    def ladder(self, *, ax: Axes | None = None) -> Axes:
+        """The temperatures of a tempering run, and how often each neighbouring pair swapped."""
+        info = self._result.info
+        if "temperatures" not in info:
+            raise ValueError(f"Only method='tempering' has a ladder, and this {self._result.method} run reports none.")
+        temperatures, rates = np.array(info["temperatures"], float), np.array(info["swap_rates"], float)
+        ax = prepare(ax, height=3.4)
+        ax.bar(temperatures[:-1], rates, np.diff(temperatures), align="edge", color=BLUE, edgecolor="white")
+        if len(rates) <= _MOST_LABELS:
+            for middle, rate in zip(np.sqrt(temperatures[:-1] * temperatures[1:]), rates, strict=True):
+                if np.isfinite(rate):
+                    ax.text(middle, rate + 0.02, f"{rate:.0%}", ha="center")
+        ax.plot(temperatures, np.zeros(len(temperatures)), "o", color=ORANGE, clip_on=False, zorder=3, label="replica")
+        ax.set(xscale="log", xlabel="temperature", ylabel="swaps accepted between neighbours", ylim=(0, 1.08))
+        ax.yaxis.set_major_formatter("{x:.0%}")
+        legend(ax)
+        return ax
+
+    def _importance(self, objective: str | None) -> dict[str, float]:
+        """The largest first; empty with too few rows."""
+        if objective not in self._shares:
+            rows = Rows(self._result, objective)
+            enough = len(rows.feasible) + len(rows.infeasible) >= 2
+            self._shares[objective] = self._result.importance(objective).to_dict() if enough else {}
+        return self._shares[objective]
+
+    def _names(self, names: Sequence[str] | None, objective: str | None) -> list[str]:
+        if names:
+            return [names] if isinstance(names, str) else list(names)
+        tuned = [parameter.name for parameter in self._result.search_space if parameter.width]
+        if len(tuned) > _MOST_PARAMETERS:
+            tuned = list(self._importance(objective)) or tuned
+        return tuned[:_MOST_PARAMETERS]

@@ -1,0 +1,145 @@
+"""The value against one, two or many parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy
+from matplotlib.collections import LineCollection
+from matplotlib.patheffects import withStroke
+
+from hone_ray.codec import Array
+from hone_ray.results.plots.canvas import STAR, dots, drawn, legend, new_figure, prepare, remark, values_over
+from hone_ray.results.plots.scales import (
+    GREY,
+    ORANGE,
+    RED,
+    SHADES,
+    ParameterScale,
+    Rows,
+    Scale,
+    Shading,
+    spans_decades,
+    thin,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from hone_ray.results.result import Result
+
+NO_ROWS = "No evaluation is feasible and successful."
+_BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
+_MOST_LINES = 600
+
+
+def _scale(result: Result, name: str, *ids: Array) -> ParameterScale:
+    return ParameterScale(result.search_space, name, result._table.points, np.concatenate(ids))
+
+
+def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
+    kinds = drawn(rows)
+    scales = [_scale(result, name, *kinds) for name in names]
+    down = math.ceil(len(names) / 4)
+    across = math.ceil(len(names) / down)
+    figure = new_figure(max(3 * across + 0.6, 5.5), 2.7 * down + 0.6) if figure is None else figure
+    axes: list[Axes] = []
+    for i, scale in enumerate(scales):
+        ax = prepare(figure.add_subplot(down, across, i + 1, sharey=axes[0] if axes else None))
+        values_over(ax, rows, kinds, scale.place)
+        dots(ax, scale.place(rows.best), rows.values[rows.best], **STAR, alpha=1, label="best")
+        scale.lay(ax, "x")
+        if i % across:
+            ax.set_ylabel("")
+            ax.tick_params(which="both", labelleft=False)
+        axes.append(ax)
+    if (entries := axes[0].get_legend_handles_labels())[0]:
+        figure.legend(*entries, loc="outside upper left", ncols=5, frameon=False, handletextpad=0.1)
+    return np.fromiter(axes, object)
+
+
+def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
+    if a == b:
+        raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
+    ids, failed, infeasible = rows.sample(50_000), thin(rows.failed, 200), thin(rows.infeasible, 200)
+    x, y = (_scale(result, name, ids, failed, infeasible) for name in (a, b))
+    ax = prepare(ax, 6.6, 5)
+    if len(ids):
+        # The best row of each cell stands for it, so that neither a crowd nor the other parameters blur the picture.
+        unit = np.stack([x.unit(ids), y.unit(ids)], axis=1)[::-1]
+        cells = np.floor(unit * [x.cells or _BINS, y.cells or _BINS]).astype(int)
+        first = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_index=True)[1]
+        leaders, unit = ids[::-1][first], unit[first]
+        shading, on = Shading(rows, leaders), np.flatnonzero((unit >= 0).all(axis=1))
+        if len(on := thin(on, (_BINS + 1) ** 2)) > 2:
+            exact = result.search_space.dimension == 2 and not result._study.config.noise
+            _surface(ax, x, y, unit[on], shading.ranks(leaders[on]), smoothing=1e-4 if exact else 0.05)
+        shading.add_bar(ax)
+        ids = np.concatenate([thin(ids, 400), rows.best])
+        dots(ax, x.place(ids), y.place(ids), c=SHADES(shading.ranks(ids)), alpha=1, edgecolors="white", linewidths=0.5)
+    else:
+        remark(ax, NO_ROWS)
+    dots(ax, x.place(infeasible), y.place(infeasible), color=GREY, alpha=1, label="infeasible")
+    dots(ax, x.place(failed), y.place(failed), color=RED, marker="x", linewidths=1.2, alpha=1, label="failed")
+    dots(ax, x.place(rows.best), y.place(rows.best), **STAR, alpha=1, linewidths=1, label="best")
+    x.lay(ax, "x", margin=0)
+    y.lay(ax, "y", margin=0)
+    legend(ax)
+    return ax
+
+
+def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks: Array, smoothing: float) -> None:
+    edges = [np.linspace(0, 1, (each.cells or _GRID) + 1) for each in (x, y)]
+    stretch = [10 * each.cells or 1 for each in (x, y)]  # choices lie far apart, since neighbours need not be alike
+    model = scipy.interpolate.RBFInterpolator(unit * stretch, ranks, kernel="linear", smoothing=smoothing)
+    in_cells = x.cells or y.cells
+    grid = np.stack(np.meshgrid(*((each[1:] + each[:-1]) / 2 if in_cells else each for each in edges)), axis=-1)
+    at = grid.reshape(-1, 2) * stretch
+    heights = np.clip(model(at), 0, 1)
+    reach = max(0.2, 1.5 / math.sqrt(len(unit)))  # farther from any row, the surface would be made up
+    heights[scipy.spatial.KDTree(unit * stretch).query(at)[0] > reach] = np.nan
+    surface = x.from_unit(edges[0]), y.from_unit(edges[1]), heights.reshape(grid.shape[:2])
+    if in_cells:
+        ax.pcolormesh(*surface, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
+    else:
+        ax.contourf(*surface, levels=np.linspace(0, 1, 15), cmap=SHADES)
+
+
+def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
+    ids, failed = rows.sample(_MOST_LINES), thin(rows.failed, _MOST_LINES // 20)
+    parameters = [_scale(result, name, ids, failed) for name in names]
+    ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)
+
+    def lines(ids: Array, *last: Array, **style: Any) -> None:
+        heights = np.stack([*(scale.unit(ids, 0.15) for scale in parameters), *last], axis=1)
+        corners = np.stack(np.broadcast_arrays(np.arange(heights.shape[1]), heights), axis=2)
+        ax.add_collection(LineCollection(list(corners), rasterized=len(ids) > 200, **style))
+
+    scales: list[Scale] = [*parameters]
+    if len(failed):
+        lines(failed, color=RED, lw=0.7, alpha=0.4, linestyle=":", label="failed")
+    if len(ids):
+        values, ranks = rows.values[ids], Shading(rows, ids).ranks(ids)
+        low, high = values.min(), values.max()
+        pad = 0 if high > low else abs(low) / 2 or 1
+        scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))
+        lines(ids, scales[-1].to_unit(values), colors=SHADES(ranks, alpha=0.75 - 0.55 * ranks**0.5), lw=0.9)
+        lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")
+    else:
+        remark(ax, NO_ROWS)
+    halo = [withStroke(linewidth=2.5, foreground="white")]
+    for i, scale in enumerate(scales):
+        ax.plot([i, i], [scale.off or 0, 1], color="black", lw=0.8)
+        ticks, labels = scale.marks()
+        for at, label in zip(scale.to_unit(ticks), labels, strict=True):
+            ax.text(i, at, f"– {label}", size="small", va="center", path_effects=halo)
+    ax.set_xticks(range(len(scales)), [scale.name for scale in scales])
+    if max(len(scale.name) for scale in scales) > 13:
+        ax.tick_params(axis="x", labelrotation=20)
+    ax.set(xlim=(-0.1, len(scales) - 0.55), ylim=(min(scale.off or 0 for scale in scales) - 0.04, 1.04), yticks=[])
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    legend(ax)
+    return ax

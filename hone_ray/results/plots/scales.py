@@ -1,0 +1,176 @@
+"""How rows, parameters and values are laid on axes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib.cm import ScalarMappable
+
+from hone_ray.codec import Array
+from hone_ray.errors import suggest
+from hone_ray.journal.table import OK, PRUNED
+from hone_ray.results.importance import objective_index
+from hone_ray.results.summary import plain, shown
+from hone_ray.space import RangeParameter, SearchSpace
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from hone_ray.results.result import Result
+
+BLUE, ORANGE, RED, GREY, AMBER = "#3b75af", "#e8710a", "#d1344b", "#9aa0a6", "#d9b44a"
+SHADES = colormaps["viridis_r"]  # from the best to the worst
+_MOST_TICKS = 16
+
+
+def literal(words: str, width: int = 40) -> str:
+    """Users' text for matplotlib, which would read $...$ as a formula."""
+    return plain(words, width).replace("$", r"\$")
+
+
+def thin(ids: Array, most: int) -> Array:
+    """A sample in the same order, and the same in each call."""
+    return ids if len(ids) <= most else ids[np.sort(np.random.default_rng(0).choice(len(ids), most, replace=False))]
+
+
+class Rows:
+    """A result's ids by kind, each in rising order, and one objective's values by id."""
+
+    def __init__(self, result: Result, objective: str | None) -> None:
+        table, ids, column = result._table, np.sort(result._ids), objective_index(result, objective)
+        status, met = table.status[ids], table.penalty[ids] == 0
+        self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
+        self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
+        self.name, self.sign = literal(table.objectives[column]), table.signs[column]
+        self.values = table.values[:, column]
+        self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
+        if len(table.signs) == 1 and (leader := result._best()):  # with noise, not the luckiest row
+            self.best = np.array([leader[1]])
+
+    def sample(self, most: int) -> Array:
+        """Feasible rows with the best among them, from the worst to the best, which is then drawn on top."""
+        ids = np.union1d(thin(self.feasible, most), self.best)
+        return ids[np.argsort(-self.values[ids] * self.sign, kind="stable")]
+
+    def lay(self, ax: Axes, side: str, ids: Array) -> None:
+        """Make a side of `ax` the axis of the values, logarithmic if they span decades."""
+        values = self.values[ids]
+        ax.set(**{f"{side}label": self.name})
+        if spans_decades(values):
+            zero = {"value": "symlog", "linthresh": max(values[values > 0].min(), values.max() * 1e-30)}
+            getattr(ax, f"set_{side}scale")(**({"value": "log"} if values.all() else zero))
+
+
+def spans_decades(values: Array) -> bool:
+    positive = values[values > 0]
+    if not len(positive) or values.min() < 0:
+        return False
+    # Values that rise toward a ceiling, such as accuracies, would be squeezed together at the top.
+    return bool(positive.max() / 100 > positive.min() and np.median(positive) < positive.max() / 4)
+
+
+class Shading:
+    """Colours by rank, which suits any spread of values."""
+
+    def __init__(self, rows: Rows, ids: Array) -> None:
+        self._rows, self._costs = rows, np.unique(rows.values[ids] * rows.sign)
+
+    def ranks(self, ids: Array) -> Array:
+        """From 0 for the best to 1 for the worst."""
+        return np.interp(self._rows.values[ids] * self._rows.sign, self._costs, np.linspace(0, 1, len(self._costs)))
+
+    def add_bar(self, ax: Axes) -> None:
+        bar = ax.figure.colorbar(ScalarMappable(cmap=SHADES), ax=ax, label=self._rows.name, aspect=30, pad=0.02)
+        at = np.linspace(0, 1, 5)
+        bar.set_ticks(at, labels=_distinct(np.quantile(self._costs, at) * self._rows.sign))
+        bar.ax.yaxis.set_inverted(self._rows.sign < 0)
+
+
+def _distinct(numbers: Any) -> list[str]:
+    """Labels with just enough digits to tell the numbers apart."""
+    for digits in range(3, 13):
+        labels = [f"{number + 0:.{digits}g}" if abs(number) < 1e3 else _large(number, digits) for number in numbers]
+        if len(set(labels)) == len(set(numbers)):
+            break
+    return labels
+
+
+def _large(number: float, digits: int) -> str:
+    return f"{number:,.{max(digits - 4, 0)}f}" if abs(number) < 1e6 else f"{number:.{digits}g}"
+
+
+class Scale:
+    """An axis from `low` to `high`, with a place marked "off" before it where that is needed."""
+
+    def __init__(self, name: str, low: float, high: float, log: bool = False, whole: bool = False) -> None:
+        self.name, self.low, self.high, self.log = name, low, high, log
+        self.off: float | None = None  # in units of the axis's length
+        locator = ticker.LogLocator(numticks=5) if log and high >= 100 * low else ticker.MaxNLocator(4, integer=whole)
+        slack = 1e-9 * (low if log else high - low)
+        self.ticks = [
+            at for at in locator.tick_values(low, high) if low - slack <= at <= high * (1 + 1e-9 * log) + slack
+        ]
+        self.labels = _distinct(self.ticks)
+
+    def to_unit(self, at: Any) -> Array:
+        low, high, at = (np.log(each) if self.log else np.asarray(each) for each in (self.low, self.high, at))
+        return (at - low) / (high - low)
+
+    def from_unit(self, unit: Any) -> Any:
+        return self.low * (self.high / self.low) ** unit if self.log else self.low + (self.high - self.low) * unit
+
+    def marks(self) -> tuple[list[float], list[str]]:
+        off = [] if self.off is None else [self.from_unit(self.off)]
+        return [*off, *self.ticks], ["off"] * len(off) + self.labels
+
+    def lay(self, ax: Axes, side: str, margin: float = 0.03) -> None:
+        ends = self.from_unit(-margin if self.off is None else self.off - 0.07), self.from_unit(1 + margin)
+        ax.set(**{f"{side}scale": "log" if self.log else "linear", f"{side}label": self.name, f"{side}lim": ends})
+        ticks, labels = self.marks()
+        crowded = side == "x" and max(map(len, labels), default=0) * len(labels) > 42
+        axis = getattr(ax, f"{side}axis")
+        axis.set_ticks(ticks, labels, **({"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}))
+        axis.set_minor_locator(ticker.NullLocator())
+
+
+class ParameterScale(Scale):
+    """A parameter's axis for the rows `ids`. A choice, or a subset that occurs, has a cell of width 1."""
+
+    def __init__(self, space: SearchSpace, name: str, points: Array, ids: Array) -> None:
+        tuned = [each.name for each in space if each.width]
+        if name not in tuned:
+            raise ValueError(f"{name!r} is not a parameter that the run varies. {suggest(name, tuned)}")
+        parameter, self._ids = space[name], np.unique(ids)
+        columns = points[self._ids, space.columns[name]]
+        self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
+        self.cells = 0
+        if isinstance(parameter, RangeParameter):
+            super().__init__(literal(name), parameter.minimum, parameter.maximum, parameter.log, parameter.integer)
+        else:
+            names = _choice_names(parameter.choices)
+            if parameter.choose_n and on.any():
+                subsets, group = np.unique(-columns[on], axis=0, return_inverse=True)
+                self._at[on], names = group.ravel(), [", ".join(np.compress(each != 0, names)) for each in subsets]
+            self.cells, every = len(names), math.ceil(len(names) / _MOST_TICKS)
+            super().__init__(literal(name), -0.5, self.cells - 0.5)
+            self.ticks, self.labels = list(range(self.cells))[::every], [literal(each, 22) for each in names[::every]]
+        self.off = None if on.all() else -0.16
+
+    def unit(self, ids: Array, jitter: float = 0) -> Array:
+        """Where rows lie, from 0 to 1. `jitter` is the share of its cell over which a choice, or off, is spread."""
+        unit = self.to_unit(self._at[np.searchsorted(self._ids, ids)])
+        spread = jitter * ((ids * 0.618033988749895 * (1 + sum(map(ord, self.name)))) % 1 - 0.5)
+        return np.where(np.isnan(unit), (self.off or 0) + 0.12 * spread, unit + spread / (self.cells or math.inf))
+
+    def place(self, ids: Array) -> Array:
+        """Where rows lie, in the axis's own numbers."""
+        return self.from_unit(self.unit(ids, 0.6))
+
+
+def _choice_names(choices: list[Any]) -> list[str]:
+    """Strings go without quotes, unless 1 and "1" would then look alike."""
+    bare = [choice if isinstance(choice, str) and choice.strip() else shown(choice) for choice in choices]
+    return bare if len(set(bare)) == len(bare) else list(map(shown, choices))
