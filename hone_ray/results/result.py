@@ -13,12 +13,14 @@ from hone_ray.errors import CheckpointError
 from hone_ray.journal import records
 from hone_ray.journal.study import Study
 from hone_ray.journal.table import Table
+from hone_ray.results import summary
 from hone_ray.space import SearchSpace
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from hone_ray.optimizer import Optimizer
+    from hone_ray.results.plots import Plots
 
 
 class Result:
@@ -152,7 +154,7 @@ class Result:
         return importance(self, objective)
 
     @property
-    def plot(self) -> Any:
+    def plot(self) -> Plots:
         """Plots of the run, such as `result.plot.history()`."""
         from hone_ray.results.plots import Plots
 
@@ -191,5 +193,7 @@ class Result:
         return rebuild(self._study, self._notes.get("settings", {}), functions or {})
 
     def __repr__(self) -> str:
-        best = f", best {self.best_value} at {self.best_params}" if len(self.objectives) == 1 else ""
-        return f"<Result of {self.method}: {self.evaluations} evaluations{best}>"
+        return summary.text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.html(self)

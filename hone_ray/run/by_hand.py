@@ -34,7 +34,7 @@ class Desk:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._outputs = [name for limit in run.table.space.limits for name in limit.outputs]
-        self._asked_at: dict[int, float] = {}
+        self._asked_at = dict.fromkeys(self._out().tolist(), math.nan)  # the time is not stored
         self._zero = time.monotonic() - run.notes.get("elapsed", 0.0)
         with run.lock:
             run.loop.ordered = False
@@ -75,8 +75,11 @@ class Desk:
 
     @property
     def pending(self) -> list[Trial]:
+        return self._trials(np.array(sorted(self._asked_at), np.int64))
+
+    def _out(self) -> Array:
         ids = self.run.table.having(PENDING)
-        return self._trials(ids[ids < self.run.notes.get("asked", 0)])
+        return ids[ids < self.run.notes.get("asked", 0)]
 
     def _trials(self, ids: Array) -> list[Trial]:
         table = self.run.table
@@ -100,7 +103,7 @@ class Desk:
                 raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
             status, values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
             answer = status, values, {**extras, "variance": float(variance)}
-        tally = Tally([answer], [self._asked_at.pop(int(id), math.nan), time.time()])
+        tally = Tally([answer], [self._asked_at.pop(int(id)), time.time()])
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
         assert outcomes
         with run.lock:
