@@ -1,0 +1,45 @@
+"""Rows that are already scored, as the first rows of a new run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from hone_ray.codec import Array
+from hone_ray.journal.table import Outcomes, Table
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.run.seen import Seen
+from hone_ray.space import SearchSpace
+
+
+@dataclass(frozen=True)
+class History:
+    points: Array  # (n, dimension)
+    outcomes: Outcomes
+    contexts: Array  # (n, context_size)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, i: int) -> Any:
+        return (self.points, self.outcomes)[i]
+
+    def __iter__(self) -> Any:
+        return iter((self.points, self.outcomes))
+
+    def fill(self, table: Table) -> None:
+        """Make these the rows of an empty table."""
+        size, wanted = self.contexts.shape[1], table.contexts.shape[1]  # a run by hand has 0 until its first ask
+        if wanted and wanted != size:
+            raise ValueError(f"This run's contexts have {wanted} numbers each, and those of history have {size}.")
+        twins = Seen(table.space).add(self.points, 0, every_row=True)
+        table.issue(self.points, self.contexts if wanted else None, twins)
+        table.finish(self.outcomes)
+
+
+def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool = False) -> History | None:
+    """The rows of a Result or a DataFrame whose scores belong to points of the space. A notice counts the others."""
+    from hone_ray.run.history.rows import read_rows  # pandas is slow to import
+
+    rows = read_rows(history, space, config, contextual)
+    return History(*rows) if rows else None

@@ -1,0 +1,192 @@
+"""A table's cells as parameter values, numbers and curves, also after they have been text in a file."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
+
+_ROUNDING = 1e-11  # relative; pandas.read_csv keeps as few as 13 digits
+_BLANKS = {"", "None", "nan", "NaN", "NA", "N/A", "n/a", "<NA>", "null", "NULL"}  # it reads these as missing
+_ANONYMOUS = re.compile(r"<lambda>| object>")
+
+
+def convert(column: pd.Series, read: Callable[[Any], Any], dtype: Any) -> Array:
+    """`read` of each cell, called once for all that are the same. 1 and True are not."""
+    if column.dtype != object:
+        codes, cells = pd.factorize(column, use_na_sentinel=False)
+    else:
+        every = column.to_numpy()
+        keys = [c if type(c) is str else tuple(map(id, c)) if type(c) is list else id(c) for c in every]
+        codes = pd.factorize(np.fromiter(keys, object, len(keys)))[0]
+        cells = every[np.unique(codes, return_index=True)[1]]
+    return np.fromiter(map(read, cells.tolist()), dtype, len(cells))[codes]
+
+
+def numbers(column: pd.Series) -> Array:
+    """(n,) NaN where a cell holds no number."""
+    if column.dtype.kind in "iufb":
+        return column.to_numpy(float, na_value=np.nan, copy=True)
+    return convert(column, _number, float)
+
+
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or (isinstance(cell, str | float) and str(cell).strip() in _BLANKS)
+
+
+def _literal(cell: Any) -> Any:
+    """The list, tuple or dict that a cell stands for, or else the cell."""
+    if type(cell) is str and cell.lstrip().startswith(("[", "(", "{")):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return ast.literal_eval(cell.strip())
+    return cell.tolist() if isinstance(cell, np.ndarray) else cell
+
+
+def _as_text(value: Any) -> Any:
+    """What is left of a value in a CSV file: the same for a value and for what is read back."""
+    if is_blank(value):
+        return ""
+    text = codec.label(_Text(str(_literal(value)).strip()))
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    number = _number(text)
+    return text if number != number else number if number.is_integer() else float(f"{number:.11g}")
+
+
+class _Text(str):
+    """Text that `codec.label` takes as an object's own."""
+
+    __repr__ = str.__str__
+
+
+def curve(cell: Any) -> list[tuple[float, float]] | None:
+    """A row's reports, or None if the cell holds none."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
+        if type(cell) is str:  # as JSON it is read 20 times faster than as Python
+            cell = json.loads(cell.replace("(", "[").replace(")", "]").replace("nan", "NaN").replace("inf", "Infinity"))
+        pairs = [(int(step) if step == int(step) else float(step), float(value)) for step, value in cell]
+        return pairs if pairs and pairs[0][0] >= 0 else None
+    return None
+
+
+def plain(column: pd.Series) -> Array:
+    """(n,) an output's cells as objects that can be stored, with None where there is none."""
+    if column.dtype.kind in "mM":
+        cells = column.astype(str).to_numpy(object, copy=True)
+    elif column.dtype.kind in "iufb":
+        cells = column.to_numpy(object, copy=True)
+    else:
+        cells = convert(column, lambda cell: codec.decode(codec.encode(cell, labels=True)), object)
+    cells[column.isna().to_numpy()] = None
+    return cells
+
+
+def parameter_columns(parameter: Parameter, column: pd.Series, earlier: Parameter | None) -> Array:
+    """(n, width) a parameter's columns of each row's point, NaN where the cell is not one of its values.
+
+    A fixed parameter gets one column, as if it were the only choice. `earlier` is the parameter that the cells are
+    values of, if that is known: then none of them has been text.
+    """
+    if isinstance(parameter, RangeParameter):
+        return _on_range(parameter, numbers(column))[:, None]
+    choice = _as_choice(parameter)
+    find = _Finder(choice, column, earlier)
+    if not choice.choose_n:
+        return convert(column, find, float)[:, None]
+
+    def members(cell: Any) -> Array:
+        items, row = _literal(cell), np.zeros(choice.width)
+        found = [find(item) for item in items] if isinstance(items, list | tuple | set) else []
+        if len(found) != choice.choose_n or len(set(found)) < len(found) or math.isnan(sum(found)):
+            return row + np.nan
+        row[found] = 1
+        return row
+
+    return convert(column, members, np.dtype((float, (choice.width,))))
+
+
+def _on_range(parameter: RangeParameter, values: Array) -> Array:
+    """A value moves only by what rounding explains: its score would not hold anywhere else."""
+    nearest = np.clip(values, parameter.minimum, parameter.maximum)
+    if parameter.spacing:
+        index = np.round((nearest - parameter.minimum) / parameter.spacing)
+        nearest = parameter.nth(np.minimum(index, parameter.count - 1))
+    room = np.minimum(_ROUNDING * np.maximum(np.abs(nearest), parameter.spacing), 1e-3 * (parameter.spacing or np.inf))
+    return np.where(np.abs(nearest - values) <= room, nearest, np.nan)
+
+
+def _as_choice(parameter: Any) -> ChoiceParameter:
+    return parameter if isinstance(parameter, ChoiceParameter) else ChoiceParameter(parameter.name, [parameter.value])
+
+
+def _by_label(choices: list[Any]) -> dict[str, list[int]]:
+    """The positions of the choices that can be stored only by a label."""
+    groups = defaultdict(list)
+    for position, choice in enumerate(choices):
+        if codec.labels_in(stored := codec.encode(choice, labels=True)):
+            groups[json.dumps(stored)].append(position)
+    return groups
+
+
+class _Finder:
+    """The position of the choice that a cell stands for, or NaN."""
+
+    def __init__(self, parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> None:
+        self._parameter, self._exact = parameter, earlier is not None
+        choices = parameter.choices
+        self._by_id: dict[int, float] = {}
+        if earlier is not None and not isinstance(earlier, RangeParameter):
+            # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
+            old, groups = _as_choice(earlier).choices, _by_label(choices)
+            for label, positions in _by_label(old).items():
+                same = len(groups[label]) == len(positions)
+                self._by_id.update({id(old[p]): groups[label][k] if same else np.nan for k, p in enumerate(positions)})
+            kept = {id(each) for each in old} & {id(each) for each in choices}
+            taken = {position for position, each in enumerate(choices) if id(each) in kept}
+            self._by_id = {key: np.nan if position in taken else position for key, position in self._by_id.items()}
+        self._by_id.update({id(choices[p]): p for positions in _by_label(choices).values() for p in positions})
+        self._by_text = defaultdict(list)
+        for position, choice in enumerate(choices):
+            self._by_text[_as_text(choice)].append(position)
+        # A column that was read from a file holds numbers alone, or text alone.
+        self._objects = column.dtype == object
+        self._typed = bool(parameter.choose_n) or (self._objects and pd.api.types.infer_dtype(column) != "string")
+
+    def __call__(self, cell: Any) -> Any:
+        if id(cell) in self._by_id:
+            return self._by_id[id(cell)]
+        exact = self._parameter.find(cell)
+        if self._exact or (cell is pd.NA and self._objects):
+            return np.nan if exact is None else exact
+        text = _as_text(cell)
+        if type(cell) is not str and _ANONYMOUS.search(str(text)):
+            return np.nan
+        alike = self._by_text.get(text, [])
+        if exact is not None and (self._typed or len(alike) < 2):
+            return exact
+        if len(alike) > 1:
+            raise ValueError(
+                f"In history, {cell!r} could be any of the choices {[self._parameter.choices[i] for i in alike]} of "
+                f"{self._parameter.name!r}, which look the same as text. Pass the Result, or put the choices "
+                "themselves in that column."
+            )
+        return alike[0] if alike else np.nan
