@@ -20,13 +20,19 @@ class RunningTrial:
     def __init__(self, id: Any, seed: Any, judge: Judge | None = None) -> None:
         self.id, self.seed, self._judge = id, seed, judge
         self.curve: list[tuple[float, float]] = []
+        self.pruned = False  # it stays pruned even if the objective, or a library in it, swallows the exception
 
     def report(self, step: float, value: float) -> None:
         """Record the value so far. If the pruner stops this evaluation, the call does not return."""
-        if not isinstance(step, Real) or not 0 <= step < math.inf or (self.curve and step <= self.curve[-1][0]):
-            raise ValueError(f"trial.report needs steps that rise from 0 or more, and got {step!r}.")
-        self.curve.append((int(step) if step == int(step) else float(step), float(value)))
-        if self._judge and self._judge(self.id, *self.curve[-1]):
+        if not self.pruned:
+            if not isinstance(step, Real) or not 0 <= step < math.inf or (self.curve and step <= self.curve[-1][0]):
+                after = f" after {self.curve[-1][0]}" if self.curve else ""
+                raise ValueError(
+                    f"trial.report(step, value) needs the step first, rising from 0 or more, and got {step!r}{after}."
+                )
+            self.curve.append((int(step) if step == int(step) else float(step), float(value)))
+            self.pruned = bool(self._judge and self._judge(self.id, *self.curve[-1]))
+        if self.pruned:
             raise Pruned
 
 
