@@ -1,0 +1,1 @@
+"""The `hone-ray` command, and the files that it reads and writes."""

@@ -1,0 +1,3 @@
+from hone_ray.cli.main import main
+
+main(prog_name="hone-ray")

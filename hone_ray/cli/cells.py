@@ -1,0 +1,58 @@
+"""Numbers and text as spreadsheets spell them."""
+
+import math
+import re
+from collections.abc import Iterable
+
+BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value; and our own spellings.
+_NOT_TEXT = re.compile(
+    rf"[\s=+\-@'#＝＋－＠].*|(?=.*\d)[\d\s.,:/%$€£()eE+-]+|(?i:true|false|(?:{_MONTHS})[a-z]{{0,6}}[ -]?\d+)|None|",
+    re.DOTALL,
+)
+_GAPS = " \u00a0\u202f\u2009'’"  # between groups of three digits
+_FORMS = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PYTHON = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in (".,", ",.")}
+
+
+def guard(text: str) -> str:
+    """Text for a cell, with an apostrophe in front if it would not stay text."""
+    return f"'{text}" if _NOT_TEXT.fullmatch(text) else text
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NOT_TEXT.fullmatch(cell[1:]) else cell
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The number in a cell whose decimal mark is `mark`: NaN if it is blank, and None if it holds something else."""
+    cell = cell.strip().removeprefix("'").replace("−", "-")
+    if _FORMS[mark].fullmatch(cell):
+        return float(cell.translate(_TO_PYTHON[mark]))
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return float(cell)
+    return math.nan if cell.lower() in BLANKS else None
+
+
+def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
+    """The mark that a file's numbers prove. `cells` come with their lines. Raises ValueError if it is in doubt."""
+    proofs: dict[str, str] = {}
+    doubt = ""
+    for line, cell in cells:
+        if "," in cell or ("." in cell and "." not in proofs):
+            marks = [mark for mark in ".," if number(cell, mark) is not None]
+            if len(marks) == 1:
+                proofs.setdefault(marks[0], f"{cell!r} in line {line}")
+            elif marks and ("," in cell or separator == ";"):
+                doubt = doubt or f"{cell!r} in line {line}"
+    if len(proofs) > 1:
+        raise ValueError(f"{proofs['.']} has a decimal point, and {proofs[',']} a decimal comma. Use one of them")
+    if doubt and not proofs:
+        raise ValueError(f"{doubt} could have decimals or thousands. Write it with four decimals, or with no separator")
+    return next(iter(proofs), ".")

@@ -1,0 +1,83 @@
+"""A run's rows as CSV, JSON or Parquet."""
+
+from __future__ import annotations
+
+import csv
+import importlib.util
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hone_ray.cli.cells import guard
+from hone_ray.results.frame import column_names
+from hone_ray.results.result import Result
+
+
+def export(result: Result, path: Path) -> None:
+    """The suffix of `path` chooses the format."""
+    writers = {".csv": _csv, ".json": _json, ".parquet": _parquet}
+    if path.suffix.lower() not in writers:
+        raise ValueError(f"The name {path.name!r} must end in .csv, .json or .parquet.")
+    writers[path.suffix.lower()](result.df.reset_index(), set(column_names(result._table).values()), path)
+
+
+def _values(column: pd.Series, parameter: bool) -> list[Any]:
+    """Python values, with pd.NA where there is none. In a parameter's column, None is a choice."""
+    if column.dtype.kind == "M":
+        return [pd.NA if time is pd.NaT else time.isoformat() for time in column]
+    return [
+        pd.NA if (cell is None and not parameter) or (type(cell) is float and cell != cell) else cell
+        for cell in column.tolist()
+    ]
+
+
+def _csv(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return guard(value)
+        return "" if value is pd.NA else value  # the text of a number, a list or None is no formula
+
+    columns = [map(cell, _values(frame[name], name in parameters)) for name in frame]
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        # With all text in quotes, a spreadsheet that splits at semicolons finds no formula inside it.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(guard, frame.columns))
+        writer.writerows([("None" if each is None else each) for each in row] for row in zip(*columns, strict=True))
+
+
+def _json(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
+    """A list with an object on each line, which leaves out the parameters that are off."""
+    names, columns = list(frame), [_values(frame[name], name in parameters) for name in frame]
+    with path.open("w", encoding="utf-8") as file:
+        file.write("[")
+        for number, row in enumerate(zip(*columns, strict=True)):
+            cells = zip(names, row, strict=True)
+            record = {name: _plain(cell) for name, cell in cells if cell is not pd.NA or name not in parameters}
+            file.write(f"{',' * bool(number)}\n{json.dumps(record, allow_nan=False)}")
+        file.write("\n]\n")
+
+
+def _plain(value: Any) -> Any:
+    """What strict JSON can hold of a value."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_plain, value))
+    return None if value is pd.NA else _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def _parquet(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
+    """A Parquet column has one type, so one of mixed values or of lists holds each value's JSON."""
+    if not importlib.util.find_spec("pyarrow"):
+        raise ValueError("Writing Parquet needs pyarrow: pip install pyarrow.")
+    for name in frame.columns[frame.dtypes == "object"]:
+        values = _values(frame[name], name in parameters)
+        if not all(isinstance(value, str) or value is pd.NA for value in values):
+            values = [value if value is pd.NA else json.dumps(_plain(value)) for value in values]
+        frame[name] = pd.array(values, dtype="string")
+    frame.to_parquet(path, index=False)

@@ -1,0 +1,135 @@
+"""The subcommands. Each imports what it alone needs, so that `status` starts fast."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hone_ray.catalog import optimize
+from hone_ray.errors import ObjectiveError
+from hone_ray.journal.files import segments
+from hone_ray.results import summary
+from hone_ray.results.result import Result
+
+_RUN = click.argument("run", type=click.Path(exists=True, path_type=Path))
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@contextlib.contextmanager
+def _one_line(about: str = "") -> Iterator[None]:
+    """Bad input ends the command with status 1 and no traceback."""
+    try:
+        yield
+    except ObjectiveError as error:
+        raise click.ClickException("\n".join(_harmless(line) for line in str(error).splitlines())) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+    except (ValueError, TypeError) as error:
+        raise click.ClickException(about + summary.plain(str(error), 2000)) from None
+
+
+def _harmless(line: str) -> str:
+    return " " * (len(line) - len(line.lstrip())) + summary.plain(line, 2000)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hone-ray")
+def main() -> None:
+    """Tune any program, and look at runs. RUN is a checkpoint folder, also a live one, or a saved result."""
+
+
+@main.command("run")
+@click.argument("study", type=_FILE)
+@click.option("--workers", type=int, help="How many evaluations run at once.")
+@click.option("--executor", help="inline, processes or ray.")
+@click.option("--max-evaluations", type=int, help="The budget, as a total over all resumes.")
+@click.option("--keep-results", is_flag=True, help="Resume although the program has changed.")
+def run_study(study: Path, **overrides: Any) -> None:
+    """Start or resume the study in a TOML file. Options replace the file's keys."""
+    from hone_ray.cli.study import read_study
+
+    given = {key: value for key, value in overrides.items() if value is not None and value is not False}
+    with _one_line(f"{study}: "), contextlib.chdir(study.parent):
+        result = optimize(**read_study(Path(study.name), **given))
+    click.echo(summary.text(result))
+    if result.stop_reason == "interrupted":
+        sys.exit(130)
+
+
+@main.command()
+@_RUN
+@click.option("--watch", is_flag=True, help="Show it again as it changes, until the run ends.")
+@click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
+def status(run: Path, watch: bool, interval: float) -> None:
+    """Print the summary of a run."""
+    seen = None
+    with _one_line(), contextlib.suppress(KeyboardInterrupt):
+        while True:
+            stats = [file.stat() for file in segments(run)]
+            sizes = [stat.st_size for stat in stats]
+            changed, seen = sizes != seen, sizes
+            if changed:
+                result = Result.load(run)
+            redraw = watch and sys.stdout.isatty()
+            if redraw:
+                click.clear()
+            if changed or redraw:
+                click.echo(summary.text(result))
+                if not result.stop_reason:
+                    click.echo(_under_way(result, max((stat.st_mtime for stat in stats), default=time.time())))
+            if not watch or result.stop_reason:
+                return
+            time.sleep(interval)
+
+
+def _under_way(result: Result, written: float) -> str:
+    """We leave the lock alone: to probe it could turn away a driver that is just starting."""
+    limits = {**result._study.settings, **result._notes.get("settings", {})}
+    shares = (
+        [f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations"] if limits["max_evaluations"] else []
+    )
+    shares += [f"{summary.span(result.elapsed)} of {summary.span(limits['max_time'])}"] if limits["max_time"] else []
+    age = summary.span(max(round(time.time() - written), 0))
+    return f"Running, unless its driver was killed: {', '.join([*shares, f'last written {age} ago'])}."
+
+
+@main.command("export")
+@_RUN
+@click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
+def export_run(run: Path, output: Path) -> None:
+    """Write a run's rows as a table."""
+    from hone_ray.cli.export import export
+
+    with _one_line():
+        export(_load_for(run, output), output)
+
+
+@main.command()
+@_RUN
+@click.option("-o", "--output", type=_FILE, default="report.html", show_default=True, help="The page to write.")
+def report(run: Path, output: Path) -> None:
+    """Write one self-contained page about a run."""
+    from hone_ray.results.report import page
+
+    with _one_line():
+        output.write_text(page(_load_for(run, output), run.resolve().name), encoding="utf-8", errors="replace")
+
+
+def _load_for(run: Path, output: Path) -> Result:
+    result = Result.load(run)
+    if output.exists() and (output.samefile(run) or output.resolve() in _stored_files(run.resolve())):
+        raise ValueError(f"{output} is part of the run itself. Choose another name.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    return result
+
+
+def _stored_files(run: Path) -> list[Path]:
+    return [*segments(run), run / "snapshot.json"]

@@ -1,0 +1,211 @@
+"""A study file as the arguments of `optimize`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import re
+import shutil
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from hone_ray.catalog import METHODS
+from hone_ray.cli import sheets
+from hone_ray.cli.rules import Parser
+from hone_ray.command import CommandObjective
+from hone_ray.errors import suggest
+from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.results.result import Result
+from hone_ray.run.options import RunOptions
+from hone_ray.run.pruning import ASHA, MedianPruner
+from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
+
+MAX_BYTES, MAX_NESTING = 1_000_000, 32
+_OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
+_SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
+_KEYS = [*_OWN, "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
+# Each kind's class, the keys that it needs, and those that it may have.
+_KINDS: list[tuple[Any, list[str], list[str]]] = [
+    (RangeParameter, ["minimum", "maximum"], ["integer", "log", "step"]),
+    (ChoiceParameter, ["choices"], ["choose_n"]),
+    (FixedParameter, ["value"], []),
+]
+_PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
+# tomllib takes time and memory by the square of a dotted key's length.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
+
+
+@contextlib.contextmanager
+def _about(key: str) -> Iterator[None]:
+    """Put a key in front of whatever is wrong with it."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"{key}: cannot read {error.filename}: {error.strerror}") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
+    """Raises ValueError, naming the key. Paths in the file are taken from the current folder, so go to its own first."""
+    study = {"checkpoint": f"{path.stem}.run", **_read_toml(path), **overrides}
+    for key in study:
+        if key not in _KEYS:
+            raise ValueError(f"{key}: there is no such key. {suggest(key, _KEYS)}")
+    space = study["search_space"] = _space(*(study.pop(key, []) for key in ("parameters", "constraints", "conditions")))
+    if isinstance(study.get("executor"), dict):
+        with _about("executor"):
+            study["executor"] = RayExecutor(**study["executor"])
+    if "pruner" in study:
+        with _about("pruner"):
+            study["pruner"] = _pruner(study["pruner"])
+    if isinstance(study.get("initial_points"), str):
+        with _about("initial_points"):
+            study["initial_points"] = sheets.read_points(Path(study["initial_points"]).expanduser(), space)
+    elif not isinstance(study.get("initial_points", []), list | dict):
+        raise ValueError("initial_points: give the path of a CSV file, or a list such as [{ x = 1 }]")
+    if "history" in study:
+        config = OptimizerConfig(objectives=study.get("objectives"))
+        with _about("history"):
+            study["history"] = _history(study["history"], space, list(config.signs))
+    study["objective"] = _objective(study, space)
+    return study
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES:,} bytes. Put starting points and history in CSV files")
+    text = sheets.decode(data)
+    too_deep = ValueError(f"its tables or lists are nested more than {MAX_NESTING} deep")
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        study = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        start = max(int(place[2]) - 80, 0) if place else 0
+        hint = ". In double quotes, write \\ as \\\\" * ("\\" in line)
+        raise ValueError(f"it is not valid TOML: {error}: {line[start:].strip()[:120]!a}{hint}") from None
+    level: list[Any] = [study]
+    for _ in range(MAX_NESTING + 1):
+        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [item for items in nested for item in items]
+    if level:
+        raise too_deep
+    return study
+
+
+def _space(tables: Any, constraints: Any, conditions: Any) -> SearchSpace:
+    if not isinstance(tables, dict) or not tables:
+        raise ValueError("parameters: add a [parameters] table with lines such as x = { minimum = 0, maximum = 1 }")
+    parameters = {}
+    for name, fields in tables.items():
+        with _about(f"parameters.{name}"):
+            parameters[name] = _parameter(name, fields)
+    parser, rules, switches = Parser(parameters.values()), [], []
+    for name, fields in tables.items():
+        if "when" in fields:
+            with _about(f"parameters.{name}.when"):
+                switches.append(parser.test(fields["when"]) >> parameters[name])
+    for number, text in enumerate(constraints if isinstance(constraints, list) else [constraints], 1):
+        with _about(f"constraints, item {number}"):
+            rules += parser.constraints(text)
+    for number, text in enumerate(conditions if isinstance(conditions, list) else [conditions], 1):
+        with _about(f"conditions, item {number}"):
+            switches.append(parser.condition(text))
+    with _about("parameters, constraints and conditions"):
+        return SearchSpace(parameters.values(), rules, switches)
+
+
+def _parameter(name: str, fields: Any) -> Parameter:
+    known = [key for _, needed, optional in _KINDS for key in needed + optional] + ["when"]
+    for key in fields if isinstance(fields, dict) else ():
+        if key not in known:
+            misplaced = f"Move it above the first [table]. {suggest(key, known)}"
+            raise ValueError(f"it has no key {key!r}. {misplaced if key in _KEYS else suggest(key, known)}")
+    for cls, needed, optional in _KINDS:
+        if isinstance(fields, dict) and fields.keys() & needed:
+            if missing := [key for key in needed if key not in fields]:
+                raise ValueError(f"{missing[0]} is missing")
+            if extra := [key for key in fields if key not in (*needed, *optional, "when")]:
+                raise ValueError(f"{extra[0]} does not go with {' and '.join(needed)}")
+            try:
+                return cls(name, **{key: value for key, value in fields.items() if key != "when"})
+            except ValueError as error:
+                reason = str(error).removeprefix(f"Parameter {name!r}: ")
+                raise ValueError(reason.replace("FixedParameter", "{ value = ... }")) from None
+    if name in _KEYS and not isinstance(fields, dict):
+        raise ValueError("this setting stands below [parameters]: move it above the first [table]")
+    raise ValueError("write { minimum = ..., maximum = ... }, { choices = [...] } or { value = ... }")
+
+
+def _pruner(fields: Any) -> Any:
+    if not isinstance(fields, dict) or fields.get("kind") not in list(_PRUNERS):
+        raise ValueError('write { kind = "asha", max_step = ... } or { kind = "median" }')
+    return _PRUNERS[fields.pop("kind")](**fields)
+
+
+def _history(name: Any, space: SearchSpace, objectives: list[str]) -> Any:
+    if not isinstance(name, str):
+        raise ValueError(f"give the path of a CSV file or a stored run, not {name!r:.80}")
+    path = Path(name).expanduser()
+    if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".tab", ".txt") or path.is_dir():
+        return Result.load(path)
+    return sheets.read_scores(path, space, objectives)
+
+
+def _objective(study: dict[str, Any], space: SearchSpace) -> Any:
+    if ("command" in study) == ("objective" in study):
+        raise ValueError('give either command = ["program", ...] or objective = "file.py:function"')
+    executor, templates = study.get("executor"), study.pop("templates", {})
+    on_ray = executor == "ray" or isinstance(executor, RayExecutor) or (not executor and os.environ.get("RAY_ADDRESS"))
+    if not isinstance(templates, dict) or not all(isinstance(each, str) for each in templates.values()):
+        raise ValueError('templates: write { "file to make" = "path of its template" }')
+    if "objective" in study:
+        if templates:
+            raise ValueError("templates: they go with a command, not with an objective")
+        with _about("objective"):
+            return _function(study["objective"], by_value=bool(on_ray))
+    command = study.pop("command")
+    with _about("command and templates" if templates else "command"):
+        objective = CommandObjective(command, templates)
+        objective.check_space(space)
+        program = command[0]  # on a cluster, only the workers need to have it
+        if not on_ray and isinstance(program, str) and "{" not in program and not shutil.which(program):
+            local = f". For the file in this folder, write './{program}'" * os.path.isfile(f"./{program}")
+            problem = "is not executable" if "/" in program and os.path.exists(program) else f"was not found{local}"
+            raise ValueError(f"the program {program!r} {problem}")
+    return objective
+
+
+def _function(reference: Any, by_value: bool) -> Any:
+    """With `by_value`, its module travels with it, since a cluster's other nodes may not see the file."""
+    where, _, name = reference.rpartition(":") if isinstance(reference, str) else ("", "", "")
+    if not where or not name:
+        raise ValueError(f'write "file.py:function" or "package.module:function", not {reference!r:.80}')
+    file = Path(where).expanduser().resolve(strict=True) if where.endswith(".py") else None
+    sys.path.insert(0, str(file.parent if file else Path.cwd()))
+    try:
+        module = importlib.import_module(file.stem if file else where)
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"importing {where} raised {type(error).__name__}: {error}") from None
+    if file and Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise ValueError(f"Python already has a module called {file.stem!r}: rename {where}")
+    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    if name not in functions:
+        raise ValueError(f"{where} has no function {name!r}. {suggest(name, functions)}")
+    if file and by_value:
+        cloudpickle.register_pickle_by_value(module)
+    return functions[name]

@@ -1,0 +1,147 @@
+"""A run as one HTML page that loads nothing else and runs no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hone_ray.codec import Array
+from hone_ray.results import summary
+from hone_ray.results.frame import column_names, to_frame
+from hone_ray.results.front import front_ids
+from hone_ray.results.plots import Plots
+
+if TYPE_CHECKING:
+    from hone_ray.results.result import Result
+
+_MOST_ROWS, _MOST_COLUMNS = 20, 40
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #202124; background: white; margin: 2em auto; padding: 0 1em;
+       max-width: 1200px }
+h1 { margin-bottom: 0; overflow-wrap: anywhere }
+h2 { margin-top: 1.6em; border-bottom: 1px solid #dadce0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15em 1.4em .15em 0; text-align: left; vertical-align: top }
+pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; min-width: 20em }
+.rows { overflow-x: auto }
+.rows table { white-space: nowrap }
+.rows tr { border-bottom: 1px solid #eee }
+.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)); gap: 1.5em 2em }
+figure { margin: 0 }
+figure.wide { grid-column: 1 / -1 }
+figcaption { font-weight: 600 }
+img { max-width: 100% }
+"""
+
+
+def page(result: Result, title: str) -> str:
+    # The browser sets the plots' text, so it has the glyphs that matplotlib's font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figures = "\n".join(_figures(result))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title>
+<style>{_STYLE}</style>
+</head>
+<body>
+<h1>{escape(title)}</h1>
+{summary.html(result)}
+<h2>Plots</h2>
+<div class="plots">{figures}</div>
+{_best_rows(result)}
+{_failures(result)}
+</body>
+</html>
+"""
+
+
+def _figures(result: Result) -> Iterator[str]:
+    plots, objectives = Plots(result), list(result.objectives)
+    names = plots._names(None, None)
+
+    def axes(width: float = 6.2, height: float = 3.9) -> Any:
+        return Figure((width, height), layout="constrained").add_subplot()
+
+    for objective in objectives[:4]:
+        yield _image(f"History of {objective}", plots.history(objective, ax=axes()))
+    if len(objectives) > 1:
+        yield _image("Front", plots.front(ax=axes()))
+    if len(names) > 1 and (ranked := list(plots._importance(None))):
+        yield _image("Importance", plots.importance(ax=axes(height=min(1.2 + 0.3 * len(ranked), 3.9))))
+        yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
+    yield _image("Workers", plots.timeline(ax=axes()))
+    if "temperatures" in result.info:
+        yield _image("Ladder", plots.ladder(ax=axes()))
+    size = 12.5 if len(names) > 2 else 8, 0.6 + 2.6 * -(-len(names) // 4)
+    yield _image("Each parameter", plots.slices(figure=Figure(size, layout="constrained"))[0], wide=True)
+    if len(names) > 1:
+        yield _image("All parameters", plots.parallel(ax=axes(12.5, 4.2)), wide=True)
+
+
+def _image(caption: str, ax: Any, wide: bool = False) -> str:
+    picture = io.BytesIO()
+    ax.figure.savefig(picture, format="svg", dpi=130, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
+    caption, kind = escape(caption), ' class="wide"' * wide
+    return f'<figure{kind}><figcaption>{caption}</figcaption><img alt="{caption}" src="{source}"></figure>'
+
+
+def _best_rows(result: Result) -> str:
+    table, several = result._table, len(result.objectives) > 1
+    ids = np.sort(front_ids(table, result._ids) if several else result._ids[table.penalty[result._ids] == 0])
+    ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
+    heading = f"Front: {len(ids):,} rows" if several else "Best rows"
+    if several and len(ids) > _MOST_ROWS:
+        heading += f", {_MOST_ROWS} of them from end to end"
+        ids = ids[np.linspace(0, len(ids) - 1, _MOST_ROWS).astype(int)]
+    return f"<h2>{heading}</h2>\n{_rows(result, ids[:_MOST_ROWS]) if len(ids) else '<p>None.</p>'}"
+
+
+def _rows(result: Result, ids: Array) -> str:
+    frame, parameters = to_frame(result._table, ids, result._study.imported), column_names(result._table).values()
+    bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
+    others = [name for name in frame if name not in result.objectives and name not in bookkeeping]
+    names = [*result.objectives, *others][:_MOST_COLUMNS]
+
+    def cell(name: str, value: Any) -> str:
+        if value is pd.NA or value is None or (isinstance(value, float) and value != value):
+            return "" if name not in parameters else "None" if value is None else "<i>off</i>"
+        return escape(summary.shown(value))
+
+    columns = [[cell(name, value) for value in frame[name].tolist()] for name in names]
+    return _table(["id", *names], zip(ids.tolist(), *columns, strict=True))
+
+
+def _failures(result: Result) -> str:
+    groups = summary.common_errors(result)
+    rows = []
+    for (status, error), ids in groups[:_MOST_ROWS]:
+        params = result.search_space.decode(result._table.points[ids[:1]])[0]
+        example = ", ".join(f"{name}={summary.shown(value)}" for name, value in params.items())
+        text = error if len(error) <= 3000 else f"{error[:1000]} … {error[-2000:]}"
+        blocks = (f"<pre>{escape(each)}</pre>" for each in (text, f"id {ids[0]}: {example:.400}"))
+        rows.append([f"{len(ids):,}", status, *blocks])
+    rest = sum(len(ids) for _, ids in groups[_MOST_ROWS:])
+    listed = _table(["rows", "status", "error", "first at"], rows) if rows else "<p>None.</p>"
+    return f"<h2>Failures</h2>\n{listed}" + f"<p>{rest:,} more rows have other errors.</p>" * bool(rest)
+
+
+def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
+    """`header` is text, and the cells are HTML."""
+    head = "".join(f"<th>{escape(name)}</th>" for name in header)
+    body = "\n".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
+    return f'<div class="rows"><table><tr>{head}</tr>\n{body}</table></div>'
