@@ -82,7 +82,7 @@ class Parser:
                         raise ValueError(
                             f"with choose_n, a test can only ask whether {choice.name!r} includes a choice"
                         )
-                    wanted = set(range(len(choice.choices))) - wanted
+                    wanted = {i for i in range(len(choice.choices)) if i not in wanted}
                 if not wanted:
                     raise ValueError(f"{_quoted(node)} is never true")
                 return ChoiceTest(choice.name, tuple(each for i, each in enumerate(choice.choices) if i in wanted))

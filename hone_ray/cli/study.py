@@ -21,6 +21,7 @@ from hone_ray.cli.rules import Parser
 from hone_ray.command import CommandObjective
 from hone_ray.errors import suggest
 from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.journal.files import from_line
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
 from hone_ray.run.options import RunOptions
@@ -54,7 +55,7 @@ def _about(key: str) -> Iterator[None]:
 
 
 def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
-    """Raises ValueError, naming the key. Paths in the file are taken from the current folder, so go to its own first."""
+    """Raises ValueError, naming the key. Its paths start at the current folder, so go to the file's first."""
     study = {"checkpoint": f"{path.stem}.run", **_read_toml(path), **overrides}
     for key in study:
         if key not in _KEYS:
@@ -161,9 +162,14 @@ def _history(name: Any, space: SearchSpace, objectives: list[str]) -> Any:
     if not isinstance(name, str):
         raise ValueError(f"give the path of a CSV file or a stored run, not {name!r:.80}")
     path = Path(name).expanduser()
-    if path.is_file() and path.suffix.lower() not in (".csv", ".tsv", ".tab", ".txt") or path.is_dir():
+    if path.is_dir() or (path.is_file() and _is_saved_result(path)):
         return Result.load(path)
     return sheets.read_scores(path, space, objectives)
+
+
+def _is_saved_result(path: Path) -> bool:
+    with path.open("rb") as file:
+        return from_line(file.readline()) is not None
 
 
 def _objective(study: dict[str, Any], space: SearchSpace) -> Any:

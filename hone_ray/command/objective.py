@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import logging
+import math
 import os
 import re
 import shutil
@@ -19,7 +20,7 @@ from typing import Any
 
 from hone_ray.command.launch import MAX_LINE, launch
 from hone_ray.command.pattern import Pattern, parse, spell
-from hone_ray.errors import suggest
+from hone_ray.errors import EvaluationFailed, suggest
 from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -107,16 +108,19 @@ class CommandObjective:
             arguments = [word for group in groups for pattern in group for word in pattern.arguments(params)]
             status, out, err = launch(arguments, self._cwd, scratch)
         last = out.rstrip().replace(b"\r", b"\n").rpartition(b"\n")[2]
+        error: type[Exception] = ChildProcessError
         if status:
             problem = f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
         elif len(out) == MAX_LINE and out.startswith(last):
             problem = f"printed a last line of more than {MAX_LINE:,} bytes"
         elif (answer := _answer(line := last.decode(errors="replace").strip())) is None:
             problem = f"printed {repr(line[-200:]) if line else 'nothing'} last, not a number or a JSON object"
+        elif isinstance(answer, float) and not math.isfinite(answer):
+            problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
         else:
             return answer
         said = err.decode(errors="replace").strip()
-        raise ChildProcessError(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{said}" if said else "."))
+        raise error(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{said}" if said else "."))
 
     def __repr__(self) -> str:
         return f"CommandObjective({[word for group in self._words for word in group]})"

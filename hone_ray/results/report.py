@@ -83,7 +83,7 @@ def _figures(result: Result) -> Iterator[str]:
     if len(names) > 1 and (ranked := list(plots._importance(None))):
         yield _image("Importance", plots.importance(ax=axes(height=min(1.2 + 0.3 * len(ranked), 3.9))))
         yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
-    yield _image("Workers", plots.timeline(ax=axes()))
+    yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result._table.workers), 3.9))))
     if "temperatures" in result.info:
         yield _image("Ladder", plots.ladder(ax=axes()))
     size = 12.5 if len(names) > 2 else 8, 0.6 + 2.6 * -(-len(names) // 4)

@@ -55,7 +55,7 @@ def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[
     for ids, label, color in (pruned, "pruned", AMBER), (infeasible, "infeasible", GREY), (feasible, "ok", BLUE):
         dots(ax, place(ids), rows.values[ids], color=color, label=label)
     if len(failed):
-        rug = {"marker": "|", "linestyle": "", "color": RED, "alpha": 0.7, "clip_on": False, "label": "failed"}
+        rug: Any = {"marker": "|", "linestyle": "", "color": RED, "alpha": 0.7, "clip_on": False, "label": "failed"}
         ax.plot(place(failed), np.ones(len(failed)), transform=ax.get_xaxis_transform(), **rug)
     ax.grid(axis="y", alpha=0.25)
 

@@ -125,7 +125,7 @@ def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> A
         low, high = values.min(), values.max()
         pad = 0 if high > low else abs(low) / 2 or 1
         scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))
-        lines(ids, scales[-1].to_unit(values), colors=SHADES(ranks, alpha=0.75 - 0.55 * ranks**0.5), lw=0.9)
+        lines(ids, scales[-1].to_unit(values), colors=SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5), lw=0.9)
         lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")
     else:
         remark(ax, NO_ROWS)

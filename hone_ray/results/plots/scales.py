@@ -85,7 +85,7 @@ class Shading:
     def add_bar(self, ax: Axes) -> None:
         bar = ax.figure.colorbar(ScalarMappable(cmap=SHADES), ax=ax, label=self._rows.name, aspect=30, pad=0.02)
         at = np.linspace(0, 1, 5)
-        bar.set_ticks(at, labels=_distinct(np.quantile(self._costs, at) * self._rows.sign))
+        bar.set_ticks(at.tolist(), labels=_distinct(np.quantile(self._costs, at) * self._rows.sign))
         bar.ax.yaxis.set_inverted(self._rows.sign < 0)
 
 
@@ -108,9 +108,11 @@ class Scale:
     def __init__(self, name: str, low: float, high: float, log: bool = False, whole: bool = False) -> None:
         self.name, self.low, self.high, self.log = name, low, high, log
         self.off: float | None = None  # in units of the axis's length
-        locator = ticker.LogLocator(numticks=5) if log and high >= 100 * low else ticker.MaxNLocator(4, integer=whole)
+        locator: ticker.Locator = ticker.MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole)
+        if log and high >= 10 * low:
+            locator = ticker.LogLocator(subs=(1,) if high >= 200 * low else (1, 3), numticks=5)
         slack = 1e-9 * (low if log else high - low)
-        self.ticks = [
+        self.ticks: list[Any] = [
             at for at in locator.tick_values(low, high) if low - slack <= at <= high * (1 + 1e-9 * log) + slack
         ]
         self.labels = _distinct(self.ticks)
