@@ -12,8 +12,6 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space import SearchSpace
 
 _DOUBLINGS = 9  # of the population, at most
-_GROW = 2
-_SMALL = 1.0
 
 
 class CMAESConfig(OptimizerConfig):
@@ -84,11 +82,11 @@ class CMA(Method[CMAESConfig]):
         """Hansen's BIPOP (2009) gives its two kinds of descent equally many evaluations."""
         now, old, step = self.state, self.state.descent, self.config.initial_step
         now.count += 1
-        now.credit += -old.evaluations if now.small else int(_SMALL * old.evaluations) * (now.doublings > 0)
+        now.credit += -old.evaluations if now.small else old.evaluations * (now.doublings > 0)
         now.small = self.config.restarts == "bipop" and now.credit > 0 and not self.config.noise
         if self.config.restarts and not now.small:
             now.doublings = min(now.doublings + 1, _DOUBLINGS)
-        growth = _GROW**now.doublings
+        growth = 2**now.doublings
         if now.small:
             growth, step = (growth / 2) ** (rng.random() ** 2), step * 100 ** -rng.random()
         mean = self.space.sample_unit(1, rng)[0]

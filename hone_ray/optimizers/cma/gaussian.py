@@ -16,9 +16,8 @@ import scipy
 from hone_ray.codec import Array, state
 
 MAX_CONDITION = 1e14
-_BOOST = 1.0
+_BOOST = 1.5
 _LAZY = 0.5
-_ORTHO = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,24 +106,17 @@ class Gaussian:
     def rates(self, population: int) -> Rates:
         return rates(len(self.mean), population, self.root is not None)
 
-    def update(self, z: Array, late: Array | None = None, mirrored: bool = False) -> None:
-        """Learn from whitened rows (λ, n), the best first.
-
-        `late` marks rows that another distribution drew. They are shortened to a likely length (Hansen, arXiv
-        1110.4181) and never count against a direction.
-        """
-        count, n = z.shape
+    def update(self, z: Array, mirrored: bool = False) -> None:
+        """Learn from whitened rows (λ, n), the best first."""
+        count = len(z)
         r = self.rates(count)
-        if late is not None:
-            longest = math.sqrt(n) + 2 * n / (n + 2)
-            z = z * np.where(late, longest / np.maximum(np.linalg.norm(z, axis=1), longest), 1)[:, None]
         shift = r.weights.dot(z)
         self.mean = self.mean + self.colour(shift)
         # Mirrored pairs cancel, so without selection the shift is shorter than that of independent rows.
         variance = 1 / r.mu_eff - mirrored * (1 - 1 / r.mu_eff) / (count - 1)
-        self.adapt(z, shift / math.sqrt(variance), late)
+        self.adapt(z, shift / math.sqrt(variance))
 
-    def adapt(self, z: Array, shift: Array, late: Array | None = None) -> None:
+    def adapt(self, z: Array, shift: Array) -> None:
         """Update all but the mean. `shift` is its whitened move, scaled to be standard normal without selection."""
         count, n = z.shape
         r = self.rates(count)
@@ -133,16 +125,15 @@ class Gaussian:
         if length > 1.4 + 2 / (n + 1):  # the step is far too small, which says nothing of the shape
             paths[1] -= r.feed[1] * shift
         path, squares = paths[1], z * z
-        losses, total = r.losses / (np.add.reduce(squares, 1) + 1e-12), r.total
-        if late is not None:
-            losses, total = losses * ~late, total - r.losses.dot(late) / n
-        weights = r.gains + losses
+        weights = r.gains + r.losses / (np.add.reduce(squares, 1) + 1e-12)
         weighted_path = r.c_1 * path
         pace = r.diagonal / (2 * max(1.0, math.sqrt(self.condition) - 1))
         growth = min(1.0, r.c_sigma / r.d_sigma * (length - 1))
-        self.scale = self.scale * np.exp((weights.dot(squares) + weighted_path * path) * pace + (growth - total * pace))
+        self.scale = self.scale * np.exp(
+            (weights.dot(squares) + weighted_path * path) * pace + (growth - r.total * pace)
+        )
         if self.change is not None:
-            self.change *= 1 - total
+            self.change *= 1 - r.total
             self.change += (z.T * weights).dot(z)
             self.change += weighted_path[:, None] * path
             self.overdue += r.c_1 + r.c_mu
@@ -164,9 +155,15 @@ class Gaussian:
 def mirrored_normal(count: int, n: int, rng: np.random.Generator) -> Array:
     """(count, n) standard normal rows in opposite pairs, the first n pairs at right angles (Wang et al. 2014)."""
     z = rng.standard_normal(((count + 1) // 2, n))
-    if _ORTHO:
-        block = z[: min(n, 32)]
-        packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
-        lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
-        block[:] = (scipy.linalg.lapack.dorgqr(packed, reflectors)[0] * lengths).T
+    block = z[: min(n, 32)]
+    packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
+    lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
+    block[:] = (scipy.linalg.lapack.dorgqr(packed, reflectors)[0] * lengths).T
     return np.concatenate((z, -z), axis=1).reshape(-1, n)[:count]
+
+
+def shorten(z: Array) -> Array:
+    """Whitened rows that another distribution drew, cut to a length that this one might (Hansen, arXiv 1110.4181)."""
+    n = z.shape[1]
+    longest = math.sqrt(n) + 2 * n / (n + 2)
+    return z * (longest / np.maximum(np.sqrt(np.add.reduce(z * z, 1)), longest))[:, None]

@@ -1,15 +1,17 @@
 """Keeps a Gaussian over the unit cube, and its rows, within what a search space allows."""
 
+import math
 from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.optimizers.cma.gaussian import Gaussian
 from hone_ray.space import SearchSpace
 from hone_ray.space.sampling import pull_inside
 
-_OVERHANG = 1.0  # standard deviations by which a mean may lie outside the cube
+_OVERHANG = 2.0  # standard deviations by which a mean may lie outside the cube
 _WIDEST = 0.4  # standard deviation
 _REDRAWS = 4, 16, 64  # draws for each row that still breaks a constraint
 
@@ -42,11 +44,25 @@ class Region:
 
     def confine(self, mean: Array, scale: Array) -> tuple[Array, Array]:
         """A mean and standard deviations from which the inside of the cube, and the next integer, are in reach."""
-        scale = np.minimum(scale, _WIDEST)
+        scale = np.maximum(np.minimum(scale, _WIDEST), 1e-15)
         if self.discrete:
             scale = np.maximum(scale, self.least_scale(mean))
         margin = _OVERHANG * scale
         return np.minimum(np.maximum(mean, -margin), 1 + margin), scale
+
+    def demote_outside(self, rows: Array, gaussian: Gaussian) -> Array:
+        """Ranked rows, with those far outside the cube a little further down.
+
+        Outside, the objective is flat, so the spread there would never shrink and a way back along a narrow valley
+        would never be seen. Distances count from the mean where that is outside too, which leaves it on its bound.
+        """
+        outside = np.abs(rows - 0.5) > 0.5
+        if not np.count_nonzero(outside):
+            return rows
+        edge = np.where(np.abs(gaussian.mean - 0.5) > 0.5, gaussian.mean, rows > 0.5)
+        distance = (np.abs(rows - edge) * outside).dot(1 / gaussian.scale)
+        strength = min(0.2, 0.05 + 0.05 * math.log10(gaussian.condition)) * len(rows)
+        return rows.take((np.arange(len(rows)) + strength * distance).argsort(kind="stable"), axis=0)
 
     def allows(self, rows: Array) -> Array:
         return self.space.feasible(self.space.from_unit(rows))

@@ -15,22 +15,20 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
+from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Proposal, Request, Told, ranking
-from hone_ray.optimizers.cma.gaussian import MAX_CONDITION, Gaussian, mirrored_normal
+from hone_ray.optimizers.cma.gaussian import MAX_CONDITION, Gaussian, mirrored_normal, shorten
 from hone_ray.optimizers.cma.region import Region
 from hone_ray.space import SearchSpace
 
 STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation, its population, and the row before clipping
 WIDEST_FULL = 100  # parameters, beyond which only the diagonal is learned
-_MIRROR = True
-_SHARE = 1.0
-_TRAIL = 30.0
-_LATE = 0.0
-_STAG = 4
+_TRAIL = 10.0  # a descent trails once it is this many times its recent spread above its rival
+_PART = 4  # spans in each third of the history that shows stagnation
 
 Score = tuple[float, float]  # penalty, value
 
@@ -50,6 +48,7 @@ class Descent:
     rival: Score = (math.inf, math.inf)  # the best from elsewhere. A descent that settles above it stalls early.
     evaluations: int = 0
     stalled: bool = False
+    surrogate: Any = None  # what a SurrogateStrategy keeps
 
 
 class Strategy:
@@ -77,12 +76,14 @@ class Strategy:
 
     def propose(self, descent: Descent, request: Request, rng: np.random.Generator, grow: bool = True) -> Proposal:
         """The rest of the generation, and more if more are needed. With `grow`, the population follows the workers."""
-        size = max(descent.population, int(_SHARE * request.workers) * grow)
-        missing = size
+        size = max(descent.population, request.workers * grow)
+        return self._proposal(descent, self.draw(descent, self._wanted(descent, request, size), rng), size)
+
+    def _wanted(self, descent: Descent, request: Request, size: int) -> int:
         for memo in descent.memo, request.pending_memo:
             if len(memo):
-                missing -= int(np.count_nonzero(memo[:, STAMP] == descent.stamp))
-        return self._proposal(descent, self.draw(descent, max(request.n, missing), rng), size)
+                size -= int(np.count_nonzero(memo[:, STAMP] == descent.stamp))
+        return max(request.n, size)
 
     def _proposal(self, descent: Descent, rows: Array, size: int) -> Proposal:
         memo = np.empty((len(rows), self.memo_size))
@@ -92,7 +93,7 @@ class Strategy:
     def draw(self, descent: Descent, count: int, rng: np.random.Generator) -> Array:
         """Feasible rows from the current distribution."""
         gaussian, n = descent.gaussian, self.space.dimension
-        z = mirrored_normal(count, n, rng) if _MIRROR else rng.standard_normal((count, n))
+        z = mirrored_normal(count, n, rng)
         return self.region.make_feasible(
             gaussian.mean + gaussian.colour(z),
             gaussian.mean,
@@ -106,42 +107,42 @@ class Strategy:
         own = memo[:, STAMP] >= descent.first
         if np.count_nonzero(own) < len(own):
             memo, values, penalty = memo[own], values[own], penalty[own]
-        if len(memo):
-            descent.evaluations += len(memo)
-            self._learn(descent, memo, values, penalty, rng)
-
-    def _learn(self, descent: Descent, memo: Array, values: Array, penalty: Array, rng: np.random.Generator) -> None:
+        if not len(memo):
+            return
+        descent.evaluations += len(memo)
         if len(descent.memo):
             memo = np.concatenate((descent.memo, memo))
             values, penalty = np.concatenate((descent.values, values)), np.concatenate((descent.penalty, penalty))
-        late = memo[:, STAMP] != descent.stamp
-        n_late = np.count_nonzero(late)
-        if len(memo) - n_late * (1 - _LATE) < memo[-1, SIZE]:
+            descent.memo, descent.values, descent.penalty = memo[:0], values[:0], penalty[:0]
+        if len(memo) < memo[-1, SIZE]:
             descent.memo, descent.values, descent.penalty = memo, values, penalty
             return
         order = ranking(values, penalty)
-        if n_late:  # a late row takes part only if it beats half of the others
-            order = order[~late[order] | (2 * np.cumsum(~late[order]) < len(memo) - n_late)] if not _LATE else order
-        rows, top, middle = memo[:, ROW].take(order, axis=0), order[0], order[len(order) // 2]
+        memo, top, middle = memo.take(order, axis=0), order[0], order[len(order) // 2]
         leader = float(penalty[top]), float(values[top])
-        self._note(descent, leader, rows[0])
-        self._advance(descent, rows, late[order] if n_late else None)
-        self._judge(descent, leader, (float(penalty[middle]), float(values[middle])), len(order))
-
-    def _note(self, descent: Descent, score: Score, row: Array) -> None:
-        if score < descent.best:
-            descent.best, descent.best_row = score, row.copy()
-
-    def _advance(self, descent: Descent, rows: Array, late: Array | None) -> None:
-        """End the generation with its rows, the best first."""
-        gaussian = descent.gaussian
-        gaussian.update(
-            gaussian.whiten(rows - gaussian.mean), late, _MIRROR and late is None and not self.space.constraints
-        )
-        gaussian.mean, gaussian.scale = self.region.confine(gaussian.mean, gaussian.scale)
+        if leader < descent.best:
+            descent.best, descent.best_row = leader, memo[0, ROW].copy()
+        self._end_generation(descent, memo, values[order], penalty[order], rng)
         descent.stamp += 1
-        if len(descent.memo):
-            descent.memo, descent.values, descent.penalty = descent.memo[:0], descent.values[:0], descent.penalty[:0]
+        self._judge(
+            descent, leader, (float(penalty[middle]), float(values[middle])), max(len(memo), descent.population)
+        )
+
+    def _end_generation(
+        self, descent: Descent, memo: Array, values: Array, penalty: Array, rng: np.random.Generator
+    ) -> None:
+        """Its rows come ranked, the best first."""
+        self._advance(descent.gaussian, memo[:, ROW], bool(np.count_nonzero(memo[:, STAMP] - descent.stamp)), rng)
+
+    def _advance(self, gaussian: Gaussian, rows: Array, foreign: bool, rng: np.random.Generator) -> None:
+        """Update from ranked rows. `foreign` says that not all were drawn from this very distribution."""
+        rows = self.region.demote_outside(rows, gaussian)
+        if self.space.constraints:  # with infeasible draws ranked last, it learns to lie along the boundary
+            probes = gaussian.mean + gaussian.colour(rng.standard_normal(rows.shape))
+            rows = np.vstack([rows, probes[~self.region.allows(probes)]])
+        z = gaussian.whiten(rows - gaussian.mean)
+        gaussian.update(shorten(z) if foreign else z, mirrored=not (foreign or self.space.constraints))
+        gaussian.mean, gaussian.scale = self.region.confine(gaussian.mean, gaussian.scale)
 
     def _judge(self, descent: Descent, leader: Score, middle: Score, size: int) -> None:
         """Decide whether it has stalled, from a generation's best and median. No rule depends on the values' units."""
@@ -150,12 +151,12 @@ class Strategy:
         leaders.append(leader)
         if len(leaders) < span or descent.stamp % 3:
             return
-        del leaders[: -3 * _STAG * span]
+        del leaders[: -3 * _PART * span]
         recent = leaders[-span:]
         low, high = min(recent), max(recent)
         spread = max(high, middle)[1] - low[1] if low[0] == high[0] == middle[0] else math.inf
         trails = descent.rival[0] == low[0] and descent.best[1] - descent.rival[1] > _TRAIL * spread
-        part = _STAG * span
+        part = _PART * span
         stagnant = len(leaders) == 3 * part and statistics.median_low(leaders[-part:]) >= statistics.median_low(
             leaders[:part]
         )
@@ -166,5 +167,4 @@ class Strategy:
             or stagnant
             or gaussian.condition > MAX_CONDITION
             or gaussian.scale.max() < 1e-13
-            or gaussian.scale.min() < 1e-30
         )
