@@ -1,0 +1,110 @@
+"""RandomizedSearchCV's `param_distributions` as a search space."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
+
+_INSIDE = 1e-6  # of a range's width. Random draws never hit its ends, which are often invalid, as C=0 is.
+_DRAWS = 1000  # from a distribution that can only be sampled
+_WHICH = "which dict"
+
+
+class Candidates:
+    """A space, and how its points become an estimator's parameters.
+
+    A parameter that stands for a position or a quantile says so in its name, as does one from a list of dicts.
+    """
+
+    def __init__(self, given: Any) -> None:
+        self._targets: dict[str, tuple[str, Callable[[Any], Any] | None]] = {}
+        if isinstance(given, Mapping) or (isinstance(given, list | tuple) and given and isinstance(given[0], Mapping)):
+            self.space = self._translate([given] if isinstance(given, Mapping) else list(given))
+        else:
+            self.space = SearchSpace.of(given)
+            self._targets = {name: (name, None) for name in self.space.names}
+
+    def _translate(self, dicts: list[Any]) -> SearchSpace:
+        which, parameters, conditions = ChoiceParameter(_WHICH, range(len(dicts))), [], []
+        for i, distributions in enumerate(dicts):
+            if not isinstance(distributions, Mapping):
+                raise TypeError(f"param_distributions is a dict or a list of dicts, and holds {distributions!r}.")
+            for key, values in distributions.items():
+                parameter, read = _parameter(f"{key} of dict {i}" if len(dicts) > 1 else key, values)
+                self._targets[parameter.name] = key, read
+                parameters.append(parameter)
+                conditions.append(which[i] >> parameter)
+        if len(dicts) == 1 and any(parameter.width for parameter in parameters):
+            return SearchSpace(parameters)
+        return SearchSpace([which, *parameters], conditions=conditions)
+
+    def __call__(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        targets = ((point[name], *target) for name, target in self._targets.items() if name in point)
+        return {key: read(value) if read else value for value, key, read in targets}
+
+    def identity(self) -> list[Any]:
+        """What positions and quantiles stand for, which the space alone does not show."""
+        return [getattr(read, "values", None) for _, read in self._targets.values()]
+
+
+class _Lookup:
+    """The value at a position of a sorted list."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def __call__(self, position: int) -> Any:
+        return self.values[position]
+
+
+class _Quantile:
+    def __init__(self, distribution: Any) -> None:
+        self._ppf = distribution.ppf
+        self.values = [self(share) for share in (0.1, 0.5, 0.9)]
+
+    def __call__(self, share: float) -> float:
+        return float(self._ppf(share))
+
+
+def _parameter(name: str, values: Any) -> tuple[Parameter, Callable[[Any], Any] | None]:
+    if hasattr(values, "rvs"):
+        family = getattr(getattr(values, "dist", None), "name", None)
+        if family in ("uniform", "loguniform", "reciprocal", "randint"):
+            low, high = map(float, values.support())
+            if low == high:
+                return FixedParameter(name, int(low)), None
+            if family == "uniform":
+                return RangeParameter(name, low + _INSIDE * (high - low), high - _INSIDE * (high - low)), None
+            if family == "randint" or np.isclose(values.median(), np.sqrt(low * high), atol=0):  # not shifted by loc
+                return RangeParameter(name, low, high, integer=family == "randint", log=family != "randint"), None
+        if hasattr(values, "pdf") and hasattr(values, "ppf"):
+            return RangeParameter(f"quantile of {name}", 1e-3, 1 - 1e-3), _Quantile(values)
+        state = np.random.RandomState(0)
+        values = [values.rvs(random_state=state) for _ in range(_DRAWS)]
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"The values of {name!r} must be a list or a distribution, not {values!r}. Write [{values!r}].")
+    if isinstance(values, range) and len(values) > 2:
+        ends = sorted((values[0], values[-1]))
+        return RangeParameter(name, *ends, integer=True, step=abs(values.step)), None
+    listed = _distinct(value.item() if isinstance(value, np.generic) else value for value in values)
+    if len(listed) == 1:
+        return FixedParameter(name, listed[0]), None
+    # Neighbouring numbers score alike, which a method can use only if it knows their order. To scikit-learn, though,
+    # 1 and 1.0 are a count and a share.
+    if all(type(value) in (int, float) and value == value for value in listed) and len(set(listed)) == len(listed) > 2:
+        return RangeParameter(f"position of {name}", 0, len(listed) - 1, integer=True), _Lookup(sorted(listed))
+    return ChoiceParameter(name, listed), None
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    def key(value: Any) -> Any:
+        stored = codec.encode(value, labels=True)
+        return id(value) if codec.labels_in(stored) else json.dumps(stored, sort_keys=True)
+
+    return list({key(value): value for value in values}.values())

@@ -1,0 +1,209 @@
+"""HoneSearchCV. What follows a fit (predict, score, tags, metadata routing) comes from scikit-learn's base class."""
+
+from __future__ import annotations
+
+import math
+import time
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import _fit_context, clone, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._validation import _insert_error_scores, _warn_or_raise_about_fit_failures
+from sklearn.utils import indexable
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import _check_method_params
+
+from hone_ray.catalog import optimize
+from hone_ray.errors import CheckpointError, ObjectiveError
+from hone_ray.results.result import Result
+from hone_ray.sklearn.candidates import Candidates
+from hone_ray.sklearn.validation import FOLDS, CrossValidation, original
+
+
+class HoneSearchCV(BaseSearchCV):
+    """RandomizedSearchCV with a search that learns from the scores so far.
+
+        search = HoneSearchCV(SVC(), {"C": loguniform(1e-2, 1e3)}, n_iter=30).fit(X, y)
+        search.best_params_, search.predict(X)
+
+    Arguments and fitted attributes are those of RandomizedSearchCV, and these:
+
+    Args:
+        search_space: a SearchSpace, a list of parameters, or what `param_distributions` takes. Give one of the two.
+        max_evaluations: how many candidates are scored on all folds. `n_iter` is the same, where this is None.
+        method, executor, checkpoint: as for `optimize`, whose `workers` is `n_jobs` here.
+        settings: further keywords of `optimize`, such as max_time and timeout.
+        pre_dispatch: has no effect.
+
+    Attributes:
+        result_: the run's Result.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **BaseSearchCV._parameter_constraints,
+        "max_evaluations": [Interval(Integral, 1, None, closed="left"), None],
+        "n_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+        "settings": [dict, None],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        search_space: Any = None,
+        *,
+        param_distributions: Any = None,
+        max_evaluations: int | None = None,
+        n_iter: int = 10,
+        method: Any = "auto",
+        executor: Any = None,
+        checkpoint: Any = None,
+        settings: dict[str, Any] | None = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        random_state: Any = None,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+    ) -> None:
+        super().__init__(
+            estimator,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.search_space, self.param_distributions = search_space, param_distributions
+        self.max_evaluations, self.n_iter, self.random_state = max_evaluations, n_iter, random_state
+        self.method, self.executor, self.checkpoint, self.settings = method, executor, checkpoint, settings
+
+    @_fit_context(prefer_skip_nested_validation=False)
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Search, then refit. `params` go to the estimator's fit, the splitter and the scorer as in scikit-learn."""
+        # The base class's fit would score candidates in joblib's batches, each waiting for its slowest.
+        if (self.search_space is None) == (self.param_distributions is None):
+            raise ValueError("HoneSearchCV needs either search_space or param_distributions.")
+        candidates = Candidates(self.param_distributions if self.search_space is None else self.search_space)
+        scorers, metric = self._get_scorers()
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
+        splits = list(
+            check_cv(self.cv, y, classifier=is_classifier(self.estimator)).split(X, y, **routed.splitter.split)
+        )
+        if not splits:
+            raise ValueError("cv gave no splits. A generator is used up after one fit: pass a list.")
+        options = {key: getattr(self, key) for key in ("return_train_score", "error_score", "verbose")}
+        options |= {"scorer": scorers, "fit_params": routed.estimator.fit, "score_params": routed.scorer.score}
+        limited = [name for limit in candidates.space.limits for name in limit.outputs]
+        wanted = self.refit if isinstance(self.refit, str) else None
+        stored = self.checkpoint is not None
+        result = self._search(
+            CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited, stored)
+        )
+
+        folds = self._folds(result, len(splits))
+        points = candidates.space.decode(result._table.points[result.df.index])
+        results = self._format_results(list(map(candidates, points)), len(splits), folds)
+        self.multimetric_ = isinstance(folds[0]["test_scores"], dict)
+        if callable(self.scoring) and self.multimetric_:
+            self._check_refit_for_multimetric(folds[0]["test_scores"])
+            metric = self.refit
+        if limited:
+            results["feasible"] = result.df["feasible"].to_numpy()
+        if self.refit or not self.multimetric_:
+            self._choose(results, metric)
+        if self.refit:
+            self.best_estimator_ = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+            began = time.time()
+            self.best_estimator_.fit(*((X,) if y is None else (X, y)), **routed.estimator.fit)
+            self.refit_time_ = time.time() - began
+            if hasattr(self.best_estimator_, "feature_names_in_"):
+                self.feature_names_in_ = self.best_estimator_.feature_names_in_
+        self.scorer_ = getattr(scorers, "_scorers", scorers)
+        self.cv_results_, self.n_splits_, self.result_ = results, len(splits), result
+        return self
+
+    def _search(self, objective: CrossValidation) -> Result:
+        settings = dict(self.settings or {})
+        latest: list[Result] = []
+        callback = settings.pop("callback", None)
+
+        def watch(result: Result) -> Any:
+            latest[:] = [result]
+            return callback and callback(result)
+
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31 - 1)
+        own = {
+            "method": self.method,
+            "max_evaluations": self.max_evaluations or self.n_iter,
+            "maximize": True,
+            "seed": seed,
+            "workers": None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
+            "executor": self.executor,
+            "checkpoint": self.checkpoint,
+            "on_error": "raise",  # what error_score covers never gets this far
+            "callback": watch,
+        }
+        for key in settings.keys() & {*own, "history", "objectives", "vectorized"}:
+            raise ValueError(f"HoneSearchCV takes no {key!r} in settings.")
+        try:
+            result = optimize(
+                objective, objective.candidates.space, **own, **{"progress": bool(self.verbose), **settings}
+            )
+        except ObjectiveError as error:
+            if cause := original(error):
+                raise cause from None
+            # No candidate has a score, which scikit-learn has its own words for.
+            return latest[0] if latest else Result.load(self.checkpoint)
+        except CheckpointError as error:
+            if "keep_results" in str(error):
+                raise CheckpointError(
+                    f"{self.checkpoint} holds a search with other data, folds, estimator or scoring. Use a new folder "
+                    "for each, and give a cv that shuffles a random_state."
+                ) from None
+            raise
+        if result.stop_reason == "interrupted":  # or an outer loop, such as cross_val_score, would go on
+            raise KeyboardInterrupt
+        return result
+
+    def _folds(self, result: Result, n_splits: int) -> list[dict[str, Any]]:
+        """What _fit_and_score gave for each candidate and fold. A timeout or a crash fails all of a candidate's."""
+        df = result.df
+        folds: list[dict[str, Any]] = []
+        if df.empty:
+            raise ValueError("No candidate was scored in the time allowed.")
+        for scored, error in zip(df.get(FOLDS, [None] * len(df)), df["error"], strict=True):
+            if not scored and self.error_score == "raise":
+                raise RuntimeError(f"A candidate could not be scored: {error}")
+            lost = {"fit_error": error, "fit_time": math.nan, "score_time": math.nan, "test_scores": self.error_score}
+            if self.return_train_score:
+                lost["train_scores"] = self.error_score
+            folds += map(dict, scored or [lost] * n_splits)
+        _warn_or_raise_about_fit_failures(folds, self.error_score)
+        _insert_error_scores(folds, self.error_score)
+        return folds
+
+    def _choose(self, results: dict[str, Any], metric: Any) -> None:
+        if "feasible" in results and not callable(self.refit):
+            feasible = np.flatnonzero(results["feasible"])
+            if not len(feasible):
+                raise ValueError(f"None of the {len(results['params'])} candidates met the limits on outputs.")
+            self.best_index_ = feasible[results[f"rank_test_{metric}"][feasible].argmin()]
+        else:
+            self.best_index_ = self._select_best_index(self.refit, metric, results)
+        if not callable(self.refit):
+            self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+        self.best_params_ = results["params"][self.best_index_]
