@@ -66,7 +66,7 @@ class Optimizer:
         starts = _starting_points(initial_points, space)
         if space.constraints:
             space.anchors  # noqa: B018 (raises InfeasibleSearchSpace)
-        scored = None if history is None else read_history(history, space, self.config)
+        scored = None if history is None else read_history(history, space, self.config, self._method.contextual)
         self._recipe = Recipe(self.name or type(self).__name__, self._build, space, self.config, starts, scored)
         self._conductor = Conductor(self._recipe)
         self._desk: Desk | None = None

@@ -38,6 +38,8 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]
             yield f"the {key} differ"
     if stored["space"] == wanted["space"] and stored["starts"] != wanted["starts"]:
         yield "initial_points differ"
+    if wanted["imported"] not in (0, stored["imported"]):
+        yield f"it began with {stored['imported']} rows of history, and history now has {wanted['imported']}"
     if stored["context_size"] != wanted["context_size"]:
         yield f"a context had {stored['context_size']} numbers and now has {wanted['context_size']}"
 
