@@ -11,6 +11,7 @@ _NOT_TEXT = re.compile(
     rf"[\s=+\-@'#＝＋－＠].*|(?=.*\d)[\d\s.,:/%$€£()eE+-]+|(?i:true|false|(?:{_MONTHS})[a-z]{{0,6}}[ -]?\d+)|None|",
     re.DOTALL,
 )
+_SIGNS = str.maketrans("−－．，", "--.,")
 _GAPS = " \u00a0\u202f\u2009'’"  # between groups of three digits
 _FORMS = {
     mark: re.compile(
@@ -32,7 +33,7 @@ def unguard(cell: str) -> str:
 
 def number(cell: str, mark: str) -> float | None:
     """The number in a cell whose decimal mark is `mark`: NaN if it is blank, and None if it holds something else."""
-    cell = cell.strip().removeprefix("'").replace("−", "-")
+    cell = cell.strip().removeprefix("'").translate(_SIGNS)
     if _FORMS[mark].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[mark]))
     if cell.lower().lstrip("+-") in ("inf", "infinity"):

@@ -36,16 +36,16 @@ def _values(column: pd.Series, parameter: bool) -> list[Any]:
 
 def _csv(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return guard(value)
-        return "" if value is pd.NA else value  # the text of a number, a list or None is no formula
+        if type(value) in (float, int, bool):
+            return value
+        return "" if value is pd.NA else "None" if value is None else guard(str(value))
 
     columns = [map(cell, _values(frame[name], name in parameters)) for name in frame]
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         # With all text in quotes, a spreadsheet that splits at semicolons finds no formula inside it.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(guard, frame.columns))
-        writer.writerows([("None" if each is None else each) for each in row] for row in zip(*columns, strict=True))
+        writer.writerows(zip(*columns, strict=True))
 
 
 def _json(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:

@@ -10,12 +10,14 @@ import itertools
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hone_ray.cli.cells import BLANKS, decimal_mark, number, unguard
+from hone_ray.cli.reading import about, decode
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter, SearchSpace
 
 if TYPE_CHECKING:
@@ -23,29 +25,20 @@ if TYPE_CHECKING:
 
 _HEADER_WITHIN = 100  # rows
 _PREFIXES = ("param_", "params_", "config/", "")  # of a parameter's column: ours, Optuna's, Ray Tune's, anyone's
+_TOTALS = ("total", "totals", "grand_total", "sum", "average")
 _BLANK = object()
-
-
-def decode(data: bytes) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text. Save the file as UTF-8") from None
 
 
 def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     """A parameter dict for each row. Other columns are passed over, so an export will do."""
-    with _about(path):
+    with about(path):
         sheet = Sheet(path, space, [])
         columns = {name: sheet.parameter(space[name]) for name in sheet.parameters}
         points = []
         for row, line in enumerate(sheet.lines):
             points.append({name: column[row] for name, column in columns.items() if column[row] is not _BLANK})
-            try:
+            with about(f"line {line}"):
                 space.encode(points[-1])
-            except ValueError as error:
-                raise ValueError(f"line {line}: {error}") from None
         return points
 
 
@@ -53,7 +46,7 @@ def read_scores(path: Path, space: SearchSpace, objectives: list[str]) -> pd.Dat
     """The table for `history=`, with numbers and choices in place of their text."""
     import pandas as pd
 
-    with _about(path):
+    with about(path):
         sheet = Sheet(path, space, [*objectives, *(name for limit in space.limits for name in limit.outputs)])
         columns = {at: pd.Series(sheet.numbers(at)) for at in sheet.scores.values()}
         for name, at in sheet.parameters.items():
@@ -61,14 +54,6 @@ def read_scores(path: Path, space: SearchSpace, objectives: list[str]) -> pd.Dat
             columns[at] = pd.Series(values, dtype="Float64" if isinstance(space[name], RangeParameter) else object)
         named = [at for at, name in enumerate(sheet.names) if name]
         return pd.DataFrame({sheet.names[at]: columns[at] if at in columns else sheet.other(at) for at in named})
-
-
-@contextlib.contextmanager
-def _about(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 class Sheet:
@@ -91,18 +76,22 @@ class Sheet:
         self.names = [spelling.get(cell, cell.strip()) for cell in map(unguard, header)]
         while not self.names[-1]:
             self.names.pop()
-        if twice := [name for name in set(self.names) if name and self.names.count(name) > 1]:
+        if twice := [name for name, count in Counter(self.names).items() if name and count > 1]:
             raise ValueError(f"two columns are called {twice[0]!r}")
         self._choose_columns(space, scores)
         rows = [(line, row) for line, row in rows if row != header]
         if not rows:
             raise ValueError("it has no rows below its header")
-        width, needed = len(self.names), max([*self.scores.values(), *self.parameters.values()], default=0)
+        width = len(self.names)
+        always = [at for name, at in self.parameters.items() if name not in space.tests and space[name].width]
+        least = 1 + max([*self.scores.values(), *always], default=0)  # people leave out empty cells at a row's end
         for line, row in rows:
-            if "".join(row[width:]).strip() or (len(row) <= needed and len(row) < 2):
+            if len(row) < least or "".join(row[width:]).strip():
                 raise ValueError(
-                    f"line {line} has {len(row)} cell(s), and the header has {width}: {separator.join(row)!r:.80}"
+                    f"line {line} has {len(row)} of the header's {width} cells: {separator.join(row)!r:.80}"
                 )
+            if _folded(row[0]).rstrip(":") in _TOTALS and 0 not in self.parameters.values():
+                raise ValueError(f"line {line} is a {row[0]!r} of other rows, not a point. Remove it")
         self.lines = [line for line, _ in rows]
         self._columns = [[row[at] if at < len(row) else "" for _, row in rows] for at in range(width)]
         numeric = [*self.scores.values(), *(at for name, at in self.parameters.items() if _is_numeric(space[name]))]
@@ -201,9 +190,12 @@ def _is_numeric(parameter: Parameter) -> bool:
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row with its line, but for empty rows and comments."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = [*io.StringIO(text, newline=""), "\n"]  # only an open quote takes in the last
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     for row in reader:
+        if row and reader.line_num == len(lines):
+            raise ValueError(f"a quote in line {line} is never closed")
         comment = row and row[0].startswith("# ") and not "".join(row[1:]).strip()
         if "".join(row).strip() and not comment:
             yield line, row
@@ -214,9 +206,10 @@ def _find_header(text: str, known: set[str]) -> tuple[str, int]:
     """The separator, and how many rows stand above the header."""
     most, found = 0, (",", 0)
     for separator in ",;\t|":
-        for skipped, (_, row) in enumerate(itertools.islice(_rows(text, separator), _HEADER_WITHIN)):
-            if (count := len(known.intersection(_folded(unguard(cell)) for cell in row))) > most:
-                most, found = count, (separator, skipped)
+        with contextlib.suppress(ValueError):  # quotes need not pair up under the wrong separator
+            for skipped, (_, row) in enumerate(itertools.islice(_rows(text, separator), _HEADER_WITHIN)):
+                if (count := len(known.intersection(_folded(unguard(cell)) for cell in row))) > most:
+                    most, found = count, (separator, skipped)
     if not most:
         raise ValueError(f"none of its first {_HEADER_WITHIN} rows is a header with the parameters' names")
     return found

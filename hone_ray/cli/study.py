@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import os
 import re
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ import cloudpickle
 
 from hone_ray.catalog import METHODS
 from hone_ray.cli import sheets
+from hone_ray.cli.reading import about, decode
 from hone_ray.cli.rules import Parser
 from hone_ray.command import CommandObjective
 from hone_ray.errors import suggest
@@ -43,38 +42,28 @@ _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
 
 
-@contextlib.contextmanager
-def _about(key: str) -> Iterator[None]:
-    """Put a key in front of whatever is wrong with it."""
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"{key}: cannot read {error.filename}: {error.strerror}") from None
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
 def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     """Raises ValueError, naming the key. Its paths start at the current folder, so go to the file's first."""
     study = {"checkpoint": f"{path.stem}.run", **_read_toml(path), **overrides}
     for key in study:
         if key not in _KEYS:
             raise ValueError(f"{key}: there is no such key. {suggest(key, _KEYS)}")
+    config = OptimizerConfig(**{key: study[key] for key in OptimizerConfig.model_fields if key in study})
+    study.update({key: getattr(config, key) for key in config.model_fields_set})  # "200" is now 200
     space = study["search_space"] = _space(*(study.pop(key, []) for key in ("parameters", "constraints", "conditions")))
     if isinstance(study.get("executor"), dict):
-        with _about("executor"):
+        with about("executor"):
             study["executor"] = RayExecutor(**study["executor"])
     if "pruner" in study:
-        with _about("pruner"):
+        with about("pruner"):
             study["pruner"] = _pruner(study["pruner"])
     if isinstance(study.get("initial_points"), str):
-        with _about("initial_points"):
+        with about("initial_points"):
             study["initial_points"] = sheets.read_points(Path(study["initial_points"]).expanduser(), space)
     elif not isinstance(study.get("initial_points", []), list | dict):
         raise ValueError("initial_points: give the path of a CSV file, or a list such as [{ x = 1 }]")
     if "history" in study:
-        config = OptimizerConfig(objectives=study.get("objectives"))
-        with _about("history"):
+        with about("history"):
             study["history"] = _history(study["history"], space, list(config.signs))
     study["objective"] = _objective(study, space)
     return study
@@ -85,7 +74,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES:,} bytes. Put starting points and history in CSV files")
-    text = sheets.decode(data)
+    text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
     too_deep = ValueError(f"its tables or lists are nested more than {MAX_NESTING} deep")
     if _LONG_KEY.search(text):
         raise too_deep
@@ -113,20 +102,20 @@ def _space(tables: Any, constraints: Any, conditions: Any) -> SearchSpace:
         raise ValueError("parameters: add a [parameters] table with lines such as x = { minimum = 0, maximum = 1 }")
     parameters = {}
     for name, fields in tables.items():
-        with _about(f"parameters.{name}"):
+        with about(f"parameters.{name}"):
             parameters[name] = _parameter(name, fields)
     parser, rules, switches = Parser(parameters.values()), [], []
     for name, fields in tables.items():
         if "when" in fields:
-            with _about(f"parameters.{name}.when"):
+            with about(f"parameters.{name}.when"):
                 switches.append(parser.test(fields["when"]) >> parameters[name])
     for number, text in enumerate(constraints if isinstance(constraints, list) else [constraints], 1):
-        with _about(f"constraints, item {number}"):
+        with about(f"constraints, item {number}"):
             rules += parser.constraints(text)
     for number, text in enumerate(conditions if isinstance(conditions, list) else [conditions], 1):
-        with _about(f"conditions, item {number}"):
+        with about(f"conditions, item {number}"):
             switches.append(parser.condition(text))
-    with _about("parameters, constraints and conditions"):
+    with about("parameters, constraints and conditions"):
         return SearchSpace(parameters.values(), rules, switches)
 
 
@@ -182,10 +171,10 @@ def _objective(study: dict[str, Any], space: SearchSpace) -> Any:
     if "objective" in study:
         if templates:
             raise ValueError("templates: they go with a command, not with an objective")
-        with _about("objective"):
+        with about("objective"):
             return _function(study["objective"], by_value=bool(on_ray))
     command = study.pop("command")
-    with _about("command and templates" if templates else "command"):
+    with about("command and templates" if templates else "command"):
         objective = CommandObjective(command, templates)
         objective.check_space(space)
         program = command[0]  # on a cluster, only the workers need to have it
