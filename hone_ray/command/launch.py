@@ -13,7 +13,7 @@ from hone_ray.command import sweeper
 
 MAX_LINE = 1 << 20  # bytes kept from the end of standard output
 _ERROR_BYTES = 2000
-# Becomes the sweeper if its input ends before "ok". A shell starts 30 times faster than Python, and it never sees the
+# Becomes the sweeper if its input ends before "ok". A shell starts far faster than Python, and it never sees the
 # command. The subshell survives Ray, which kills the direct children of a worker that it ends.
 _WATCH = '(read session; read state; [ "$state" = ok ] || exec "$@" "$session"); :'
 
@@ -41,7 +41,8 @@ def launch(arguments: list[str], cwd: str, scratch: str) -> tuple[int, bytes, by
                 watcher.stdin.write(b"%d\n" % program.pid)
                 status = program.wait()
                 _end_group(program)
-                watcher.stdin.write(b"ok\n")
+                if status >= 0:  # whoever killed the program, as Ray does at its end, meant its children too
+                    watcher.stdin.write(b"ok\n")
         finally:
             if program and program.returncode is None:
                 _end_group(program)

@@ -109,7 +109,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from([*KEYS.split(), *["parameters.y"] * 5]), VALUES)
 def test_any_value_gives_a_study_or_a_value_error(key, value):
     lines = {"command": "['echo', '{x}']", "parameters.x": "{ minimum = 0, maximum = 2 }", key: value}

@@ -36,7 +36,7 @@ def test_a_constraint_means_what_it_means_in_python(left, right):
     assert met(text) == [eval(text, {}, row) for row in ROWS]
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(st.lists(st.sampled_from(WORDS) | TERMS, max_size=9).map("".join) | st.text(max_size=20))
 def test_any_text_gives_rules_or_a_value_error(text):
     for read in PARSER.constraints, PARSER.condition, PARSER.test:

@@ -1,0 +1,35 @@
+"""Draws the pictures in this folder from a real run: python docs/images/make.py"""
+
+from pathlib import Path
+
+from matplotlib import pyplot
+from PIL import Image
+from sklearn.datasets import load_digits
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
+
+from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
+
+X, y = load_digits(return_X_y=True)
+kernel, degree = ChoiceParameter("kernel", ["rbf", "poly", "sigmoid"]), RangeParameter("degree", 2, 5, integer=True)
+ranges = [RangeParameter("C", 1e-3, 1e3, log=True), RangeParameter("gamma", 1e-6, 1, log=True)]
+
+
+def error(**params):
+    return {"error rate": 1 - cross_val_score(SVC(**params), X[:600], y[:600], cv=3).mean()}
+
+
+def save(figure, name):
+    path = Path(__file__).with_name(name)
+    figure.savefig(path, dpi=90)
+    Image.open(path).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+
+
+space = SearchSpace([kernel, degree, *ranges], conditions=[kernel["poly"] >> degree])
+result = optimize(error, space, objectives={"error rate": "minimize"}, max_evaluations=120, seed=0)
+figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
+result.plot.history(ax=left)
+result.plot.contour("C", "gamma", ax=right)
+save(figure, "history-contour.png")
+save(result.plot.slices()[0].figure, "slices.png")
+save(result.plot.parallel().figure, "parallel.png")
