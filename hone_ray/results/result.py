@@ -31,7 +31,14 @@ class Result:
     The one that a callback gets follows the run. Any other keeps the rows it was made with.
     """
 
-    def __init__(self, study: Study, table: Table, notes: dict[str, Any], live: bool = False) -> None:
+    def __init__(
+        self,
+        study: Study,
+        table: Table,
+        notes: dict[str, Any],
+        live: bool = False,
+        functions: dict[str, Any] | None = None,
+    ) -> None:
         self._study, self._table = study, table
         self._notes = notes if live else dict(notes)
         self._rows = None if live else table.order[: table.finished]
@@ -39,7 +46,7 @@ class Result:
             self._rows = self._ids[self._ids < notes["cutoff"]]
         self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
         self._scanned = 0
-        self._functions: dict[str, Any] = {}  # given to `load`
+        self._functions = functions or {}  # the objects behind stored labels
         self._frame: pd.DataFrame | None = None
 
     @property
@@ -178,9 +185,7 @@ class Result:
             raise CheckpointError(f"{path} holds no run.")
         if path.is_file() and not stored.notes.get("saved"):
             raise CheckpointError(f"{path} is not a whole saved result. To open a checkpoint, name its folder.")
-        result = cls(stored.study, stored.table, stored.notes)
-        result._functions = functions or {}
-        return result
+        return cls(stored.study, stored.table, stored.notes, functions=functions)
 
     def rebuild_optimizer(self, functions: dict[str, Any] | None = None) -> Optimizer:
         """A new optimizer with this run's method, space, settings and starting points.
@@ -190,7 +195,7 @@ class Result:
         """
         from hone_ray.catalog import rebuild
 
-        return rebuild(self._study, self._notes.get("settings", {}), functions or {})
+        return rebuild(self._study, self._notes.get("settings", {}), self._functions | (functions or {}))
 
     def __repr__(self) -> str:
         return summary.text(self)
