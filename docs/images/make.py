@@ -5,18 +5,21 @@ from pathlib import Path
 from matplotlib import pyplot
 from PIL import Image
 from sklearn.datasets import load_digits
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.svm import SVC
 
 from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
 
 X, y = load_digits(return_X_y=True)
-kernel, degree = ChoiceParameter("kernel", ["rbf", "poly", "sigmoid"]), RangeParameter("degree", 2, 5, integer=True)
+kernel, degree = ChoiceParameter("kernel", ["rbf", "poly"]), RangeParameter("degree", 2, 5, integer=True)
 ranges = [RangeParameter("C", 1e-3, 1e3, log=True), RangeParameter("gamma", 1e-6, 1, log=True)]
 
 
 def error(**params):
-    return {"error rate": 1 - cross_val_score(SVC(**params), X[:600], y[:600], cv=3).mean()}
+    return {
+        "error rate": 1
+        - cross_val_score(SVC(**params), X[:600], y[:600], cv=KFold(3, shuffle=True, random_state=0)).mean()
+    }
 
 
 def save(figure, name):
@@ -26,7 +29,7 @@ def save(figure, name):
 
 
 space = SearchSpace([kernel, degree, *ranges], conditions=[kernel["poly"] >> degree])
-result = optimize(error, space, objectives={"error rate": "minimize"}, max_evaluations=120, seed=0)
+result = optimize(error, space, objectives={"error rate": "minimize"}, method="genetic", max_evaluations=150, seed=0)
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
 result.plot.history(ax=left)
 result.plot.contour("C", "gamma", ax=right)

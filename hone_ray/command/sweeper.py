@@ -1,4 +1,4 @@
-"""The program that cleans up after an evaluation whose caller was interrupted or killed."""
+"""Ends what an evaluation started. It runs as a program of its own if the caller was killed."""
 
 import contextlib
 import os

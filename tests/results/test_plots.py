@@ -130,6 +130,18 @@ def test_every_plot_copes_with_little_to_show(values):
     assert bool(rendered(axes[0]).texts) == (not np.isfinite(values).any())
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_few_bad_values_leave_room_for_the_others(sign):
+    def objective(x0):
+        return sign * (-0.1 if x0 > 4 else -0.95 + x0 / 1000)
+
+    ax = rendered(
+        optimize(objective, box(1), method="random", max_evaluations=50, maximize=sign < 0, seed=0).plot.history()
+    )
+    heights = (ax.transData + ax.transAxes.inverted()).transform(drawn(ax, "ok"))[:, 1]
+    assert np.ptp(np.quantile(heights, [0.2, 0.8])) > 0.1 and 0 < heights.min() < heights.max() < 1
+
+
 def test_many_rows_are_thinned_and_keep_the_best():
     result = optimize(lambda x0, x1: x0**2 + x1**2, box(2), method="random", max_evaluations=50_000, vectorized=True)
     ax = result.plot.history()

@@ -98,8 +98,7 @@ def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks:
     grid = np.stack(np.meshgrid(*((each[1:] + each[:-1]) / 2 if in_cells else each for each in edges)), axis=-1)
     at = grid.reshape(-1, 2) * stretch
     heights = np.clip(model(at), 0, 1)
-    reach = max(0.2, 1.5 / math.sqrt(len(unit)))  # farther from any row, the surface would be made up
-    heights[scipy.spatial.KDTree(unit * stretch).query(at)[0] > reach] = np.nan
+    heights[scipy.spatial.KDTree(unit * stretch).query(at)[0] > 5] = np.nan  # choices that no row has
     surface = x.from_unit(edges[0]), y.from_unit(edges[1]), heights.reshape(grid.shape[:2])
     if in_cells:
         ax.pcolormesh(*surface, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
@@ -125,7 +124,12 @@ def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> A
         low, high = values.min(), values.max()
         pad = 0 if high > low else abs(low) / 2 or 1
         scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))
-        lines(ids, scales[-1].to_unit(values), colors=SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5), lw=0.9)
+        lines(
+            ids,
+            scales[-1].to_unit(values),
+            colors=SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5),
+            lw=0.9,
+        )
         lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")
     else:
         remark(ax, NO_ROWS)
