@@ -1,4 +1,4 @@
-"""Draws the pictures in this folder from a real run: python docs/images/make.py"""
+"""Draws the pictures in this folder from real runs: python docs/images/make.py"""
 
 from pathlib import Path
 
@@ -22,6 +22,10 @@ def error(**params):
     }
 
 
+def himmelblau(x, y):
+    return (x**2 + y - 11) ** 2 + (x + y**2 - 7) ** 2
+
+
 def save(figure, name):
     path = Path(__file__).with_name(name)
     figure.savefig(path, dpi=90)
@@ -30,9 +34,12 @@ def save(figure, name):
 
 space = SearchSpace([kernel, degree, *ranges], conditions=[kernel["poly"] >> degree])
 result = optimize(error, space, objectives={"error rate": "minimize"}, method="genetic", max_evaluations=150, seed=0)
-figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
-result.plot.history(ax=left)
-result.plot.contour("C", "gamma", ax=right)
-save(figure, "history-contour.png")
 save(result.plot.slices()[0].figure, "slices.png")
 save(result.plot.parallel().figure, "parallel.png")
+
+space = [RangeParameter("x", -5, 5), RangeParameter("y", -5, 5)]
+result = optimize(himmelblau, space, method="cmaes", max_evaluations=1500, seed=0)
+figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
+result.plot.history(ax=left)
+result.plot.contour("x", "y", ax=right)
+save(figure, "history-contour.png")

@@ -1,6 +1,7 @@
 """Ends what an evaluation started. It runs as a program of its own if the caller was killed."""
 
 import contextlib
+import json
 import os
 import shutil
 import sys
@@ -10,7 +11,7 @@ MARK = "HONE_RAY_EVALUATION"  # in the program's environment, by which we know t
 _CLOCK_SLACK = 2.0  # seconds; the system's record of when a process began is coarse
 
 
-def sweep(mark: str, began: float, session: int | None) -> None:
+def sweep(mark: str, began: float, session: int | None, scratch: str) -> None:
     import psutil
 
     def belongs(process: psutil.Process) -> bool:
@@ -29,10 +30,9 @@ def sweep(mark: str, began: float, session: int | None) -> None:
                 process.kill()
         ended |= found
         time.sleep(0.01)  # let them die before their folder goes
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    mark, began, scratch, session = sys.argv[1:]
-    sweep(mark, float(began), int(session) if session else None)
-    if scratch:
-        shutil.rmtree(scratch, ignore_errors=True)
+    sweep(*json.loads(sys.argv[1]))

@@ -180,7 +180,7 @@ class ParameterScale(Scale):
     def unit(self, ids: Array, jitter: float = 0) -> Array:
         """Where rows lie, from 0 to 1. `jitter` is the share of its cell over which a choice, or off, is spread."""
         unit = self.to_unit(self._at[np.searchsorted(self._ids, ids)])
-        spread = jitter * ((ids * 0.618033988749895 * (1 + sum(map(ord, self.name)))) % 1 - 0.5)
+        spread = jitter * (np.sin(ids + sum(map(ord, self.name))) * 1e4 % 1 - 0.5)  # the same for a row in each call
         return np.where(np.isnan(unit), (self.off or 0) + 0.12 * spread, unit + spread / (self.cells or math.inf))
 
     def place(self, ids: Array) -> Array:
