@@ -1,12 +1,22 @@
-"""CMA-ES that learns a policy from contexts to parameters."""
+"""CMA-ES that learns a policy from contexts to parameters (Abdolmaleki et al. 2017)."""
 
-from hone_ray.optimizers.base import Method
-from hone_ray.optimizers.config import OptimizerConfig
+import math
 
-
-class CCMAESConfig(OptimizerConfig):
-    pass
+from hone_ray.codec import Array
+from hone_ray.optimizers.policies.search import ContextualConfig, PolicySearch
 
 
-class ContextualCMA(Method[CCMAESConfig]):
-    pass
+class CCMAESConfig(ContextualConfig):
+    """See EvolutionConfig and ContextualConfig."""
+
+
+class ContextualCMA(PolicySearch[CCMAESConfig]):
+    def population(self, features: int) -> int:
+        return 4 + int(3 * math.log(self.space.dimension + features)) * (2 * features - 1)
+
+    def weights(self, advantages: Array, baseline: Array) -> Array:
+        return self.state.gaussian.rates(len(advantages)).weights
+
+    def adapt(self, z: Array, weights: Array, moves: Array) -> float:
+        self.state.gaussian.adapt(z, weights @ z / math.sqrt(weights @ weights))
+        return 1.0

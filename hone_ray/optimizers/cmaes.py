@@ -3,28 +3,23 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 
 from hone_ray.codec import state
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, ranking, require_ranges
-from hone_ray.optimizers.cma.strategy import STAMP, Descent, Strategy
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
+from hone_ray.optimizers.cma.generation import STAMP, EvolutionConfig, best_of
+from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace
 
 _DOUBLINGS = 9  # of the population, at most
 
 
-class CMAESConfig(OptimizerConfig):
+class CMAESConfig(EvolutionConfig):
     """Attributes:
-    initial_step: the first standard deviation, as a share of each range.
-    population_size: points in a generation. By default about 4 + 3 ln(parameters), or the workers if they are more.
     restarts: what follows a stall. "ipop" doubles the population; "bipop" takes turns between that and small, local
         populations; None starts again with the same one.
     diagonal: learn a scale for each parameter and no correlations, at linear cost. By default above 100 parameters.
     """
 
-    initial_step: float = Field(default=0.2, gt=0, le=1)
-    population_size: int | None = Field(default=None, ge=4)
     restarts: Literal["bipop", "ipop"] | None = "bipop"
     diagonal: bool | None = None
 
@@ -61,18 +56,15 @@ class CMA(Method[CMAESConfig]):
         return self.strategy.propose(self.state.descent, request, rng, grow=self.config.population_size is None)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
-        self.strategy.tell(self.state.descent, told, rng)
-        foreign = np.isnan(told.memo[:, STAMP])
-        if np.count_nonzero(foreign):
-            self._centre_on_best(told, np.flatnonzero(foreign))
+        if self.strategy.tell(self.state.descent, told, rng) < len(told.ids):
+            self._centre_on_best(told)
         if self.state.descent.stalled:
             self._restart(rng)
 
-    def _centre_on_best(self, told: Told, rows: Any) -> None:
+    def _centre_on_best(self, told: Told) -> None:
         """Start again at a point from elsewhere, such as a starting point, if it beats all that is known."""
-        old, best = self.state.descent, rows[ranking(told.values[rows], told.penalty[rows])[0]]
-        score = float(told.penalty[best]), float(told.values[best])
-        if score < min(old.best, old.rival):
+        old, (best, score) = self.state.descent, best_of(told.values, told.penalty)
+        if np.isnan(told.memo[best, STAMP]) and score < min(old.best, old.rival):
             mean = self.strategy.region.locate(told.points[[best]])[0]
             if old.stamp > old.first or not np.array_equal(mean, old.gaussian.mean):
                 self.state.descent = self.strategy.start(mean, self.config.initial_step, old.population, old)

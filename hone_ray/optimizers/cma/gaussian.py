@@ -15,9 +15,10 @@ import scipy
 
 from hone_ray.codec import Array, state
 
-MAX_CONDITION = 1e14
-_BOOST = 1.5
-_LAZY = 0.5
+_MAX_CONDITION = 1e14
+_MOST_ORTHOGONAL = 32  # rows, since the cost is quadratic in them
+_BOOST = 1.5  # times the published rates for the correlations, which orthogonal rows allow
+_LAZY = 0.5  # the covariance is decomposed once the learning rates of its updates add up to this, over n
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,9 +96,28 @@ class Gaussian:
         spread = self.colour(np.eye(len(self.mean)))
         return spread.T @ spread
 
+    @property
+    def spent(self) -> bool:
+        """Whether it has reached the limits of floating point."""
+        return self.condition > _MAX_CONDITION or max(self.scale.tolist()) < 1e-13
+
     def colour(self, z: Array) -> Array:
         """The offsets from the mean that standard normal rows stand for."""
         return (z if self.root is None else z.dot(self.root)) * self.scale
+
+    def offsets(self, count: int, rng: np.random.Generator) -> Array:
+        """(count, n) draws less the mean, in opposite pairs of which the first are at right angles (Wang et al. 2014).
+
+        Each is still Gaussian, and together they tell more about the slope than independent ones.
+        """
+        n = len(self.mean)
+        z = rng.standard_normal(((count + 1) // 2, n))
+        block = z[: min(n, _MOST_ORTHOGONAL)]
+        packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
+        lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
+        np.multiply(scipy.linalg.lapack.dorgqr(packed, reflectors)[0], lengths, out=block.T)
+        half = self.colour(z)
+        return np.concatenate((half, -half), axis=1).reshape(-1, n)[:count]
 
     def whiten(self, offsets: Array) -> Array:
         z = offsets / self.scale
@@ -138,28 +158,19 @@ class Gaussian:
             self.change += weighted_path[:, None] * path
             self.overdue += r.c_1 + r.c_mu
             if self.overdue * n > _LAZY:
-                self._decompose()
+                self.reshape(self.change)
 
-    def _decompose(self) -> None:
-        assert self.root is not None and self.change is not None
-        covariance = self.root.dot(self.change).dot(self.root)
+    def reshape(self, whitened: Array) -> None:
+        """Take a new covariance (n, n), given in the whitened coordinates of the old one."""
+        assert self.root is not None
+        covariance = self.root.dot(whitened).dot(self.root)
         deviations = np.sqrt(np.maximum(covariance.diagonal(), 1e-3))
         covariance /= deviations[:, None] * deviations
         values, vectors, _ = scipy.linalg.lapack.dsyevd(covariance)
-        lengths = np.sqrt(np.maximum(values, values[-1] / MAX_CONDITION / 2))
+        lengths = np.sqrt(np.maximum(values, values[-1] / _MAX_CONDITION / 2))
         self.root, self.inverse = (vectors * lengths).dot(vectors.T), (vectors / lengths).dot(vectors.T)
         self.scale = self.scale * deviations
         self.change, self.overdue, self.condition = np.eye(len(values)), 0.0, float(lengths[-1] / lengths[0]) ** 2
-
-
-def mirrored_normal(count: int, n: int, rng: np.random.Generator) -> Array:
-    """(count, n) standard normal rows in opposite pairs, the first n pairs at right angles (Wang et al. 2014)."""
-    z = rng.standard_normal(((count + 1) // 2, n))
-    block = z[: min(n, 32)]
-    packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
-    lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
-    block[:] = (scipy.linalg.lapack.dorgqr(packed, reflectors)[0] * lengths).T
-    return np.concatenate((z, -z), axis=1).reshape(-1, n)[:count]
 
 
 def shorten(z: Array) -> Array:

@@ -1,0 +1,56 @@
+"""The settings, memos and scores of every method that learns a Gaussian a generation at a time."""
+
+import numpy as np
+from pydantic import Field
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.base import Proposal, ranking
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.space import SearchSpace
+
+STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation's number, its size, and the row before clipping
+
+Score = tuple[float, float]  # penalty, value
+WORST: Score = (np.inf, np.inf)
+
+
+class EvolutionConfig(OptimizerConfig):
+    """Attributes:
+    initial_step: the first standard deviation, as a share of each range.
+    population_size: points in a generation. By default it follows the number of parameters, and is at least the
+        number of workers.
+    """
+
+    initial_step: float = Field(default=0.2, gt=0, le=1)
+    population_size: int | None = Field(default=None, ge=4)
+
+
+def stamped(space: SearchSpace, rows: Array, stamp: int, size: int) -> Proposal:
+    memo = np.empty((len(rows), 2 + space.dimension))
+    memo[:, STAMP], memo[:, SIZE], memo[:, ROW] = stamp, size, rows
+    return Proposal(space.from_unit(rows), memo)
+
+
+def best_of(values: Array, penalty: Array) -> tuple[int, Score]:
+    best = int(ranking(values, penalty)[0])
+    return best, (float(penalty[best]), float(values[best]))
+
+
+def places(values: Array, penalty: Array) -> Array:
+    """Each row's rank from 0, equal for equal rows."""
+    order = ranking(values, penalty)
+    values, penalty, ranks = values[order], penalty[order], np.zeros(len(order))
+    ranks[order[1:]] = np.cumsum((values[1:] != values[:-1]) | (penalty[1:] != penalty[:-1]))
+    return ranks
+
+
+def scaled_costs(values: Array, penalty: Array) -> Array:
+    """Costs free of units: from 0 to 1 for feasible successes, and by their rank up to 2 for the others."""
+    good, costs = penalty == 0, np.zeros(len(values))
+    if good.any():
+        above = values[good] / 2 - values[good].min() / 2  # halved, so that no difference overflows
+        costs[good] = above / (above.max() or 1)
+    if not good.all():
+        ranks = 1 + places(values[~good], penalty[~good])
+        costs[~good] = 1 + ranks / ranks.max()
+    return costs

@@ -1,0 +1,130 @@
+"""CMA-ES that takes generations on a model of the objective, as far as the model's ranks hold.
+
+While the model is trusted, a generation evaluates only its few most promising rows, and the Gaussian learns from rows
+that the model ranks. Otherwise it is plain CMA-ES, and the model is only tested.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.base import Proposal, Request
+from hone_ray.optimizers.cma.generation import ROW, places, scaled_costs, stamped
+from hone_ray.optimizers.cma.models import NOISE, PRIOR, Surrogate, fit_quadratic, fit_ranking_svm
+from hone_ray.optimizers.cma.strategy import Descent, Strategy
+from hone_ray.space import SearchSpace
+
+_TRUSTED, _USELESS = 0.2, 0.3  # shares of pairs ranked wrongly
+_FEWEST, _SHARE = 2, 0.2  # evaluations in a generation: at least so many, and this share of the population
+_MOST_ROWS = 300  # of a fit, whose cost is cubic in them
+_NEWTON = 3.0  # the longest step to a guess, in standard deviations
+_REACH = 3.0  # the Gaussian does not shrink while the typical fitted row is this many times as far as its own rows
+
+
+class SurrogateStrategy(Strategy):
+    """`model` is "quadratic" or "svm"."""
+
+    def __init__(
+        self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None, model: str = "quadratic"
+    ) -> None:
+        super().__init__(space, noise, diagonal)
+        n, self._svm = space.dimension, model == "svm"
+        self._rows = min(_MOST_ROWS, int(40 + 4 * n**1.7 if self._svm else 10 + 0.8 * (n + 1) * (n + 2)))
+
+    def start(
+        self, mean: Array, step: float | Array, population: int | None = None, after: Descent | None = None
+    ) -> Descent:
+        descent, settings = super().start(mean, step, population, after), PRIOR.copy()
+        if self.noise:
+            settings[NOISE] = -3
+        descent.surrogate = Surrogate(np.zeros((0, len(mean))), np.zeros(0), np.zeros(0), settings, _USELESS)
+        return descent
+
+    def propose(self, descent: Descent, request: Request, rng: np.random.Generator, grow: bool = True) -> Proposal:
+        surrogate = descent.surrogate
+        assert surrogate
+        if (doubt := _doubt(surrogate)) >= 1:
+            return super().propose(descent, request, rng, grow)
+        size = max(_FEWEST, int(max(_SHARE, doubt) * descent.population), request.workers)
+        issued = self._issued(descent, request)
+        count = max(request.n, size - issued)
+        rows = self._ranked(surrogate, self._draw(descent, max(descent.population, 2 * count), rng))[:count]
+        if surrogate.guess is not None and not issued:
+            rows = np.vstack([surrogate.guess, rows[:-1]])
+        return stamped(self.space, rows, descent.stamp, size)
+
+    def _predict(self, surrogate: Surrogate, rows: Array) -> Array:
+        assert surrogate.model and surrogate.frame
+        return surrogate.model(surrogate.frame.whiten(rows - surrogate.frame.mean))
+
+    def _ranked(self, surrogate: Surrogate, rows: Array) -> Array:
+        return rows.take(self._predict(surrogate, self.region.as_evaluated(rows)).argsort(kind="stable"), axis=0)
+
+    def _end_generation(
+        self, descent: Descent, memo: Array, values: Array, penalty: Array, order: Array, rng: np.random.Generator
+    ) -> None:
+        surrogate, gaussian, count = descent.surrogate, descent.gaussian, len(memo)
+        assert surrogate
+        plain, kept = _doubt(surrogate) >= 1 and count >= descent.population, -2 * self._rows
+        surrogate.rows = np.concatenate((surrogate.rows, self.region.as_evaluated(memo[:, ROW])))[kept:]
+        surrogate.values = np.concatenate((surrogate.values, values))[kept:]
+        surrogate.penalty = np.concatenate((surrogate.penalty, penalty))[kept:]
+        if surrogate.model:
+            self._test(surrogate, min(count, self._rows))
+        if plain:
+            super()._end_generation(descent, memo, values, penalty, order, rng)
+        reach = self._fit(descent, surrogate, rng)
+        if not surrogate.model or (plain and _doubt(surrogate) >= 1):
+            return
+        before, guess = gaussian.scale, surrogate.guess
+        for _ in range(round(math.sqrt(count / _FEWEST)) - plain if _doubt(surrogate) <= 0 else not plain):
+            rows = self._draw(descent, max(descent.population, 3 * self.population), rng)
+            if guess is not None:
+                rows[-1] = guess
+            self._advance(gaussian, self._ranked(surrogate, rows), guess is not None, rng)
+        # A model has a sharp minimum even where the objective has none, and would draw the Gaussian into it.
+        shortfall = min(0, math.log(reach / _REACH)) - np.log(gaussian.scale / before).mean()
+        if shortfall > 0:
+            gaussian.scale = gaussian.scale * math.exp(shortfall)
+
+    def _test(self, surrogate: Surrogate, new: int) -> None:
+        """Note how well the model ranks the newest rows, which it has not seen, among the recent ones."""
+        recent = slice(-max(new, self.population), None)
+        true = places(surrogate.values[recent], surrogate.penalty[recent])
+        predicted, gaps = self._predict(surrogate, surrogate.rows[recent]), true[-new:, None] - true
+        right, pairs = np.count_nonzero(gaps * (predicted[-new:, None] - predicted) > 0), np.count_nonzero(gaps)
+        wrong = float(1 - right / pairs) if pairs else 0.5
+        surrogate.error += (1 - math.exp(-0.5 * new / self.population)) * (wrong - surrogate.error)
+
+    def _fit(self, descent: Descent, surrogate: Surrogate, rng: np.random.Generator) -> float:
+        """Fit the rows nearest to the mean. Return their median distance, over that of the Gaussian's own rows."""
+        gaussian = descent.gaussian
+        z = gaussian.whiten(surrogate.rows - gaussian.mean)
+        squared = np.add.reduce(z * z, 1) + 1e-20
+        near = squared.argsort()[: self._rows]
+        reach, radius = math.sqrt(squared[near[len(near) // 2]] / z.shape[1]), math.sqrt(squared[near].mean())
+        costs = scaled_costs(surrogate.values[near], surrogate.penalty[near])
+        order = costs.argsort(kind="stable")
+        z, costs = z[near[order]] / radius, costs[order]
+        frame = surrogate.frame = dataclasses.replace(gaussian, scale=gaussian.scale * radius, change=None)
+        surrogate.model = surrogate.guess = None
+        if costs[0] < costs[-1]:
+            surrogate.model = (
+                fit_ranking_svm(z, costs) if self._svm else fit_quadratic(z, costs, surrogate.settings, rng)
+            )
+        if surrogate.model and _doubt(surrogate) < 1 and self.region.full:
+            end = surrogate.model.newton(z[0], _NEWTON / radius)
+            if end is not None:
+                guess = (frame.mean + frame.colour(end)).clip(0, 1)
+                if not self.space.constraints or self.region.allows(guess[None])[0]:
+                    surrogate.guess = guess
+        return reach
+
+
+def _doubt(surrogate: Surrogate) -> float:
+    """At most 0 for full trust, and at least 1 for none."""
+    return (surrogate.error - _TRUSTED) / (_USELESS - _TRUSTED) if surrogate.model else 1.0
