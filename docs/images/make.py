@@ -38,7 +38,7 @@ save(result.plot.slices()[0].figure, "slices.png")
 save(result.plot.parallel().figure, "parallel.png")
 
 space = [RangeParameter("x", -5, 5), RangeParameter("y", -5, 5)]
-result = optimize(himmelblau, space, method="cmaes", max_evaluations=1500, seed=0)
+result = optimize(himmelblau, space, method="genetic", max_evaluations=700, seed=0)
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
 result.plot.history(ax=left)
 result.plot.contour("x", "y", ax=right)

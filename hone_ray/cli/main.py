@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from hone_ray.catalog import optimize
-from hone_ray.errors import ObjectiveError
 from hone_ray.journal.files import segments
 from hone_ray.results import summary
 from hone_ray.results.result import Result
@@ -26,7 +25,7 @@ def _one_line(about: str = "") -> Iterator[None]:
     """Bad input ends the command with status 1 and no traceback."""
     try:
         yield
-    except ObjectiveError as error:
+    except RuntimeError as error:  # such as ObjectiveError, which holds the objective's traceback
         raise click.ClickException("\n".join(_harmless(line) for line in str(error).splitlines())) from None
     except BrokenPipeError:
         raise

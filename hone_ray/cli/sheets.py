@@ -154,8 +154,12 @@ class Sheet:
         return list(map(read, self._columns[at]))
 
     def other(self, at: int) -> list[Any]:
-        """A column that the study does not name: numbers if all its cells are, else text."""
+        """A column that the study does not name: truth values or numbers if all its cells are, else text."""
         cells = self._columns[at]
+        if {cell.lower() for cell in set(cells)} <= {"true", "false", ""}:
+            return [cell.lower() == "true" if cell else None for cell in cells]
+        if all(re.fullmatch(r"-?\d{1,18}", cell) for cell in cells):
+            return list(map(int, cells))
         amounts = list(itertools.takewhile(lambda x: x is not None, (number(cell, self._mark) for cell in cells)))
         if len(amounts) == len(cells) and not any(cell.startswith("'") for cell in cells):
             return amounts

@@ -50,7 +50,8 @@ def _facts(result: Result) -> list[tuple[str, str]]:
     counts = [f"{count:,} {name}" for name, count in status_counts(result).items()]
     if imported := len(ids) - result.evaluations:
         counts.append(f"{imported:,} from history")
-    facts = [("rows", ", ".join(counts)), *_best(result)]
+    infeasible = np.count_nonzero((table.status[ids] == OK) & (table.penalty[ids] > 0))
+    facts = [("rows", ", ".join(counts) + f"; {infeasible:,} infeasible" * bool(infeasible)), *_best(result)]
     if failures := common_errors(result):
         (_, error), rows = failures[0]
         facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))

@@ -92,7 +92,7 @@ def awkward():
     def objective(x, **_):
         if x > 1e6:
             raise EvaluationFailed('=HYPERLINK("a")\nsecond line')
-        return {"value": -x / 3, "size": x, "-note": "=A1"}
+        return {"value": -x / 3, "size": x, "-note": "=A1", "small": x < 1}
 
     return optimize(objective, space, method="random", max_evaluations=200, seed=0)
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.results.plots.scales import AMBER, BLUE, GREY, ORANGE, RED, Rows, thin
+from hone_ray.results.plots.scales import AMBER, BLUE, GREY, ORANGE, RED, Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_DOTS = 4000  # of each kind; more would add time and no information
+MOST_DOTS = 4000  # more would add time and no information
 STAR: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5, "clip_on": False}
 
 
@@ -38,14 +38,9 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
         ax.scatter(x, y, **{"s": size, "linewidths": 0, "alpha": 0.65, "rasterized": len(x) > 500, **style})
 
 
-def drawn(rows: Rows) -> tuple[Array, Array, Array, Array]:
+def drawn(rows: Rows) -> tuple[Array, ...]:
     """The feasible, infeasible, pruned and failed rows that get a mark."""
-    return (
-        rows.sample(MOST_DOTS),
-        thin(rows.infeasible, MOST_DOTS),
-        thin(rows.pruned, MOST_DOTS),
-        thin(rows.failed, 300),
-    )
+    return rows.sample(MOST_DOTS), *(rows.some(ids, MOST_DOTS) for ids in (rows.infeasible, rows.pruned, rows.failed))
 
 
 def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[[Array], Array]) -> None:

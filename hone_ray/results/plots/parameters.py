@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 NO_ROWS = "No evaluation is feasible and successful."
 _BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
-_MOST_LINES = 600
+_MOST_LINES, _MOST_MARKS = 600, 400
 
 
 def _scale(result: Result, name: str, *ids: Array) -> ParameterScale:
@@ -63,7 +63,11 @@ def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
 def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
-    ids, failed, infeasible = rows.sample(50_000), thin(rows.failed, 200), thin(rows.infeasible, 200)
+    ids, failed, infeasible = (
+        rows.sample(50_000),
+        rows.some(rows.failed, _MOST_MARKS),
+        rows.some(rows.infeasible, _MOST_MARKS),
+    )
     x, y = (_scale(result, name, ids, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
@@ -77,7 +81,7 @@ def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes
             exact = result.search_space.dimension == 2 and not result._study.config.noise
             _surface(ax, x, y, unit[on], shading.ranks(leaders[on]), smoothing=1e-4 if exact else 0.05)
         shading.add_bar(ax)
-        ids = np.concatenate([thin(ids, 400), rows.best])
+        ids = np.concatenate([thin(ids, _MOST_MARKS), rows.best])
         dots(ax, x.place(ids), y.place(ids), c=SHADES(shading.ranks(ids)), alpha=1, edgecolors="white", linewidths=0.5)
     else:
         remark(ax, NO_ROWS)
@@ -107,7 +111,7 @@ def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks:
 
 
 def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
-    ids, failed = rows.sample(_MOST_LINES), thin(rows.failed, _MOST_LINES // 20)
+    ids, failed = rows.sample(_MOST_LINES), rows.some(rows.failed, _MOST_LINES)
     parameters = [_scale(result, name, ids, failed) for name in names]
     ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)
 

@@ -45,10 +45,14 @@ class Rows:
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
-        self.values = table.values[:, column]
+        self.values, self._count = table.values[:, column], len(ids)
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result._best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
+
+    def some(self, ids: Array, most: int) -> Array:
+        """Those of `ids` in a sample of about `most` rows, so that a rare kind looks rare, but still shows."""
+        return thin(ids, max(most * len(ids) // max(self._count, 1), 20))
 
     def sample(self, most: int) -> Array:
         """Feasible rows with the best among them, from the worst to the best, which is then drawn on top."""
