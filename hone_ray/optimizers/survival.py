@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from hone_ray import codec
@@ -24,6 +26,11 @@ class Members:
 
     def __getitem__(self, rows: Array) -> Members:
         return Members(self.ids[rows], self.genes.take(rows, 0), self.costs.take(rows, 0), self.penalty[rows])
+
+    @property
+    def best(self) -> tuple[float, float]:
+        """The penalty and the first cost of the first row."""
+        return self.penalty.item(0), self.costs.item(0)
 
     @staticmethod
     def joined(groups: list[Members]) -> Members:
@@ -55,8 +62,34 @@ def _thinned(costs: Array, front: Array, size: int) -> Array:
         front = front[: size + (len(front) - size) // 2]
 
 
-def beats(rows: Members, rivals: Members) -> Array:
-    """(n,) whether each row has a lower penalty than its rival, or the same and no cost that is higher."""
-    return np.where(
-        rows.penalty == rivals.penalty, (rows.costs <= rivals.costs).all(axis=1), rows.penalty < rivals.penalty
-    )
+def compete(old: Members, new: Members, kin: Array) -> tuple[Members, Members, Array]:
+    """The old and the new rows that may stay, and for each new row a gain from 0 to 1.
+
+    `kin` is the id of the parent of a child that differs little from it, else -1 or NaN. The one that beats the other
+    takes its place, or near copies would fill the population. A row that is there already, or comes twice, counts once.
+    """
+    places = dict(zip(old.ids.tolist(), itertools.count()))
+    rows = {id: row for row, id in enumerate(new.ids.tolist()) if id not in places}
+    fresh = np.zeros(len(new), bool)
+    fresh[list(rows.values())] = True
+    parents = np.array([places.get(id, -1) for id in kin.tolist()], np.intp)
+    related, several = parents >= 0, old.costs.shape[1] > 1
+    with np.errstate(all="ignore"):  # costs may be huge, or all the same
+        judged = old.costs if several else old.costs[: len(old) // 2 + 1]
+        spread = judged.max(axis=0) - judged.min(axis=0) + 1e-300
+        others = _nearest(new.costs / spread, old.costs / spread) if several else int(0.45 * len(old))
+        rivals = np.where(related, parents, others)
+        leads, margin = (old.costs.take(rivals, 0) - new.costs) / spread, old.penalty[rivals] - new.penalty
+        wins = fresh & np.where(margin, margin > 0, (leads >= 0).all(axis=1))
+        loses = np.where(margin, margin < 0, (leads <= 0).all(axis=1)) & ~wins
+        gains = np.where(wins, np.where(margin, 1, np.fmin(leads.sum(axis=1), 1)), 0)
+    stays = np.ones(len(old), bool)
+    stays[parents[related & wins]] = False
+    return old[stays.nonzero()[0]], new[(fresh & ~(related & loses)).nonzero()[0]], gains
+
+
+def _nearest(points: Array, others: Array) -> Array:
+    distances = np.zeros((len(points), len(others)))
+    for mine, theirs in zip(points.T, others.T, strict=True):
+        distances += np.abs(mine[:, None] - theirs)
+    return distances.argmin(axis=1)

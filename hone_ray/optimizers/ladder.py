@@ -1,0 +1,145 @@
+"""The exchange of parallel tempering: it swaps the chains' temperatures, and tunes the ladder."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.optimizers.base import Exchange, ranking
+
+if TYPE_CHECKING:
+    from hone_ray.optimizers.tempering import ParallelTemperingConfig
+
+# Step sizes are logarithms of a share of the ranges.
+FIRST_STEP, _ROAMING, _FROZEN = math.log(0.15), math.log(0.25), math.log(1e-9)
+_UPHILL = 0.25  # the share of the coldest chains' moves that should go uphill; in equilibrium half do
+_SWAP_RATE = 0.4
+_PATIENCE = 10  # rounds in which the coldest chains do not move, before the ladder is reheated
+
+
+@codec.state
+class Tuning:
+    """How a shard's chains move. The ladder sends it, and the shard adapts the steps and their shape."""
+
+    rungs: Array  # (chains,) 0 is the coldest
+    temperatures: Array  # (chains,)
+    steps: Array  # (chains,)
+    shape: Array | None  # (ranges, ranges) a root of the covariance of a step, which all chains share
+
+
+@codec.state
+class Report:
+    """What a shard tells the ladder."""
+
+    tuning: Tuning
+    energies: Array  # (chains, 2) penalty and cost
+    moves: Array  # (chains, 3) since the last tuning: how many were tried, went downhill, and went uphill
+
+
+@codec.state
+class Rungs:
+    chains: Array  # (population,) the chain on each rung
+    levels: Array  # (population,) the logarithm of each temperature, in units of `spread`
+    steps: Array  # (population,)
+    swaps: Array  # (2, population - 1) for each pair of neighbours: tried and made
+    spread: float  # of the first costs; 0 until they differ
+    rounds: int = 0
+    still: int = 0  # rounds since the coldest chains moved
+
+
+class Ladder(Exchange):
+    """Shard s has the chains s, s + shards, and so on.
+
+    Tuning reads only counts and rounded chances, so the points stay the same when costs are shifted or scaled.
+    """
+
+    state: Rungs
+
+    def __init__(self, shards: int, config: ParallelTemperingConfig, rng: np.random.Generator) -> None:
+        n, given, self._config = config.population, config.temperatures, config
+        self._rounds = math.ceil(config.n_iter_swap / 10)  # for each swap, so that tuning does not wait for rare ones
+        self.shards, self.period = shards, math.ceil(config.n_iter_swap / self._rounds * n / shards)
+        self._first = np.sort(rng.uniform(-5, 0, n)) if given == "random" else np.linspace(-5, 0, n)
+        levels, spread = (np.log(sorted(given)), 1.0) if isinstance(given, tuple) else (self._first, 0.0)
+        self.state = Rungs(np.arange(n), levels, np.full(n, FIRST_STEP), np.zeros((2, n - 1)), spread)
+
+    @property
+    def _temperatures(self) -> Array:
+        return self.state.spread * np.exp(self.state.levels)
+
+    def __call__(self, exports: list[Report], rng: np.random.Generator) -> list[Tuning]:
+        state, n = self.state, self._config.population
+        energies, moves = np.zeros((n, 2)), np.zeros((n, 3))
+        for s, report in enumerate(exports):
+            energies[s :: self.shards] = report.energies
+            moves[report.tuning.rungs], state.steps[report.tuning.rungs] = report.moves, report.tuning.steps
+        state.rounds += 1
+        if not state.spread:
+            self._begin(energies)
+        else:
+            if self._config.temperatures is None:
+                self._tune(self._chances(energies, np.arange(n - 1), np.arange(1, n)), moves)
+            if self._config.swaps and state.rounds % self._rounds == 0:
+                self._swap(energies, rng)
+        rungs, shape = np.argsort(state.chains), _mean_shape([report.tuning.shape for report in exports])
+        own = (rungs[s :: self.shards].copy() for s in range(self.shards))
+        return [Tuning(each, self._temperatures[each], state.steps[each], shape) for each in own]
+
+    def _begin(self, energies: Array) -> None:
+        """Take the unit of temperature from the costs. The median gap ignores a few huge ones."""
+        gaps = np.diff(np.unique(energies[energies[:, 0] < np.inf, 1]) / 2)
+        if len(gaps):
+            self.state.spread = min(float(np.median(gaps)), 1e280) * len(gaps)
+            self.state.chains = ranking(energies[:, 1], energies[:, 0])
+
+    @np.errstate(all="ignore")  # a chain may have no finite cost yet
+    def _chances(self, energies: Array, colder: Array, hotter: Array) -> Array:
+        """The probability of a swap for pairs of rungs. It is 1 if the hotter chain has the better point."""
+        (penalty, cost), (hot_penalty, hot_cost) = (energies[self.state.chains[each]].T for each in (colder, hotter))
+        coldness = 1 / self._temperatures
+        chances = np.exp(np.fmin((cost - hot_cost) * (coldness[colder] - coldness[hotter]), 0))
+        return np.where(penalty == hot_penalty, chances, penalty > hot_penalty)
+
+    def _swap(self, energies: Array, rng: np.random.Generator) -> None:
+        """Even and odd neighbours take turns, so that a chain keeps its direction on the ladder."""
+        state, n = self.state, len(energies)
+        if self._config.swaps == "all":
+            batches = [np.array([pair]).T for pair in itertools.combinations(range(n), 2)]
+        else:
+            batches = [np.arange(state.rounds // self._rounds % 2, n - 1, 2) + np.array([[0], [1]])]
+        for colder, hotter in batches:
+            made = rng.random(len(colder)) < self._chances(energies, colder, hotter)
+            state.swaps[:, colder] += (hotter == colder + 1) * np.array([np.ones(len(made)), made])
+            down, up = colder[made], hotter[made]
+            state.chains[down], state.chains[up] = state.chains[up], state.chains[down]
+
+    def _tune(self, chances: Array, moves: Array) -> None:
+        """Lower the cold end as its chains settle, and space the rungs for equal chances of a swap."""
+        state, n = self.state, len(moves)
+        tried, downhill, uphill = moves[: math.ceil(0.3 * n)].sum(axis=0).tolist()
+        moved = downhill + uphill
+        coldest = state.levels[0] - 2 * (uphill - _UPHILL * moved) / max(0.2 * tried, moved, 1)
+        gaps = np.diff(state.levels) * np.exp(0.45 * (np.round(8 * chances) / 8 - _SWAP_RATE))
+        levels = np.maximum(coldest, -300) + np.append(0, np.clip(gaps, 0.05, 3).cumsum())
+        roaming = state.steps[-1] - _ROAMING  # a chain that takes such steps is a random search
+        levels = np.minimum(levels, (state.levels[-1] - roaming if roaming > 0 else 20) - 0.1 * np.arange(n)[::-1])
+        state.steps = np.minimum(state.steps + 0.15 * (levels - state.levels), 0)
+        state.levels, state.still = levels, 0 if moved else state.still + 1
+        if state.steps[0] < _FROZEN or state.still >= _PATIENCE:
+            state.levels, state.steps, state.still = self._first, np.full(n, FIRST_STEP), 0
+
+    def summary(self) -> dict[str, Any]:
+        tried, made = self.state.swaps
+        return {"temperatures": self._temperatures.tolist(), "swap_rates": (made / np.maximum(tried, 1)).tolist()}
+
+
+def _mean_shape(shapes: list[Any]) -> Array | None:
+    if shapes[0] is None:
+        return None
+    covariance = sum(shape @ shape.T for shape in shapes)
+    return np.linalg.cholesky(covariance / covariance.diagonal().mean() + 1e-12 * np.eye(len(covariance)))

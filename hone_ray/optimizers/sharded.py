@@ -1,0 +1,32 @@
+"""What the genetic optimizer and parallel tempering share: how many shards, and how many rows at a time."""
+
+from hone_ray.optimizers.base import Config, Method, Problem, Request
+
+_USUAL_BUDGET = 10_000  # stands in when only the time is limited
+
+
+def shard_count(problem: Problem) -> int:
+    """Actors only breed and step, so one serves many workers."""
+    return 1 if problem.workers == 1 else min(max(problem.workers // 64, 2), 8)
+
+
+def budget_of(problem: Problem) -> int:
+    return problem.budget or _USUAL_BUDGET
+
+
+class Sharded(Method[Config]):
+    """A method that can propose any number of rows at any time.
+
+    Small blocks use fresher results, and large ones cost less for each row. In arrival order the loop asks for few rows
+    when evaluations are slow, so `block` only caps them. A repeatable run may not look at the clock, and always takes it.
+    """
+
+    block: int
+
+    def window(self, workers: int) -> int:
+        if self.config.ordered:
+            return super().window(workers)
+        return max(2 * workers, self.block * min(self.problem.workers, 2))  # a second block hides the trip to the actor
+
+    def rows_for(self, request: Request) -> int:
+        return max(request.n, self.block) if self.config.ordered else request.n
