@@ -103,11 +103,8 @@ class Plots:
         dots(ax, x.values[front], y.values[front], color=ORANGE, alpha=1, label="front")
         for side, rows in ("x", x), ("y", y):
             rows.lay(ax, side, np.concatenate([front, beaten, infeasible]))
-            ax.set(
-                **{
-                    f"{side}label": f"{getattr(ax, f'get_{side}label')()}: {'higher' if rows.sign < 0 else 'lower'} is better"
-                }
-            )
+            label = getattr(ax, f"{side}axis").label
+            label.set_text(f"{label.get_text()}: {'higher' if rows.sign < 0 else 'lower'} is better")
         ax.grid(alpha=0.25)
         legend(ax)
         return ax if len(front) else remark(ax, parameters.NO_ROWS)

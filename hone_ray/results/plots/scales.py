@@ -75,7 +75,7 @@ class Rows:
 
 
 def _stretch(ax: Axes, side: str, best: float, reach: float, width: float) -> None:
-    """An axis that is linear within `width` of the best value, and logarithmic in the distance from there to `reach`."""
+    """Linear within `width` of the best value, and logarithmic in the distance from there to `reach`."""
     functions = (lambda value: np.arcsinh((value - best) / width)), (lambda at: best + width * np.sinh(at))
     getattr(ax, f"set_{side}scale")("function", functions=functions)
     rough = functions[1](np.linspace(0, np.arcsinh(reach / width), 6))
