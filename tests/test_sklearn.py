@@ -14,7 +14,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -68,18 +68,11 @@ def calling(function):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "estimator", [Ridge(), DecisionTreeClassifier(random_state=0)], ids=["regressor", "classifier"]
-)
-def test_it_passes_the_estimator_checks_that_randomized_search_passes(estimator):
-    def failed(cls, **arguments):
-        grid = {"alpha": [0.1, 1.0]} if isinstance(estimator, Ridge) else {"max_depth": [3, 4]}
-        checks = check_estimator(cls(estimator, grid, cv=2, n_iter=2, error_score="raise"), on_fail=None)
-        assert len(checks) > 40
-        return {check["check_name"]: check["exception"] for check in checks if check["status"] == "failed"}
-
-    ours = failed(HoneSearchCV)
-    assert not ours or ours.keys() <= failed(RandomizedSearchCV).keys(), ours
+@pytest.mark.parametrize(("estimator", "key"), [(Ridge(), "alpha"), (LogisticRegression(), "C")], ids=["alpha", "C"])
+def test_it_passes_the_estimator_checks(estimator, key):
+    checks = check_estimator(HoneSearchCV(estimator, {key: [0.1, 1.0]}, cv=2, error_score="raise"), on_fail=None)
+    assert len(checks) > 40
+    assert {check["check_name"]: check["exception"] for check in checks if check["status"] == "failed"} == {}
 
 
 def both_metrics(estimator, X, y):
@@ -155,6 +148,14 @@ def test_distributions():
     expected = {"integer": [1, 2, 3], "one": [7], "own": [(1,), (2,), (3,)], "array": [2, 4, 8], "range": [1, 5, 9]}
     for key, values in {**expected, "mixed": [1, 1.0, 0.5]}.items():
         assert {repr(each[key]) for each in drawn} == set(map(repr, values))
+
+
+def test_dicts_share_what_they_have_in_common():
+    dicts = [{"kernel": [kernel], "C": stats.loguniform(1, high)} for kernel, high in [("a", 9), ("b", 9), ("c", 2)]]
+    candidates = Candidates(dicts)
+    assert candidates.space.dimension == 3
+    highest = pd.DataFrame(map(candidates, candidates.space.sample(200, 0))).groupby("kernel").C.max()
+    assert highest.a > 2 and highest.b > 2 > highest.c
 
 
 def test_the_default_method_learns_and_keeps_off_the_ends_of_a_uniform():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,6 +16,8 @@ _INSIDE = 1e-6  # of a range's width. Random draws never hit its ends, which are
 _DRAWS = 1000  # from a distribution that can only be sampled
 _WHICH = "which dict"
 
+Read = Callable[[Any], Any] | None  # from a parameter's value to the estimator's, where they differ
+
 
 class Candidates:
     """A space, and how its points become an estimator's parameters.
@@ -23,7 +26,7 @@ class Candidates:
     """
 
     def __init__(self, given: Any) -> None:
-        self._targets: dict[str, tuple[str, Callable[[Any], Any] | None]] = {}
+        self._targets: dict[str, tuple[str, Read]] = {}
         if isinstance(given, Mapping) or (isinstance(given, list | tuple) and given and isinstance(given[0], Mapping)):
             self.space = self._translate([given] if isinstance(given, Mapping) else list(given))
         else:
@@ -31,15 +34,23 @@ class Candidates:
             self._targets = {name: (name, None) for name in self.space.names}
 
     def _translate(self, dicts: list[Any]) -> SearchSpace:
-        which, parameters, conditions = ChoiceParameter(_WHICH, range(len(dicts))), [], []
+        """Dicts that give a key the same values share its parameter, so what one shows of it serves the others."""
+        found: dict[Any, tuple[str, Parameter, Read, list[int]]] = {}
         for i, distributions in enumerate(dicts):
             if not isinstance(distributions, Mapping):
                 raise TypeError(f"param_distributions is a dict or a list of dicts, and holds {distributions!r}.")
             for key, values in distributions.items():
-                parameter, read = _parameter(f"{key} of dict {i}" if len(dicts) > 1 else key, values)
-                self._targets[parameter.name] = key, read
-                parameters.append(parameter)
-                conditions.append(which[i] >> parameter)
+                parameter, read = _parameter(key, values)
+                fields = [getattr(parameter, field.name) for field in dataclasses.fields(parameter)]
+                same = _stored([fields, getattr(read, "values", None)]) or (key, i)
+                found.setdefault(same, (key, parameter, read, []))[3].append(i)
+        which, parameters, conditions = ChoiceParameter(_WHICH, range(len(dicts))), [], []
+        for key, parameter, read, users in found.values():
+            if len(users) < len(dicts):
+                parameter = dataclasses.replace(parameter, name=f"{parameter.name} in dicts {users}")
+                conditions.append(which[users] >> parameter)
+            self._targets[parameter.name] = key, read
+            parameters.append(parameter)
         if len(dicts) == 1 and any(parameter.width for parameter in parameters):
             return SearchSpace(parameters)
         return SearchSpace([which, *parameters], conditions=conditions)
@@ -72,7 +83,7 @@ class _Quantile:
         return float(self._ppf(share))
 
 
-def _parameter(name: str, values: Any) -> tuple[Parameter, Callable[[Any], Any] | None]:
+def _parameter(name: str, values: Any) -> tuple[Parameter, Read]:
     if hasattr(values, "rvs"):
         family = getattr(getattr(values, "dist", None), "name", None)
         if family in ("uniform", "loguniform", "reciprocal", "randint"):
@@ -92,7 +103,8 @@ def _parameter(name: str, values: Any) -> tuple[Parameter, Callable[[Any], Any] 
     if isinstance(values, range) and len(values) > 2:
         ends = sorted((values[0], values[-1]))
         return RangeParameter(name, *ends, integer=True, step=abs(values.step)), None
-    listed = _distinct(value.item() if isinstance(value, np.generic) else value for value in values)
+    plain = (value.item() if isinstance(value, np.generic) else value for value in values)
+    listed = list({_stored(value) or id(value): value for value in plain}.values())
     if len(listed) == 1:
         return FixedParameter(name, listed[0]), None
     # Neighbouring numbers score alike, which a method can use only if it knows their order. To scikit-learn, though,
@@ -102,9 +114,7 @@ def _parameter(name: str, values: Any) -> tuple[Parameter, Callable[[Any], Any] 
     return ChoiceParameter(name, listed), None
 
 
-def _distinct(values: Iterable[Any]) -> list[Any]:
-    def key(value: Any) -> Any:
-        stored = codec.encode(value, labels=True)
-        return id(value) if codec.labels_in(stored) else json.dumps(stored, sort_keys=True)
-
-    return list({key(value): value for value in values}.values())
+def _stored(value: Any) -> str | None:
+    """Text that only equal values share, or None for an object that has no such text."""
+    stored = codec.encode(value, labels=True)
+    return None if codec.labels_in(stored) else json.dumps(stored, sort_keys=True)
