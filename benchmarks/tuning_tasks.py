@@ -73,18 +73,22 @@ class Task:
         return float(np.mean(losses))
 
     def suggest(self, trial):
-        """The parameters that an Optuna trial picks from this space, whose conditions all test a choice."""
-        params = {}
-        for name in self.space.order:
-            parameter, test = self.space[name], self.space.tests.get(name)
-            if test is not None and params.get(test.name) not in test.values:
-                continue
-            if isinstance(parameter, ChoiceParameter):
-                params[name] = trial.suggest_categorical(name, parameter.choices)
-            else:
-                pick = trial.suggest_int if parameter.integer else trial.suggest_float
-                params[name] = pick(name, parameter.minimum, parameter.maximum, log=parameter.log)
-        return params
+        return suggest(self.space, trial)
+
+
+def suggest(space, trial):
+    """The parameters that an Optuna trial picks from a space, whose conditions all test a choice."""
+    params = {}
+    for name in space.order:
+        parameter, test = space[name], space.tests.get(name)
+        if test is not None and params.get(test.name) not in test.values:
+            continue
+        if isinstance(parameter, ChoiceParameter):
+            params[name] = trial.suggest_categorical(name, parameter.choices)
+        else:
+            pick = trial.suggest_int if parameter.integer else trial.suggest_float
+            params[name] = pick(name, parameter.minimum, parameter.maximum, log=parameter.log)
+    return params
 
 
 def diabetes():

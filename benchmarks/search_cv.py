@@ -1,0 +1,88 @@
+"""HoneSearchCV beside RandomizedSearchCV, given the same arguments, on the real tuning tasks."""
+
+import itertools
+import warnings
+
+import numpy as np
+from scipy import stats
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import RandomizedSearchCV
+from threadpoolctl import threadpool_limits
+
+from benchmarks import report
+from benchmarks.bbob import remember
+from benchmarks.tuning_tasks import TASKS
+from hone_ray import ChoiceParameter
+from hone_ray.sklearn import HoneSearchCV
+
+THEIRS, OURS, SEEDS = 100, 60, range(10)  # candidates
+
+
+class Model(BaseEstimator):
+    """A task's model, with the parameters of its space."""
+
+    def __init__(self, task):
+        self.task = task
+
+    def set_params(self, **params):
+        self.model_ = TASKS[self.task].build(**params)
+        return self
+
+    def fit(self, X, y):
+        self.model_.fit(X, y)
+        return self
+
+    def score(self, X, y):
+        return -TASKS[self.task].loss(self.model_, X, y)
+
+
+def distribution(parameter):
+    if isinstance(parameter, ChoiceParameter):
+        return parameter.choices
+    low, high = parameter.minimum, parameter.maximum
+    if parameter.integer:
+        return np.geomspace(low, high, 16).round().astype(int) if parameter.log else stats.randint(low, high + 1)
+    return stats.loguniform(low, high) if parameter.log else stats.uniform(low, high - low)
+
+
+def distributions(space):
+    """A dict for each combination of the choices that conditions test."""
+    parents = list(dict.fromkeys(test.name for test in space.tests.values()))
+    for values in itertools.product(*(space[name].choices for name in parents)):
+        chosen = dict(zip(parents, values, strict=True))
+        off = [name for name, test in space.tests.items() if chosen[test.name] not in test.values]
+        yield {p.name: [chosen[p.name]] if p.name in chosen else distribution(p) for p in space if p.name not in off}
+
+
+def run(cls, name, seed, n):
+    """(n,) the lowest loss so far."""
+    task = TASKS[name]
+    search = cls(Model(name), [*distributions(task.space)], n_iter=n, cv=task.splits, refit=False, random_state=seed)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        return np.fmin.accumulate(-search.fit(*task.data).cv_results_["mean_test_score"])
+
+
+def main():
+    rows = []
+    for name in TASKS:
+        target = np.mean([remember(run)(RandomizedSearchCV, name, seed, THEIRS)[-1] for seed in SEEDS])
+        ours = np.mean([run(HoneSearchCV, name, seed, OURS) for seed in SEEDS], axis=0)
+        needed = int(np.argmax(ours <= target)) + 1 if ours[-1] <= target else None
+        rows.append([name, f"{target:.4f}", f"{ours[THEIRS // 2 - 1]:.4f}", needed or f"over {OURS}", needed])
+    counts = [row.pop() for row in rows]
+    mean = f"{np.mean([count or THEIRS for count in counts]):.0f}"
+    header = ["Task", f"RandomizedSearchCV's loss at {THEIRS}", f"Ours at {THEIRS // 2}", "Candidates we need"]
+    report.publish(
+        "search_cv",
+        "HoneSearchCV and RandomizedSearchCV",
+        "Both get the same `param_distributions` and folds, so a candidate is the same number of fits. A loss is the "
+        f"best cross-validated one so far, as a mean over {len(SEEDS)} seeds. In the last row, a task that we have not "
+        f"matched within {OURS} candidates counts as {THEIRS}.",
+        f"Target: RandomizedSearchCV's loss at {THEIRS} candidates in at most {THEIRS // 2}, averaged over the tasks.",
+        report.table(header, [*rows, ["**mean**", "", "", f"**{mean}**"]]),
+        packages=["scikit-learn"],
+    )
+
+
+if __name__ == "__main__":
+    main()
