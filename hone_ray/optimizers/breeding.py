@@ -68,7 +68,7 @@ class Breeder:
         return repaired(self._space, children, parents, rng), ranks[0]
 
     def _mutated(self, genes: Array, columns: Array, leap: Array, rng: np.random.Generator) -> Array:
-        """A number moves on a scale of 0.05 to 0.5, or up to 1,000 times less, but by a whole step. A choice changes."""
+        """A choice changes. A number moves on a scale of 0.05 to 0.5, or down to 5e-5, and by at least one value."""
         (scale, anew), cell = rng.random((2, len(genes))), self._cell[columns]
         steps = rng.standard_normal(len(genes)) * np.where(leap, 0.5 * 0.1**scale, 0.05 * 0.001**scale)
         moved = genes + np.copysign(np.maximum(np.abs(steps), cell), steps)

@@ -100,7 +100,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         state, space, n = self.state, self.space, self.rows_for(request)
         memo, founders = np.full((n, 3), (state.era, OPERATORS, -1), float), self._size(space.dimension)
-        pending = np.count_nonzero(request.pending_memo[:, 0] == state.era)
+        pending = int(np.count_nonzero(request.pending_memo[:, 0] == state.era))
         if not state.niches or state.told + min(pending, 2 * state.told) < founders:
             return Proposal(space.from_unit(space.sample_unit(n, rng)), memo)
         rates = state.gained / state.tried * _BIAS[self._several] + 1e-9

@@ -10,7 +10,7 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Exchange, ranking
+from hone_ray.optimizers.base import Exchange
 
 if TYPE_CHECKING:
     from hone_ray.optimizers.tempering import ParallelTemperingConfig
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 FIRST_STEP, _ROAMING, _FROZEN = math.log(0.15), math.log(0.25), math.log(1e-9)
 _UPHILL = 0.25  # the share of the coldest chains' moves that should go uphill; in equilibrium half do
 _SWAP_RATE = 0.4
+_SWEEPS = 5  # along the ladder at each swap: they cost no evaluation
 _PATIENCE = 10  # rounds in which the coldest chains do not move, before the ladder is reheated
 
 
@@ -81,11 +82,10 @@ class Ladder(Exchange):
         state.rounds += 1
         if not state.spread:
             self._begin(energies)
-        else:
-            if self._config.temperatures is None:
-                self._tune(self._chances(energies, np.arange(n - 1), np.arange(1, n)), moves)
-            if self._config.swaps and state.rounds % self._rounds == 0:
-                self._swap(energies, rng)
+        elif self._config.temperatures is None:
+            self._tune(energies[state.chains].tolist(), moves)
+        if state.spread and self._config.swaps and state.rounds % self._rounds == 0:
+            self._swap(energies.tolist(), rng)
         rungs, shape = np.argsort(state.chains), _mean_shape([report.tuning.shape for report in exports])
         own = (rungs[s :: self.shards].copy() for s in range(self.shards))
         return [Tuning(each, self._temperatures[each], state.steps[each], shape) for each in own]
@@ -95,37 +95,32 @@ class Ladder(Exchange):
         gaps = np.diff(np.unique(energies[energies[:, 0] < np.inf, 1]) / 2)
         if len(gaps):
             self.state.spread = min(float(np.median(gaps)), 1e280) * len(gaps)
-            self.state.chains = ranking(energies[:, 1], energies[:, 0])
 
-    @np.errstate(all="ignore")  # a chain may have no finite cost yet
-    def _chances(self, energies: Array, colder: Array, hotter: Array) -> Array:
-        """The probability of a swap for pairs of rungs. It is 1 if the hotter chain has the better point."""
-        (penalty, cost), (hot_penalty, hot_cost) = (energies[self.state.chains[each]].T for each in (colder, hotter))
-        coldness = 1 / self._temperatures
-        chances = np.exp(np.fmin((cost - hot_cost) * (coldness[colder] - coldness[hotter]), 0))
-        return np.where(penalty == hot_penalty, chances, penalty > hot_penalty)
-
-    def _swap(self, energies: Array, rng: np.random.Generator) -> None:
+    def _swap(self, energies: list[list[float]], rng: np.random.Generator) -> None:
         """Even and odd neighbours take turns, so that a chain keeps its direction on the ladder."""
         state, n = self.state, len(energies)
-        if self._config.swaps == "all":
-            batches = [np.array([pair]).T for pair in itertools.combinations(range(n), 2)]
-        else:
-            batches = [np.arange(state.rounds // self._rounds % 2, n - 1, 2) + np.array([[0], [1]])]
-        for colder, hotter in batches:
-            made = rng.random(len(colder)) < self._chances(energies, colder, hotter)
-            state.swaps[:, colder] += (hotter == colder + 1) * np.array([np.ones(len(made)), made])
-            down, up = colder[made], hotter[made]
-            state.chains[down], state.chains[up] = state.chains[up], state.chains[down]
+        turns = range(_SWEEPS * (state.rounds // self._rounds), _SWEEPS * (state.rounds // self._rounds + 1))
+        pairs = [(rung, rung + 1) for turn in turns for rung in range(turn % 2, n - 1, 2)]
+        pairs = list(itertools.combinations(range(n), 2)) if self._config.swaps == "all" else pairs
+        chains, temperatures, (tried, made) = state.chains.tolist(), self._temperatures.tolist(), state.swaps.tolist()
+        for (i, j), draw in zip(pairs, rng.random(len(pairs)).tolist(), strict=True):
+            swaps = draw < swap_chance(energies[chains[i]], energies[chains[j]], temperatures[i], temperatures[j])
+            if swaps:
+                chains[i], chains[j] = chains[j], chains[i]
+            if j == i + 1:
+                tried[i], made[i] = tried[i] + 1, made[i] + swaps
+        state.chains, state.swaps = np.array(chains), np.array([tried, made])
 
-    def _tune(self, chances: Array, moves: Array) -> None:
+    def _tune(self, energies: list[list[float]], moves: Array) -> None:
         """Lower the cold end as its chains settle, and space the rungs for equal chances of a swap."""
         state, n = self.state, len(moves)
         tried, downhill, uphill = moves[: math.ceil(0.3 * n)].sum(axis=0).tolist()
         moved = downhill + uphill
         coldest = state.levels[0] - 2 * (uphill - _UPHILL * moved) / max(0.2 * tried, moved, 1)
+        temperatures = self._temperatures.tolist()
+        chances = np.array(list(map(swap_chance, energies, energies[1:], temperatures, temperatures[1:])))
         gaps = np.diff(state.levels) * np.exp(0.45 * (np.round(8 * chances) / 8 - _SWAP_RATE))
-        levels = np.maximum(coldest, -300) + np.append(0, np.clip(gaps, 0.05, 3).cumsum())
+        levels = np.maximum(coldest, -300) + np.append(0, np.clip(gaps, 5.5 / n, 30 / n).cumsum())
         roaming = state.steps[-1] - _ROAMING  # a chain that takes such steps is a random search
         levels = np.minimum(levels, (state.levels[-1] - roaming if roaming > 0 else 20) - 0.1 * np.arange(n)[::-1])
         state.steps = np.minimum(state.steps + 0.15 * (levels - state.levels), 0)
@@ -138,8 +133,15 @@ class Ladder(Exchange):
         return {"temperatures": self._temperatures.tolist(), "swap_rates": (made / np.maximum(tried, 1)).tolist()}
 
 
+def swap_chance(colder: list[float], hotter: list[float], low: float, high: float) -> float:
+    """For two chains' energies and temperatures. A swap is certain if the hotter chain has the better point."""
+    if hotter <= colder or colder[0] != hotter[0]:
+        return float(hotter <= colder)
+    return math.exp((colder[1] - hotter[1]) / low * (1 - low / high)) if 0 < low < high else float(low == high)
+
+
 def _mean_shape(shapes: list[Any]) -> Array | None:
     if shapes[0] is None:
         return None
-    covariance = sum(shape @ shape.T for shape in shapes)
+    covariance = np.sum([shape @ shape.T for shape in shapes], axis=0)
     return np.linalg.cholesky(covariance / covariance.diagonal().mean() + 1e-12 * np.eye(len(covariance)))

@@ -18,7 +18,7 @@ class Sharded(Method[Config]):
     """A method that can propose any number of rows at any time.
 
     Small blocks use fresher results, and large ones cost less for each row. In arrival order the loop asks for few rows
-    when evaluations are slow, so `block` only caps them. A repeatable run may not look at the clock, and always takes it.
+    when evaluations are slow, so `block` only caps them. A repeatable run has no clock, and always takes it.
     """
 
     block: int

@@ -98,7 +98,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         state, space, n = self.state, self.space, self.rows_for(request)
         n = max(n, 2 * request.workers) if self._exact and self.config.ordered else n
-        weights = np.exp(state.tuning.rungs * (0 if self._exact else -2.5 / self.config.population)).cumsum()
+        weights = np.exp(state.tuning.rungs * (0 if self._exact else -3.5 / self.config.population)).cumsum()
         chains = weights[:-1].searchsorted((np.arange(n) + rng.random()) * (weights[-1] / n))
         origins = centres = state.genes[chains]
         if self._exact and n > len(weights):
