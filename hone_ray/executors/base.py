@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import pickle
 import queue
 import time
 from collections.abc import Callable
@@ -11,12 +9,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import cloudpickle
-
-from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.journal.table import Outcomes
 from hone_ray.space import SearchSpace
+
+FALSE_STARTS = 8  # deaths in a row with nothing done, after which workers or actors are taken to be unable to start
 
 Judge = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
 
@@ -33,7 +30,9 @@ class Job:
     takes_trial: bool = False
     vectorized: bool = False
     target: tuple[float, float] | None = None  # (sign, cost): a chunk ends at a value that reaches the threshold
+    stops_at_error: bool = False  # a chunk ends at any unexpected exception
     timeout: float | None = None
+    renew_after: int | None = None  # evaluations
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +42,7 @@ class Chunk:
     ids: Array
     points: Array
     contexts: Array | None = None
+    final: Array | None = None  # which rows measure a leader again, and so must not be pruned
 
 
 @dataclass(slots=True)
@@ -52,7 +52,8 @@ class Returned:
     chunk: Chunk
     outcomes: Outcomes | None = None
     suspects: Array | None = None  # if the worker died: the ids that may have been running
-    reason: str = ""  # how it died
+    reason: str = ""  # how it died; empty if it lives, or was lost with its node
+    killed: bool = False  # from outside, as for want of memory
 
 
 class ActorLost(Exception):
@@ -75,6 +76,8 @@ class Executor:
     queues_ahead = False  # a chunk beyond `workers` waits for a free worker, and does not make another
     threads = True  # slow steps may run in a thread; False where time is simulated
     has_actors = False
+    one_machine = True
+    chunk_seconds = 0.05  # the work that a chunk should hold
     workers = 1  # how many evaluations can run at once now
 
     def __init__(self) -> None:
@@ -108,34 +111,3 @@ class Executor:
 
     def close(self) -> None:
         """End all work and all processes. It is called once, also if `start` raised."""
-
-
-def pack(value: Any, what: str) -> bytes:
-    """Pickle for a worker. With protocol 4, arrays arrive writable."""
-    try:
-        return cloudpickle.dumps(value, protocol=4)
-    except Exception as error:
-        raise TypeError(
-            f"{what} cannot be sent to a worker, because of {_culprit(value, set()) or 'what it holds'}: {error}. "
-            "Create that object inside the function, or use executor='inline'."
-        ) from error
-
-
-unpack = pickle.loads
-
-
-def _culprit(value: Any, seen: set[int]) -> str:
-    """The chain of names that leads to what cannot be pickled."""
-    seen.add(id(value))
-    if inspect.isfunction(value):
-        captured = inspect.getclosurevars(value)
-        parts = {**captured.nonlocals, **captured.globals}
-    else:
-        parts = {**getattr(value, "__dict__", {}), **getattr(value, "keywords", {})}
-    for name, part in parts.items():
-        if id(part) not in seen:
-            try:
-                cloudpickle.dumps(part, protocol=4)
-            except Exception:
-                return _culprit(part, seen) or f"{name!r} ({codec.label(type(part))})"
-    return ""

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import io
 import mmap
-import os
 import pickle
 import struct
 import time
-from typing import Any
+from typing import IO, Any
 
 from hone_ray.executors.evaluate import Tally
 
@@ -21,9 +20,9 @@ class Board:
         self._memory = mmap.mmap(file, _SIZE)
 
     @classmethod
-    def create(cls, file: int) -> Board:
-        os.ftruncate(file, _SIZE)
-        return cls(file)
+    def create(cls, file: IO[bytes]) -> Board:
+        file.truncate(_SIZE)
+        return cls(file.fileno())
 
     def clear(self) -> None:
         _HEADER.pack_into(self._memory, 0, 0.0, _HEADER.size)

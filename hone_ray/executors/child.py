@@ -2,127 +2,149 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
+import json
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
-from hone_ray.executors.base import Chunk, Judge, Returned
+from hone_ray.executors.base import Chunk, Job, Judge, Returned
 from hone_ray.executors.board import Board
-from hone_ray.executors.evaluate import worker_name
+from hone_ray.executors.evaluate import HAND_BACK, worker_name
+from hone_ray.executors.parcel import shared_file
+from hone_ray.executors.sweeper import Sweeper, environment, sweep
 from hone_ray.journal.table import TIMEOUT, Outcomes
 
-_POLL = 0.5  # seconds between looks at the board while no row runs
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+SCRATCH = "HONE_RAY_SCRATCH"  # names a folder that a worker may create, and that goes when the worker does
+
+_POLL = 0.5  # the most seconds between looks at the worker
+# The path comes as an argument: in PYTHONPATH it would also reach other Pythons that the objective starts.
+_PROGRAM = """import json, sys
+sys.path[:], sys.argv[:], given = json.loads(sys.argv[1])
+from hone_ray.executors.worker import serve
+serve(*given)"""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a supervisor must know of a job, which it never unpacks."""
+
+    objectives: int
+    vectorized: bool
+    timeout: float | None
+    renew_after: int | None
+    variables: dict[str, str]  # for the worker's environment
+    hand_back: float = HAND_BACK
+
+    @classmethod
+    def of(cls, job: Job, variables: dict[str, str], hand_back: float = HAND_BACK) -> Terms:
+        return cls(len(job.objectives), job.vectorized, job.timeout, job.renew_after, variables, hand_back)
 
 
 class Child:
-    """Starts at once. `job` is a packed Job; `threads` bounds BLAS."""
+    """Starts at once. `job` holds a stored parcel, and `member` tells it from the sweeper's other children."""
 
-    def __init__(self, job: bytes, objectives: int, timeout: float | None, threads: int) -> None:
-        self._job: bytes | None = job
-        self._objectives, self._timeout = objectives, timeout
-        self._pid = 0
+    def __init__(self, job: IO[bytes], terms: Terms, sweeper: Sweeper, member: int) -> None:
+        self._terms, self._left = terms, terms.renew_after or sys.maxsize
+        self._mark, self._scratch = sweeper.mark + member, os.path.join(sweeper.folder, str(member))
         self.alive = True
         ours, theirs = socket.socketpair()
-        lifeline, self._lifeline = socket.socketpair()
-        with theirs, lifeline, tempfile.TemporaryFile() as shared:
-            self._board = Board.create(shared.fileno())
-            files = [lifeline.fileno(), theirs.fileno(), shared.fileno()]
+        with theirs, shared_file() as shared:
+            self._board = Board.create(shared)
+            files = [theirs.fileno(), shared.fileno(), job.fileno()]
+            given = [list(map(os.path.abspath, sys.path)), sys.argv, [*files, self._mark, terms.hand_back]]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "guardian.py"), *map(str, files)],
+                [sys.executable, "-P", "-c", _PROGRAM, json.dumps(given, default=str)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=files,
                 start_new_session=True,  # so that Ctrl+C reaches only the driver
-                env={
-                    **os.environ,
-                    **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
-                    "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
-                },
+                env={**os.environ, **terms.variables, **environment(self._mark), SCRATCH: self._scratch},
             )
         self._connection = Connection(ours.detach())
+        self._poller = select.poll()
+        self._poller.register(self._connection, select.POLLIN)
+        self._loaded = False
 
     def run(self, chunk: Chunk, judge: Judge | None) -> Returned:
-        """Evaluate a chunk. After a timeout or a crash, `alive` is False and the whole process tree is gone."""
+        """Evaluate a chunk. After a timeout, a crash or its last evaluation, the whole process tree is gone."""
         self._board.clear()
         try:
-            if self._job is not None:
-                self._connection.send_bytes(self._job)
-                self._job, self._pid = None, self._receive()
-            self._connection.send((chunk, judge is not None))
-            while self._wait():
-                message = self._receive()
-                if not isinstance(message, tuple):
-                    return Returned(chunk, message)
+            self._loaded = self._loaded or self._receive()
+            self._connection.send((_head(chunk, self._left), judge is not None))
+            while isinstance(message := self._receive(), tuple):
                 self._connection.send(judge and judge(*message))
-        except (EOFError, ConnectionError):
-            reason = self.close()
-            if not self._pid:
-                raise WorkerDiedEarly(reason) from None
-            done = len(self._board.read().answers)
-            began = self._board.began() > 0
-            return Returned(chunk, self._salvage(chunk), chunk.ids[done : done + 1] if began else None, reason)
-        self.close()
-        return Returned(chunk, self._salvage(chunk, timed_out=True))
+        except TimeoutError:
+            self.close()
+            return Returned(chunk, self._salvage(chunk, timed_out=True))
+        except (EOFError, OSError):
+            return self._death(chunk)
+        self._left -= len(message.ids)
+        if not self._left:
+            self.close()
+        return Returned(chunk, message)
 
     def _receive(self) -> Any:
+        """The worker's next message. Raises TimeoutError if the current row runs out of time first."""
+        timeout = self._terms.timeout or float("inf")
+        while True:
+            began = self._board.began()
+            left = began + timeout - time.monotonic() if began else timeout
+            if left <= 0:
+                raise TimeoutError
+            if self._poller.poll(1000 * min(left, _POLL)):
+                break
+            if self._process.poll() is not None:  # a fork of the worker holds the connection open
+                raise EOFError
         message = self._connection.recv()
         if isinstance(message, Exception):
             raise message
         return message
 
-    def _wait(self) -> bool:
-        """Wait for a message; False if the current row runs out of time first."""
-        while self._timeout is not None:
-            began = self._board.began()
-            left = began + self._timeout - time.monotonic() if began else min(self._timeout, _POLL)
-            if left <= 0:
-                return False
-            if self._connection.poll(left):
-                break
-        return True
+    def _death(self, chunk: Chunk) -> Returned:
+        self.close(grace=_POLL)
+        outcomes, code = self._salvage(chunk), self._process.returncode
+        done = len(outcomes.ids) if outcomes else 0
+        running = chunk.ids[done : self._left if self._terms.vectorized else done + 1]
+        names = {-number.value: number.name for number in signal.Signals}
+        reason = f"the worker was ended by {names[code]}" if code in names else f"the worker exited with status {code}"
+        suspects = running if self._board.began() and len(running) else None
+        return Returned(chunk, outcomes, suspects, reason, killed=-code in (signal.SIGKILL, signal.SIGTERM))
 
     def _salvage(self, chunk: Chunk, timed_out: bool = False) -> Outcomes | None:
-        tally = self._board.read()
-        began = self._board.began()
+        tally, began, timeout = self._board.read(), self._board.began(), self._terms.timeout or 0
         # The row may have finished just as it was stopped; the next one has then had no time yet.
-        if (
-            timed_out
-            and began
-            and time.monotonic() - began >= (self._timeout or 0)
-            and len(tally.answers) < len(chunk.ids)
-        ):
-            tally.answers.append((TIMEOUT, None, {"error": f"it ran for more than {self._timeout:g} s"}))
-            tally.stamps[len(tally.answers) :] = [time.time()]
-        return tally.outcomes(chunk.ids, self._objectives, worker_name(self._pid))
+        if timed_out and began and self._stopped - began >= timeout and len(tally.answers) < len(chunk.ids):
+            tally.answers.append((TIMEOUT, None, {"error": f"it ran for more than {timeout:g} s"}))
+            tally.stamps[len(tally.answers) :] = [tally.stamps[-1] + self._stopped - began]
+        return tally.outcomes(chunk.ids, self._terms.objectives, worker_name(self._process.pid))
 
     def stop(self) -> None:
-        """Make the guardian end the process tree. Any thread may call this."""
-        with contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_RDWR)
+        """Kill the worker. Any thread may call this."""
+        self._process.kill()
 
-    def close(self) -> str:
-        """End the process tree, wait for it, and say how the worker ended."""
+    def close(self, grace: float = 0) -> None:
+        """End the process tree, and wait for that. A worker that is on its way out gets `grace` seconds."""
         if self.alive:
-            self.alive = False
-            self.stop()
-            if self._process.wait() < 0:  # the guardian was killed itself
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+            self.alive, self._stopped = False, time.monotonic()
+            try:
+                self._process.wait(grace)
+            except subprocess.TimeoutExpired:
+                self.stop()
+                self._process.wait()
+            sweep(self._mark, self._scratch)
             self._connection.close()
-            self._lifeline.close()
-        code = self._process.returncode
-        number = -code if code < 0 else code - 128
-        if number in signal.valid_signals() and number < 32:
-            return f"the worker was ended by {signal.Signals(number).name}"
-        return f"the worker exited with status {code}"
 
 
-class WorkerDiedEarly(Exception):
-    """A worker died before it had loaded the objective, so no point is to blame."""
+def _head(chunk: Chunk, rows: int) -> Chunk:
+    if len(chunk.ids) <= rows:
+        return chunk
+    columns = (getattr(chunk, field.name) for field in dataclasses.fields(chunk))
+    return Chunk(*(column if column is None else column[:rows] for column in columns))  # type: ignore[arg-type]

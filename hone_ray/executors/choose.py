@@ -12,19 +12,21 @@ from hone_ray.executors.ray.options import RayExecutor
 _NAMES = ("inline", "processes", "ray")
 
 
-def choose_executor(wanted: Any, workers: int | None, timeout: float | None) -> Executor:
-    """An executor that has not started yet."""
+def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Executor:
+    """An executor that has not started yet. `supervised` says that it must be able to end a worker."""
     if wanted is None:
-        connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        local = "processes" if (workers or 1) > 1 or timeout else "inline"
+        connected = getattr(sys.modules.get("ray"), "is_initialized", bool)()
+        local = "processes" if (workers or 1) > 1 or supervised else "inline"
         wanted = "ray" if connected or os.environ.get("RAY_ADDRESS") else local
         if wanted == "processes":
             workers = workers or 1
     if isinstance(wanted, Executor):
         return wanted
     if wanted == "inline":
-        if timeout:
-            raise ValueError("executor='inline' cannot end an evaluation, so it takes no timeout. Use 'processes'.")
+        if supervised:
+            raise ValueError(
+                "executor='inline' has no worker to end, so it takes no timeout and no renew_after. Use 'processes'."
+            )
         return InlineExecutor(workers or 1)
     if wanted == "processes":
         from hone_ray.executors.processes import ProcessExecutor

@@ -73,8 +73,8 @@ def evaluate(
         for params, context in zip(rows, chunk.contexts.copy(), strict=True):
             params["context"] = context
     if job.takes_trial:
-        for params, id, seed in zip(rows, chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True):
-            params["trial"] = RunningTrial(id, seed, judge)
+        for row, (id, seed) in enumerate(zip(chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True)):
+            rows[row]["trial"] = RunningTrial(id, seed, None if chunk.final is not None and chunk.final[row] else judge)
     objective, clock, add_answer, add_stamp = job.objective, time.time, tally.answers.append, tally.stamps.append
     bare = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
     now = clock()
@@ -89,8 +89,8 @@ def evaluate(
                     deadline = 0
         except (Exception, SystemExit, Pruned) as error:
             answer = _with_curve(_failure(error), params, job)
-            if not isinstance(error, EvaluationFailed | Pruned):
-                if after_raise == len(tally.answers):  # perhaps a bug or an outage: let the driver look
+            if isinstance(answer, tuple) and answer[0] == RAISED:
+                if job.stops_at_error or after_raise == len(tally.answers):  # a bug or an outage? The driver must look.
                     deadline = 0
                 after_raise = len(tally.answers) + 1
         add_answer(answer)
@@ -148,6 +148,8 @@ def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
     if not (job.takes_trial and (curve := params["trial"].curve)):
         return answer
     status, values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
+    if params["trial"].pruned:  # whatever the objective made of the exception
+        status, extras = PRUNED, {}
     if status == PRUNED and not math.isfinite(curve[-1][1]):
         return FAILED, None, {"error": f"it reported {curve[-1][1]}", "curve": curve}
     return status, [curve[-1][1]] if status == PRUNED else values, {**extras, "curve": curve}

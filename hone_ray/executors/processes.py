@@ -1,12 +1,14 @@
 """Evaluations in local worker processes."""
 
+import contextlib
+import os
 import queue
 import threading
 
-from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned, pack
-from hone_ray.executors.child import Child, WorkerDiedEarly
-
-EARLY_DEATHS = 5  # in a row, after which workers are taken to be unable to start
+from hone_ray.executors.base import Chunk, Executor, Job, Judge
+from hone_ray.executors.child import THREAD_VARIABLES, Child, Terms
+from hone_ray.executors.parcel import pack, store
+from hone_ray.executors.sweeper import Sweeper
 
 
 def usable_cpus() -> int:
@@ -23,38 +25,31 @@ class ProcessExecutor(Executor):
 
     def __init__(self, workers: int | None) -> None:
         super().__init__()
-        cpus = usable_cpus()
-        self.workers = workers or cpus
-        self._threads_each = max(1, cpus // self.workers)
+        self.workers = workers or usable_cpus()
         self._chunks: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()
         self._children: dict[int, Child] = {}
         self._feeders: list[threading.Thread] = []
         self._closing = False
         self._lock = threading.Lock()
+        self._stack = contextlib.ExitStack()
 
     def start(self, job: Job, judge: Judge | None) -> None:
-        self._recipe = pack(job, "The objective"), len(job.objectives), job.timeout, self._threads_each
+        self._job = self._stack.enter_context(store(pack(job, "The objective")))
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cpus() // self.workers))
+        self._terms = Terms.of(job, {name: os.environ.get(name) or threads for name in THREAD_VARIABLES})
+        self._sweeper = self._stack.enter_context(contextlib.closing(Sweeper()))
         for slot in range(self.workers):
-            self._feeders.append(threading.Thread(target=self._feed, args=(slot, judge), daemon=True))
-            self._feeders[-1].start()
+            feeder = threading.Thread(target=self._feed, args=(slot, judge), daemon=True)
+            feeder.start()
+            self._feeders.append(feeder)
 
     def submit(self, chunk: Chunk) -> None:
         self._chunks.put(chunk)
 
     def _feed(self, slot: int, judge: Judge | None) -> None:
-        early_deaths = 0
         try:
-            while child := self._child(slot):
-                if (chunk := self._chunks.get()) is None:
-                    break
-                try:
-                    self.inbox.put(child.run(chunk, judge))
-                    early_deaths = 0
-                except WorkerDiedEarly as death:
-                    early_deaths += 1
-                    if early_deaths == EARLY_DEATHS:
-                        raise RuntimeError(f"Workers die while they load the objective: {death}.") from None
-                    self.inbox.put(Returned(chunk))
+            while (child := self._child(slot)) and (chunk := self._chunks.get()):
+                self.inbox.put(child.run(chunk, judge))
         except Exception as error:
             self.inbox.put(error)
         finally:
@@ -66,15 +61,15 @@ class ProcessExecutor(Executor):
             if self._closing:
                 return None
             if slot not in self._children or not self._children[slot].alive:
-                self._children[slot] = Child(*self._recipe)
+                self._children[slot] = Child(self._job, self._terms, self._sweeper, slot)
             return self._children[slot]
 
     def close(self) -> None:
-        with self._lock:
-            self._closing = True
-        for child in self._children.values():
-            child.stop()
-        for _ in self._feeders:
-            self._chunks.put(None)
-        for feeder in self._feeders:
-            feeder.join()
+        with self._stack:
+            with self._lock:
+                self._closing = True
+            for child in self._children.values():
+                child.stop()
+                self._chunks.put(None)
+            for feeder in self._feeders:
+                feeder.join()

@@ -3,37 +3,38 @@
 import contextlib
 import os
 import sys
-import traceback
+import threading
 from multiprocessing.connection import Connection
 
-from hone_ray.executors.base import Job, unpack
 from hone_ray.executors.board import Board
 from hone_ray.executors.evaluate import evaluate
+from hone_ray.executors.parcel import LoadError, fetch, unpack
+from hone_ray.executors.sweeper import set_mark
 
 
-def load_job(packed: bytes) -> Job:
-    try:
-        return unpack(packed)
-    except Exception:
-        raise RuntimeError(f"A worker cannot load the objective:\n{traceback.format_exc()}") from None
-
-
-def serve(connection_file: int, board_file: int) -> None:
-    connection, board = Connection(connection_file), Board(board_file)
+def serve(connection_file: int, board_file: int, job_file: int, mark: int, hand_back: float) -> None:
+    set_mark(mark)
+    for file in (connection_file, board_file, job_file):
+        os.set_inheritable(file, False)
+    connection, board, lock = Connection(connection_file), Board(board_file), threading.Lock()
 
     def judge(id: int, step: float, value: float) -> bool:
-        connection.send((id, step, value))
-        return connection.recv()
+        with lock:
+            connection.send((id, step, value))
+            return connection.recv()
 
     with contextlib.suppress(EOFError, ConnectionError):
         try:
-            job = load_job(connection.recv_bytes())
-            connection.send(os.getpid())
+            if connection.poll():  # the supervisor died before the mark was set, so its sweeper missed this process
+                return
+            job = unpack(fetch(job_file), "the objective")
+            connection.send(True)
             while True:
                 chunk, judged = connection.recv()
-                outcomes = evaluate(job, chunk, board.tally(), judge if judged else None)
-                sys.stdout.flush()  # the worker is killed, not asked to leave
+                outcomes = evaluate(job, chunk, board.tally(), judge if judged else None, hand_back)
+                with contextlib.suppress(OSError, ValueError):  # a closed log must not end the run
+                    sys.stdout.flush()  # the worker is killed, not asked to leave
                 connection.send(outcomes)
-        except (RuntimeError, MemoryError) as error:
+        except (LoadError, MemoryError) as error:
             connection.send(error)
             connection.recv()

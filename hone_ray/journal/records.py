@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -16,8 +17,9 @@ from hone_ray.errors import CheckpointError
 from hone_ray.journal import files
 from hone_ray.journal.files import Record
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import Outcomes, Table
+from hone_ray.journal.table import PENDING, Outcomes, Table
 
+_RESULTS = ("values", "status", "start", "duration", "worker")
 _ROWS_PER_RECORD = 50_000  # in a saved result
 
 
@@ -47,19 +49,29 @@ def issued_record(table: Table, first: int, end: int) -> Record:
 
 
 def finished_record(table: Table, ids: Array, known_workers: int) -> Record:
-    columns: dict[str, Any] = {
-        name: getattr(table, name)[ids] for name in ("values", "status", "start", "duration", "worker")
-    }
     extras = {key: column[ids].tolist() for key, column in table.extras.items()}
     extras = {key: column for key, column in extras.items() if any(item is not None for item in column)}
-    return codec.encode(
-        {"ids": ids, **columns, "extras": extras, "workers": list(islice(table.workers, known_workers, None))}
-    )
+    return _finished(table, {name: getattr(table, name)[ids] for name in _RESULTS}, ids, extras, known_workers)
 
 
-def load(path: Path, functions: dict[str, Any] | None = None) -> Stored | None:
-    """The run in a checkpoint or a saved result, or None if nothing has been written yet."""
-    records = files.read(path)
+def early_record(table: Table, outcomes: Outcomes, known_workers: int) -> Record:
+    """A finished record for rows that are not in the table yet. The usual one will follow, and be passed over."""
+    worker = table.workers.setdefault(outcomes.worker, len(table.workers))
+    columns = {name: getattr(outcomes, name) for name in _RESULTS} | {"worker": np.full(len(outcomes.ids), worker)}
+    return _finished(table, columns, outcomes.ids, outcomes.extras, known_workers)
+
+
+def _finished(table: Table, columns: dict[str, Any], ids: Array, extras: dict[str, Any], known_workers: int) -> Record:
+    workers = list(islice(table.workers, known_workers, None)) if len(table.workers) > known_workers else []
+    return codec.encode({"ids": ids, **columns, "extras": extras, "workers": workers})
+
+
+def load(path: Path, functions: dict[str, Any] | None = None, steps_from: int = sys.maxsize) -> Stored | None:
+    """The run in a checkpoint or a saved result, or None if nothing has been written yet.
+
+    Its steps are complete from record `steps_from` on.
+    """
+    records = files.read(path, steps_from)
     if (first := next(records, None)) is None:
         return None
     study = Study.load(first["study"], functions)
@@ -83,8 +95,10 @@ def _apply(stored: Stored, record: Record) -> None:
         for name in columns.pop("workers"):
             table.workers[name] = len(table.workers)
         workers = columns.pop("worker")
-        table.finish(Outcomes(**columns, worker=next(iter(table.workers))))
-        table.worker[columns["ids"]] = workers
+        outcomes = Outcomes(**columns, worker=next(iter(table.workers)))
+        new = table.status[outcomes.ids] == PENDING
+        table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
+        table.worker[outcomes.ids] = workers
     if "reopened" in record:
         table.reopen(codec.decode(record["reopened"]))
     if "steps" in record:
@@ -92,7 +106,7 @@ def _apply(stored: Stored, record: Record) -> None:
             stored.steps.clear()
         stored.steps.append(record["steps"])
     stored.notes.update(codec.decode(record.get("notes", {})))
-    stored.lines += 1
+    stored.lines = record["line"] + 1
 
 
 def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
@@ -108,4 +122,4 @@ def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, An
             yield {"finished": finished_record(table, ids[first : first + _ROWS_PER_RECORD], known)}
         yield {"notes": codec.encode({**notes, "saved": True})}
 
-    files.replace(path, (files.to_line({"line": line, **record}) for line, record in enumerate(records())))
+    files.replace(path, (files.to_line({**record, "line": line}) for line, record in enumerate(records())))

@@ -47,12 +47,13 @@ class Checkpoint:
 
     def load(self) -> tuple[records.Stored | None, Record | None]:
         """The stored run, and its snapshot if that is whole and no newer than the journal."""
-        stored = records.load(self.path)
-        self._segment.lines = stored.lines if stored else 0
         snapshot = files.from_line(self._snapshot.read_bytes()) if self._snapshot.exists() else None
-        if snapshot and snapshot["lines"] > self.lines:
-            self._snapshot.unlink()
-            snapshot = None
+        stored = records.load(self.path, steps_from=snapshot["since"] if snapshot else 0)
+        self._segment.lines = stored.lines if stored else 0
+        if snapshot and not (stored and snapshot["lines"] <= self.lines):
+            with self._writing():
+                self._snapshot.unlink()
+            return self.load()
         return stored, snapshot
 
     @property
@@ -87,5 +88,7 @@ class Checkpoint:
             raise self._failure from error
 
     def close(self) -> None:
-        self._segment.close()
-        self._lock.release()
+        try:
+            self._segment.close()
+        finally:
+            self._lock.release()

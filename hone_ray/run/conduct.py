@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from hone_ray.errors import CheckpointError
+from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
 from hone_ray.results.result import Result
 from hone_ray.run.checkpoint import Checkpoint
@@ -16,7 +17,7 @@ from hone_ray.run.failures import Failures
 from hone_ray.run.options import RunOptions, context_source, make_job
 from hone_ray.run.pruning import Referee
 from hone_ray.run.run import Recipe, Run
-from hone_ray.run.signals import STOPS, Interrupted, Signals
+from hone_ray.run.signals import STOPS, TERMINATED, Interrupted, Signals
 
 
 class Conductor:
@@ -72,12 +73,14 @@ class Conductor:
             self.run.whole = True
 
     def optimize(self, objective: Callable[..., Any], options: RunOptions) -> Result:
-        executor = choose_executor(options.executor, options.workers, options.timeout)
-        job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
-        contexts, context_size = context_source(options.contexts)
-        signals = Signals(executor.interrupt)
+        signals = Signals()
         with contextlib.ExitStack() as stack:
             stack.callback(signals.restore)
+            signals.install()
+            executor = choose_executor(options.executor, options.workers, bool(options.timeout or options.renew_after))
+            signals.on_signal = executor.interrupt
+            job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
+            contexts, context_size = context_source(options.contexts)
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
             if options.checkpoint is not None:
                 stack.enter_context(self.checkpoint(options.checkpoint, context_size))
@@ -88,21 +91,12 @@ class Conductor:
                 run.loop.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
                 out_of_time = run.notes.get("elapsed", 0) >= (run.loop.config.max_time or float("inf"))
                 reason = run.loop.verdict() or ("time" if out_of_time else None)
-            if not reason:
-                sign = next(iter(self.recipe.config.signs.values()))
-                table = self.run.table if self.run else None
-                judge = Referee(options.pruner, sign, table) if options.pruner else None
-                signals.install()
-                try:
-                    signals.breakable = STOPS
-                    executor.start(job, judge)
-                    signals.breakable = ()
-                except Interrupted:
-                    if self.run is None:
-                        self._checkpoint = None  # the number of workers is unknown, so nothing is stored
-                    reason = "interrupted"
-                signals.install()
-                run = self.begin(executor.workers, context_size, job.seed)
+            reason = reason or self._start(executor, job, options, signals)
+            if self.run is None:
+                if reason:  # the number of workers is unknown, so the run is not kept
+                    run = Run.start(self.recipe, job.seed, 1, context_size)
+                else:
+                    run = self.begin(executor.workers, context_size, job.seed)
                 run.check_objective(objective, options.keep_results)
             failures = Failures(run, options.on_error)
             if not reason:
@@ -113,7 +107,27 @@ class Conductor:
                 if signals.caught != signal.SIGTERM:
                     driver.recall()
             run.conclude(None if failures.fatal else reason)
-            failures.raise_if_due(reason)
+            if signals.caught != signal.SIGTERM:
+                failures.raise_if_due(reason)
         if signals.caught == signal.SIGTERM:
-            raise SystemExit(128 + signal.SIGTERM)
+            raise SystemExit(TERMINATED)
+        if signals.presses > 1:
+            raise KeyboardInterrupt
         return run.result()
+
+    def _start(self, executor: Executor, job: Job, options: RunOptions, signals: Signals) -> str | None:
+        """Start the workers. Returns a stop reason if a signal came first."""
+        sign, table = next(iter(self.recipe.config.signs.values())), self.run.table if self.run else None
+        judge = Referee(options.pruner, sign, table, self.recipe.history) if options.pruner else None
+        try:
+            signals.allow(STOPS)
+            executor.start(job, judge)
+            signals.breakable = ()
+        except Interrupted:
+            pass
+        except Exception:
+            signals.breakable = ()
+            if not signals.caught:  # or else the signal has probably ended Ray
+                raise
+        signals.install()
+        return "interrupted" if signals.caught else None

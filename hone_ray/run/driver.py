@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import logging
 import signal
+from collections import deque
 from typing import Any
 
+import numpy as np
+
 from hone_ray.executors.base import Executor, Returned
-from hone_ray.journal.table import Outcomes
+from hone_ray.journal.table import OK, Outcomes
 from hone_ray.run import finals
 from hone_ray.run.dispatch import Dispatcher
 from hone_ray.run.failures import Failures
@@ -19,6 +22,7 @@ from hone_ray.run.shard import Reply
 from hone_ray.run.signals import STOPS, Interrupted, Signals
 
 log = logging.getLogger("hone_ray")
+_SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
 _WAKE = 0.2  # the longest wait for an event, in seconds
 _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
 
@@ -36,33 +40,36 @@ class Driver:
         self._zero = self._began - self._live.elapsed
         self._called_back = run.table.finished
         self._idle = 0.0  # worker-seconds
+        self._in_callback = False
+        self._held: deque[Any] = deque()  # events that came during a callback
 
     def drive(self) -> str | None:
         """Run to the end and return the stop reason. It is None if `failures` ended the run."""
-        run, options = self._run, self._options
+        run, signals, config, shown = self._run, self._signals, self._loop.config, self._options.progress
         progress = (
-            None
-            if options.progress is False
-            else Progress(self._live, run.loop.config.max_evaluations, bool(options.progress))
+            None if shown is False else Progress(self._live, config.max_evaluations, bool(shown), config.max_time)
         )
         run.whole = False
-        run.note(stop_reason=None, cutoff=None)
+        run.note(stop_reason=None, cutoff=None, settings=run.budgets)
         if run.recorder:
             run.recorder.collect = self._collect
+        signals.guarded = True
         try:
             reason = self._work(progress)
         except (Interrupted, KeyboardInterrupt) as interruption:
-            if isinstance(interruption, KeyboardInterrupt) and self._signals.caught:
+            if isinstance(interruption, KeyboardInterrupt) and signals.caught:
                 raise
             reason = "interrupted"
         finally:
-            self._signals.breakable = ()
+            signals.breakable = ()
             with run.lock:
+                self._in_callback = False
                 self._collect()
-                while not self._executor.inbox.empty():
-                    self._record(getattr(self._next_event(), "outcomes", None))
+                while self._held or not self._executor.inbox.empty():
+                    self._record(self._trusted(self._next_event()))
                 if run.recorder:
                     run.recorder.collect = lambda: None
+            signals.guarded = False
             if progress:
                 progress.close()
         run.commit()
@@ -75,37 +82,31 @@ class Driver:
         self._run.whole = True
 
     def _work(self, progress: Progress | None) -> str | None:
-        run, loop, executor, dispatcher, signals = (
-            self._run,
-            self._loop,
-            self._executor,
-            self._dispatcher,
-            self._signals,
-        )
+        run, loop, executor = self._run, self._loop, self._executor
+        dispatcher, signals, recorder = self._dispatcher, self._signals, run.recorder
         max_time = loop.config.max_time or float("inf")
-        while True:
+        while not signals.caught:
             elapsed = executor.clock() - self._zero
-            if signals.caught:
-                return "interrupted"
             if self._failures.fatal:
                 return None
             stop = self._options.callback and self._call_back(elapsed)
             if reason := loop.verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
                 return reason
             loop.closing = loop.has_finals and elapsed >= (1 - finals.SHARE) * max_time
-            if progress:
-                progress.update(elapsed, min(dispatcher.chunks_out, executor.workers))
             with run.lock:
                 steps = loop.plan(executor.workers, dispatcher.demand)
             for step in steps:
-                signals.breakable = (signal.SIGTERM,)
+                signals.allow(_SIGTERM)
                 reply = self._hosts[step.shard].submit(step)
                 signals.breakable = ()
                 self._apply(reply)
-            if run.recorder and (executor.parallel or not 0 < dispatcher.cost < 1e-3):
+            # Quick inline rows are left to the recorder's timed writes.
+            if recorder and (executor.parallel or not 0 < dispatcher.cost < 1e-3 or recorder.error):
                 self._commit(elapsed)
+            if progress:
+                progress.update(elapsed, min(dispatcher.chunks_out + loop.ready.count, executor.workers))
             while not signals.caught and (chunk := dispatcher.next_chunk()):
-                signals.breakable = () if executor.parallel else STOPS
+                signals.allow(() if executor.parallel else STOPS)
                 executor.submit(chunk)
                 signals.breakable = ()
             event = self._next_event()
@@ -114,10 +115,11 @@ class Driver:
             while event is not None:
                 self._handle(event)
                 event = self._next_event()
+        return "interrupted"
 
     def _next_event(self) -> Any:
         inbox = self._executor.inbox
-        return None if inbox.empty() else inbox.get()
+        return self._held.popleft() if self._held else None if inbox.empty() else inbox.get()
 
     def _wait(self, seconds: float) -> Any:
         loop, executor = self._loop, self._executor
@@ -138,7 +140,9 @@ class Driver:
         return event
 
     def _handle(self, event: Any) -> None:
-        if isinstance(event, Returned):
+        if self._signals.caught:
+            self._record(self._trusted(event))
+        elif isinstance(event, Returned):
             self._record(event.outcomes)
             if blamed := self._dispatcher.returned(event):
                 self._record(blamed)
@@ -146,6 +150,14 @@ class Driver:
             self._apply(self._hosts[event.shard].receive(event.future))
         elif isinstance(event, BaseException):
             raise event
+
+    def _trusted(self, event: Any) -> Outcomes | None:
+        """An event's outcomes. A signal may have hit the workers too, so after one, failures are left to run again."""
+        outcomes = event.outcomes if isinstance(event, Returned) else None
+        if outcomes and self._signals.caught and self._executor.parallel:
+            good = np.flatnonzero(outcomes.status == OK)
+            return outcomes[good] if len(good) else None
+        return outcomes
 
     def _apply(self, reply: Reply | None) -> None:
         if reply:
@@ -161,6 +173,10 @@ class Driver:
     def _collect(self) -> None:
         """Bring the table and the time up to date while the driver's thread is busy."""
         self._record(self._executor.partial())
+        while self._in_callback and self._run.recorder and not self._executor.inbox.empty():
+            self._held.append(self._executor.inbox.get())
+            if outcomes := self._trusted(self._held[-1]):  # the table must keep still under the callback's eyes
+                self._run.recorder.write_ahead(outcomes)
         self._run.notes["elapsed"] = self._executor.clock() - self._zero
 
     def _commit(self, elapsed: float) -> None:
@@ -172,4 +188,10 @@ class Driver:
             return False
         self._called_back = self._run.table.finished
         self._commit(elapsed)  # what a callback has seen is never lost
-        return bool(self._options.callback(self._live))
+        self._in_callback = True
+        self._signals.allow(_SIGTERM)
+        stop = self._options.callback(self._live)
+        self._signals.breakable = ()
+        with self._run.lock:
+            self._in_callback = False
+        return bool(stop)

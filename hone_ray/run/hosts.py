@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from hone_ray import codec
-from hone_ray.executors.base import ActorLost, Executor
+from hone_ray.executors.base import FALSE_STARTS, ActorLost, Executor
+from hone_ray.executors.parcel import LoadError
 from hone_ray.run.shard import Reply, Shard, Step
 
 _SLOW = 0.02  # seconds of a step that would hold up the driver
@@ -75,6 +76,7 @@ class ActorHost(Host):
         self._actor = executor.actor(shard)
         self._log: list[Step] = []
         self._step: Step | None = None
+        self._losses = 0  # since the last reply
 
     def submit(self, step: Step) -> None:
         self._step = step
@@ -85,14 +87,17 @@ class ActorHost(Host):
         assert self._step
         try:
             reply = future.result()
-        except ActorLost:
+        except ActorLost as loss:
+            self._losses += 1
+            if self._losses >= FALSE_STARTS:
+                raise LoadError(f"The actor that holds a population keeps dying: {loss}") from None
             self._actor.close()
             self._catch_up()
             self._actor = self._executor.actor(self._shard)
             self.submit(self._step)
             return None
         self._log.append(dataclasses.replace(self._step, request=None, save=False))
-        self._step = None
+        self._step, self._losses = None, 0
         if reply.saved:
             self._shard.method.state = codec.decode(reply.saved[0])
             self._log.clear()

@@ -27,6 +27,7 @@ class RunOptions(Settings):
         workers: how many evaluations run at once.
         executor: "inline", "processes", "ray" or a RayExecutor.
         timeout: seconds after which one evaluation is ended.
+        renew_after: evaluations after which a worker is replaced, for an objective that leaks memory.
         checkpoint: the folder that stores the run; running again resumes it.
         callback: gets the live Result as rows arrive, and returns True to stop.
         progress: False shows none; True also reports a short run in a log.
@@ -40,6 +41,7 @@ class RunOptions(Settings):
     workers: int | None = Field(default=None, ge=1)
     executor: Any = None
     timeout: float | None = Field(default=None, gt=0)
+    renew_after: int | None = Field(default=None, ge=1)
     checkpoint: Any = None
     callback: Callable[[Any], Any] | None = None
     progress: bool | None = None
@@ -54,6 +56,8 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
     """Raises before any evaluation if the objective does not fit the space."""
     if not callable(objective) or inspect.iscoroutinefunction(objective):
         raise TypeError(f"The objective must be a plain function that takes parameters by name, not {objective!r}.")
+    if callable(check := getattr(objective, "check_space", None)):
+        check(space)
     arguments, name = Arguments(objective), codec.label(objective)
     takes_trial = "trial" in arguments.named and "trial" not in space.names
     given = space.names + ["trial"] * takes_trial + ["context"] * (options.contexts is not None)
@@ -83,7 +87,9 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         takes_trial=takes_trial,
         vectorized=options.vectorized,
         target=None if config.threshold is None else (sign, sign * config.threshold),
+        stops_at_error=options.on_error == "raise",
         timeout=options.timeout,
+        renew_after=options.renew_after,
     )
 
 

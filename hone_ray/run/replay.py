@@ -30,9 +30,10 @@ def steps_record(loop: Loop, events: list[Event]) -> Record:
     }
 
 
-def snapshot_record(loop: Loop, saves: dict[int, tuple[Any, ...]], lines: int) -> Record:
+def snapshot_record(loop: Loop, saves: dict[int, tuple[Any, ...]], since: int, lines: int) -> Record:
+    """The shards saved themselves while the journal grew from `since` to `lines` records."""
     shards = [{"steps": saves[s][0], "untold": codec.encode(saves[s][1]), "state": saves[s][2]} for s in sorted(saves)]
-    return {"lines": lines, "epoch": loop.epoch, "shards": shards}
+    return {"since": since, "lines": lines, "epoch": loop.epoch, "shards": shards}
 
 
 def restore(loop: Loop, records: list[Record], snapshot: Record | None) -> None:
@@ -44,21 +45,22 @@ def restore(loop: Loop, records: list[Record], snapshot: Record | None) -> None:
         for s, saved in enumerate(snapshot["shards"]):
             done[s], loop.untold[s] = saved["steps"], codec.decode(saved["untold"])
             loop.shards[s].method.state = codec.decode(saved["state"])
-    numbers = [0] * len(done)
     for record in records:
         if any(steps > saved for steps, saved in zip(record["steps"], done, strict=True)):
-            _replay(loop, codec.decode(record["columns"]), numbers, done)
-        numbers = list(record["steps"])
+            _replay(loop, codec.decode(record["columns"]), record["steps"], done)
     loop.counters, loop.turn, loop.exchanges, exchange_state = codec.decode(last["after"])
     if loop.exchange:
         loop.exchange.state = exchange_state
     loop.exports = [shard.method.export() for shard in loop.shards]
 
 
-def _replay(loop: Loop, columns: dict[str, Any], numbers: list[int], done: list[int]) -> None:
+def _replay(loop: Loop, columns: dict[str, Any], ends: list[int], done: list[int]) -> None:
+    """`ends` are the shards' numbers of steps after this record, and `done` those that their states already hold."""
+    sizes = columns["sizes"].reshape(-1, 3)
+    numbers = (ends - np.bincount(sizes[:, 0], minlength=len(ends))).tolist()
     messages = dict(columns["messages"])
     told_at = new_at = 0
-    for i, (s, told_count, new_count) in enumerate(columns["sizes"].tolist()):
+    for i, (s, told_count, new_count) in enumerate(sizes.tolist()):
         told, new = columns["told"][told_at : told_at + told_count], slice(new_at, new_at + new_count)
         if numbers[s] >= done[s]:
             loop.shards[s].step(Step(s, numbers[s], loop.told(loop.untold[s], told), None, messages.get(i)))

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
 from hone_ray.journal.study import Study, dump_settings
-from hone_ray.journal.table import CRASHED, FAILED, OK, RAISED, TIMEOUT, Table
+from hone_ray.journal.table import CRASHED, FAILED, OK, PRUNED, RAISED, TIMEOUT, Table
 from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
@@ -23,7 +24,6 @@ from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.history import History
 from hone_ray.run.loop import Loop
 from hone_ray.run.recorder import Recorder
-from hone_ray.run.seen import Seen
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -45,7 +45,7 @@ class Recipe:
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        return Study(self.method, dump_settings(self.config), problem, len(self.history[0]) if self.history else 0)
+        return Study(self.method, dump_settings(self.config), problem, len(self.history) if self.history else 0)
 
 
 class Run:
@@ -64,9 +64,7 @@ class Run:
         study = recipe.study(seed, workers, context_size)
         table = Table(study)
         if recipe.history:
-            points, outcomes = recipe.history
-            table.issue(points, twin=Seen(recipe.space).add(points, 0, every_row=True))
-            table.finish(outcomes)
+            recipe.history.fill(table)
         return cls(recipe, study, table, {})
 
     @classmethod
@@ -117,9 +115,14 @@ class Run:
 
     def note(self, **notes: Any) -> None:
         with self.lock:
-            self.notes.update(
-                {key: value for key, value in notes.items() if key == "info" or self.notes.get(key) != value}
-            )
+            for key, value in notes.items():
+                if codec.encode(value) != codec.encode(self.notes.get(key)):
+                    self.notes[key] = value
+
+    @property
+    def budgets(self) -> dict[str, Any]:
+        """The settings that a resume may change."""
+        return {key: getattr(self.loop.config, key) for key in changes.BUDGETS}
 
     def reopen(self, ids: Array) -> None:
         if len(ids):
@@ -134,7 +137,7 @@ class Run:
         wanted = changes.identify(objective)
         if "objective" in self.notes and (change := changes.objective_change(self.notes["objective"], wanted)):
             imported = self.study.imported
-            if not (self.table.having(OK) >= imported).any():
+            if not any((self.table.having(status) >= imported).any() for status in (OK, PRUNED)):
                 for status in (FAILED, RAISED, TIMEOUT, CRASHED):
                     failed = self.table.having(status)
                     self.reopen(failed[failed >= imported])
@@ -150,11 +153,12 @@ class Run:
         """Note how it ended, and what the method reports."""
         loop = self.loop
         cutoff = loop.limit if reason == "threshold" and loop.ordered else None
-        self.note(
-            stop_reason=reason, cutoff=cutoff, settings={key: getattr(loop.config, key) for key in changes.BUDGETS}
-        )
+        self.note(stop_reason=reason, cutoff=cutoff, settings=self.budgets)
         if self.whole and (info := loop.info()):
             self.note(info=info)
 
     def result(self, live: bool = False) -> Result:
-        return Result(self.study, self.table, self.notes, live)
+        objects = [
+            value for value in dict(self.loop.config).values() if not isinstance(value, int | float | str | None)
+        ]
+        return Result(self.study, self.table, self.notes, live, {codec.label(value): value for value in objects})

@@ -9,9 +9,12 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, utils
+from ray._private.accelerators import tpu
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+from hone_ray.executors.sweeper import Sweeper, set_mark
 
 _ATTEMPTS = 3  # start-up can fail on a starved CPU
 
@@ -27,28 +30,51 @@ def embedded(**options: Any) -> Iterator[None]:
     }
     with contextlib.ExitStack() as stack:
         stack.callback(_reread_environment)
-        for name, value in environment.items():
-            stack.enter_context(_variable(name, value))
+        stack.enter_context(variables(environment))
         _reread_environment()
         stack.enter_context(
             mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
         )
-        stack.callback(ray.shutdown)
-        # The API server asks cloud metadata addresses who the provider is, even with usage statistics off.
-        with mock.patch.multiple(Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT):
-            _start(options)
+        # Ray's agents outlive a killed driver by a minute. Its folder holds sockets, whose paths must be short.
+        sweeper = stack.enter_context(contextlib.closing(Sweeper(os.environ.get("RAY_TMPDIR", "/tmp"))))
+        stack.callback(_stop)
+        before = set_mark(sweeper.mark)
+        try:
+            _start(sweeper, options)
+        finally:
+            set_mark(before)
         yield
 
 
-def _start(options: dict[str, Any]) -> None:
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        try:
-            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, **options)
-            return
-        except Exception as error:
-            ray.shutdown()
-            if not attempts_left or isinstance(error, ValueError | TypeError):
-                raise
+def connect(**options: Any) -> None:
+    """`ray.init`, without its SIGTERM handler, which would take the place of the run's."""
+    with mock.patch.object(utils, "set_sigterm_handler"):
+        ray.init(logging_level=logging.WARNING, **options)
+
+
+def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
+    # The API server asks cloud metadata addresses who the provider is, even with usage statistics off. So does the
+    # search for TPUs.
+    with (
+        mock.patch.multiple(Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT),
+        mock.patch.object(tpu, "_get_tpu_metadata", return_value=None),
+    ):
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                os.makedirs(sweeper.folder, 0o700)
+                return connect(address="local", include_dashboard=False, _temp_dir=sweeper.folder, **options)
+            except Exception as error:
+                _stop()
+                sweeper.sweep()
+                if not attempts_left or isinstance(error, ValueError | TypeError):
+                    raise
+
+
+def _stop() -> None:
+    """Nothing in this Ray is worth the seconds of a graceful end."""
+    kill = Node.kill_all_processes
+    with mock.patch.object(Node, "kill_all_processes", lambda node, **_: kill(node, check_alive=False, wait=True)):
+        ray.shutdown()
 
 
 def _reread_environment() -> None:
@@ -57,12 +83,13 @@ def _reread_environment() -> None:
 
 
 @contextlib.contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
+def variables(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for a while. Others that change meanwhile stay changed."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        os.environ.pop(name, None)
-        if before is not None:
-            os.environ[name] = before
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

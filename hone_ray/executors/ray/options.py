@@ -1,8 +1,8 @@
 """What users can ask of Ray. This module does not import it."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from hone_ray.optimizers.config import Settings
 
@@ -23,8 +23,16 @@ class RayExecutor(Settings):
     cpus: float = Field(default=1, ge=0)
     gpus: float = Field(default=0, ge=0)
     memory: float = Field(default=0, ge=0)
-    resources: dict[str, float] | None = None
+    resources: dict[str, NonNegativeFloat] | None = None
     runtime_env: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _ray_accepts_it(self) -> Self:
+        if self.gpus > 1 and self.gpus % 1:
+            raise ValueError(f"gpus={self.gpus:g} must be a whole number, or a share of one GPU")
+        if {"CPU", "GPU", "memory"} & set(self.resources or ()):
+            raise ValueError("resources takes custom resources only; use cpus=, gpus= and memory= for the others")
+        return self
 
     @property
     def request(self) -> dict[str, float]:

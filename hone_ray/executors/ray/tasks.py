@@ -2,73 +2,121 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+import pickle
+import signal
+import threading
+import time
+from functools import partial
 from typing import Any
 
 import ray
+from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_put
 from threadpoolctl import threadpool_limits
 
-from hone_ray.executors.base import Chunk, Job, Returned, unpack
-from hone_ray.executors.child import Child, WorkerDiedEarly
+from hone_ray.executors.base import Chunk, Job, Judge, Returned
+from hone_ray.executors.child import SCRATCH, Child, Terms
 from hone_ray.executors.evaluate import Tally, evaluate
-from hone_ray.executors.worker import load_job
+from hone_ray.executors.parcel import store, unpack
+from hone_ray.executors.ray.embedded import variables
+from hone_ray.executors.sweeper import Sweeper, set_mark
+
+NAMESPACE = b"hone_ray"  # in Ray's key-value store
+_SHORT = 0.1  # seconds of a chunk that is not worth a note
+_IDLE = 0.5  # seconds between an idle worker's looks at whether its run goes on
+
+_lock = threading.Lock()
+_guest: Guest | None = None
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """Names a job. Ray passes a reference inside an object without fetching it, so a worker fetches it once."""
+def run_chunk(run: str, job: Any, judge: Any, request: bytes) -> bytes:
+    """The pickled fields of a Returned, after its chunk."""
+    global _guest
+    terms, number, chunk, supervised, one_node = pickle.loads(request)
+    with _lock:
+        if _guest is None or _guest.run != run or _guest.gone:
+            if _guest:
+                _guest.leave()
+            _guest = Guest(run, job, terms)
+        if not (one_node and _guest.seconds < _SHORT):
+            _guest.announce(number)
+        returned = _guest.evaluate(chunk, partial(_ask, judge) if judge else None, supervised)
+    return pickle.dumps((returned.outcomes, returned.suspects, returned.reason, returned.killed), protocol=5)
 
-    job: ray.ObjectRef[bytes]
-    objectives: int
-    timeout: float | None
-    threads: int
 
-
-# A worker keeps the last job that it ran: unpacked, or inside a child if it has a timeout.
-_loaded: dict[Ticket, Job | Child] = {}
-
-
-def run_chunk(ticket: Ticket, chunk: Chunk, judge_actor: Any) -> tuple[Any, ...]:
-    """The fields of a Returned, after its chunk."""
-
-    def ask_judge(id: int, step: float, value: float) -> bool:
-        try:
-            return ray.get(judge_actor.call.remote("__call__", id, step, value))
-        except ray.exceptions.RayActorError:
-            return False
-
-    judge = ask_judge if judge_actor else None
-    loaded = _loaded.get(ticket)
-    if loaded is None or (isinstance(loaded, Child) and not loaded.alive):
-        loaded = _load(ticket)
-    if isinstance(loaded, Job):
-        return (evaluate(loaded, chunk, Tally(), judge),)
+def _ask(judge: Any, *report: Any) -> bool:
     try:
-        returned = loaded.run(chunk, judge)
-    except WorkerDiedEarly:
-        returned = Returned(chunk)
-    return returned.outcomes, returned.suspects, returned.reason
+        return ray.get(judge.call.remote("__call__", [pickle.dumps(report)]))
+    except ray.exceptions.RayActorError:  # it is restarting; to go on is always safe
+        return False
 
 
-def _load(ticket: Ticket) -> Job | Child:
-    for old in _loaded.values():
-        if isinstance(old, Child):
-            old.close()
-    _loaded.clear()
-    packed = ray.get(ticket.job)
-    if ticket.timeout:
-        _loaded[ticket] = Child(packed, ticket.objectives, ticket.timeout, ticket.threads)
-    else:
-        _loaded[ticket] = load_job(packed)
-        threadpool_limits(ticket.threads)  # Ray sets a worker's threads once, for the first task it runs
-    return _loaded[ticket]
+class Guest:
+    """All that a run keeps in a worker between chunks. The worker may outlive the run, and is then left as it was."""
 
+    def __init__(self, run: str, job: Any, terms: Terms) -> None:
+        context = ray.get_runtime_context()
+        self.run, self._reference, self._terms = run, job, terms
+        self._key, self._node = f"{run} {context.get_worker_id()}".encode(), context.get_node_id()
+        self.gone, self.seconds, self._ended = False, float("inf"), float("inf")
+        self._job: Job | None = None
+        self._child: Child | None = None
+        self._stack = contextlib.ExitStack()
+        self._sweeper = self._stack.enter_context(contextlib.closing(Sweeper()))
+        # With the address, an objective that uses Ray in a child joins this cluster and starts no other.
+        settings = {**terms.variables, SCRATCH: self._sweeper.folder, "RAY_ADDRESS": context.gcs_address}
+        self._stack.enter_context(variables(settings))
+        threading.Thread(target=self._watch, daemon=True).start()
 
-class Holder:
-    """An actor that holds any object."""
+    def announce(self, number: int) -> None:
+        """Note where a chunk runs, for the driver to read if a node is lost. It removes the notes at the end."""
+        _internal_kv_put(self._key, f"{self._node} {number}".encode(), namespace=NAMESPACE)
 
-    def __init__(self, packed: bytes) -> None:
-        self._instance = unpack(packed)
+    def evaluate(self, chunk: Chunk, judge: Judge | None, supervised: bool) -> Returned:
+        began = time.monotonic()
+        # Ray turns SIGTERM into SystemExit, which would make a failed row of a pre-empted worker.
+        handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        try:
+            return self._in_child(chunk, judge) if supervised or self._child else self._here(chunk, judge)
+        finally:
+            signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+            self._ended = time.monotonic()
+            self.seconds = self._ended - began
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._instance, method)(*arguments)
+    def _here(self, chunk: Chunk, judge: Judge | None) -> Returned:
+        before = set_mark(self._sweeper.mark)
+        try:
+            if self._job is None:
+                self._job = unpack(ray.get(self._reference), "the objective")
+                # The variables come too late for the libraries that this worker has already loaded.
+                self._stack.enter_context(threadpool_limits(int(self._terms.variables["OMP_NUM_THREADS"])))
+            return Returned(chunk, evaluate(self._job, chunk, Tally(), judge, self._terms.hand_back))
+        finally:
+            set_mark(before)
+
+    def _in_child(self, chunk: Chunk, judge: Judge | None) -> Returned:
+        if self._child is None:
+            self._job, self._stored = None, self._stack.enter_context(store(ray.get(self._reference)))
+        if self._child is None or not self._child.alive:
+            self._child = Child(self._stored, self._terms, self._sweeper, 1)
+        try:
+            return self._child.run(chunk, judge)
+        except BaseException:
+            self._child.close()
+            raise
+
+    def _watch(self) -> None:
+        while not self.gone:
+            time.sleep(_IDLE)
+            ended = self._ended
+            idle = time.monotonic() - ended > _IDLE / 2 and not _lock.locked()
+            if idle and not _internal_kv_exists(self._key, namespace=NAMESPACE):
+                with _lock:
+                    if self._ended == ended:
+                        self.leave()
+
+    def leave(self) -> None:
+        self.gone, self._job, self._reference = True, None, None
+        with self._stack:
+            if self._child:
+                self._child.close()

@@ -1,0 +1,76 @@
+"""Shards and the pruner's referee as Ray actors. They hold no CPU, so any number leave room for evaluations."""
+
+from __future__ import annotations
+
+import pickle
+from concurrent.futures import Future
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from hone_ray.executors.base import ActorLost, Judge
+from hone_ray.executors.parcel import LoadError, pack
+from hone_ray.executors.ray import bootstrap, shipping
+from hone_ray.journal.table import Outcomes
+
+
+def cause_of(error: BaseException) -> BaseException:
+    """What a task raised, without Ray's wrapping where that only hides the message."""
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    if isinstance(cause, ImportError):
+        return LoadError(f"A Ray node lacks a library: {cause}. Install it there, or name it in runtime_env.")
+    return cause if isinstance(cause, LoadError) else error
+
+
+class RayActor:
+    def __init__(self, instance: Any, what: str, **options: Any) -> None:
+        parcel = pack(instance, what.capitalize())
+        holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
+        self.handle = holder.remote(shipping.gather(parcel), parcel, what)
+
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
+        answer: Future[Any] = Future()
+
+        def forward(future: Future[Any]) -> None:
+            try:
+                answer.set_result(future.result())
+            except RayTaskError as error:
+                answer.set_exception(cause_of(error))
+            except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
+                answer.set_exception(ActorLost(str(error)))
+            except Exception as error:
+                answer.set_exception(error)
+
+        self.handle.call.remote(method, [cloudpickle.dumps(arguments)]).future().add_done_callback(forward)
+        return answer
+
+    def close(self) -> None:
+        if ray.is_initialized():  # or the call would start a Ray
+            ray.kill(self.handle)
+
+
+class RemoteJudge(RayActor):
+    """Ray restarts it as it was at first, under the same handle. It is then told the curves since."""
+
+    def __init__(self, judge: Judge, **options: Any) -> None:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        super().__init__(judge, "the pruner", max_restarts=-1, scheduling_strategy=here, **options)
+        self._curves: list[tuple[int, Any]] = []
+        self._born: bytes | None = None
+        self._asked = self.handle.born.remote().future()
+
+    def remember(self, outcomes: Outcomes) -> None:
+        self._curves += zip(outcomes.ids.tolist(), outcomes.extras.get("curve", ()), strict=False)
+
+    def check(self) -> None:
+        """Call it now and then. It never waits."""
+        if self._asked.done():
+            born = None if isinstance(self._asked.exception(), RayError) else self._asked.result()
+            if born and self._born not in (None, born):
+                reports = [pickle.dumps((id, *report)) for id, curve in list(self._curves) for report in curve or ()]
+                if reports:
+                    self.handle.call.remote("__call__", reports)
+            self._born, self._asked = born or self._born, self.handle.born.remote().future()

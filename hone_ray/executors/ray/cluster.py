@@ -1,0 +1,80 @@
+"""Joining a Ray cluster, and what its nodes can fit."""
+
+import contextlib
+import json
+import math
+import os
+import socket
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray._private.services import canonicalize_bootstrap_address
+from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get
+
+from hone_ray.executors.processes import usable_cpus
+from hone_ray.executors.ray.embedded import connect, embedded
+from hone_ray.executors.ray.options import RayExecutor
+
+Nodes = list[dict[str, Any]]  # as from `ray.nodes()`
+
+
+@contextlib.contextmanager
+def joined(options: RayExecutor, workers: int | None) -> Iterator[bool]:
+    """Connects for a while, unless the script has. Gives whether the Ray is the run's own."""
+    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    plain = address not in ("auto", "local") and "://" not in address
+    if ray.is_initialized():
+        current = ray.get_runtime_context().gcs_address
+        if options.address and plain and len(set(map(canonicalize_bootstrap_address, (address, current)))) > 1:
+            raise ValueError(f"This script is connected to Ray at {current}, not {address}. Call ray.shutdown() first.")
+        yield False
+    elif address == "local":
+        cpus = usable_cpus()
+        with embedded(num_cpus=math.ceil(workers * options.cpus) if workers and 0 < options.cpus <= cpus else cpus):
+            yield True
+    else:
+        if plain:
+            _knock(address)
+        try:
+            connect(address=address)
+            yield False
+        finally:
+            ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would try a wrong address for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"No Ray head answers at {address!r} ({error}). Give its host:port.") from None
+
+
+def slots(nodes: Nodes, request: dict[str, float]) -> int:
+    """How many evaluations fit on the nodes at once."""
+
+    def fitting(name: str, amount: float, has: float) -> int:
+        if name == "GPU" and amount < 1:  # a share cannot span two devices
+            return int(has) * int(1 / amount + 1e-9)
+        return int(has / amount + 1e-9)
+
+    needs = (request or {"CPU": 1}).items()
+    return sum(min(fitting(*need, node["Resources"].get(need[0], 0)) for need in needs) for node in nodes)
+
+
+def has_autoscaler(nodes: Nodes) -> bool:
+    """Ray has no call for this, and a fixed cluster runs an autoscaler too, which only watches."""
+    if any("ray.io/node-group" in node.get("Labels", ()) for node in nodes):  # KubeRay or the launcher made the nodes
+        return _internal_kv_exists(b"AutoscalerMetricsAddress")
+    status = json.loads(_internal_kv_get(b"__autoscaling_status") or "{}")
+    kinds = (status.get("autoscaler_report") or {}).get("active_nodes", ())
+    return any(not kind.startswith("node_") for kind in kinds)  # the name that it gives to a node made by hand
+
+
+def shortfall(nodes: Nodes, request: dict[str, float]) -> str:
+    most = {name: max((node["Resources"].get(name, 0) for node in nodes), default=0) for name in request}
+    asked, found = (", ".join(f"{name}: {amount:g}" for name, amount in each.items()) for each in (request, most))
+    return f"No Ray node can fit one evaluation, which needs {asked}. The most that any node has is {found}."
