@@ -33,6 +33,11 @@ def unguard(cell: str) -> str:
 
 def number(cell: str, mark: str) -> float | None:
     """The number in a cell whose decimal mark is `mark`: NaN if it is blank, and None if it holds something else."""
+    if mark == "." and cell and "_" not in cell:
+        try:
+            return float(cell)  # the usual case, and much faster
+        except ValueError:
+            pass
     cell = cell.strip().removeprefix("'").translate(_SIGNS)
     if _FORMS[mark].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[mark]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import shutil
 import sys
 import time
 
@@ -27,8 +28,10 @@ class Progress:
         if sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm import tqdm
 
-            layout = "{percentage:3.0f}%|{bar:12}| {desc}" if budget or max_time else "{desc}"
-            self._bar = tqdm(total=1, bar_format=layout, dynamic_ncols=True)
+            layout = "{percentage:3.0f}%|{bar:8}| {desc}" if budget or max_time else "{desc}"
+            # Left to itself, tqdm shows nothing in a terminal that reports no size, as a container's may.
+            columns, lines = shutil.get_terminal_size((120, 24))
+            self._bar = tqdm(total=1, bar_format=layout, ncols=columns - 1, nrows=lines)
         self._every = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
         self._due = result.elapsed + (self._every if self._bar is None else 0)
 
@@ -52,7 +55,7 @@ class Progress:
         counts = status_counts(result)
         failed = counts.total() - counts["ok"] - counts["pruned"]
         parts = [
-            f"{result.evaluations:,}{f'/{self._budget:,}' if self._budget else ''} evaluations",
+            f"{result.evaluations:,}{f'/{self._budget:,}' if self._budget else ''} evals",
             "" if best is None else f"best {best:.6g}",
             f"{failed:,} failed" if failed else "",
             f"{counts['pruned']:,} pruned" if counts["pruned"] else "",

@@ -10,7 +10,7 @@ from tests.support import box
 @pytest.mark.parametrize(
     ("budget", "max_time", "ending"),
     [
-        (12, None, "/12 evaluations, best 2, 1 failed, 4 busy, 2 min 00 s left"),
+        (12, None, "/12 evals, best 2, 1 failed, 4 busy, 2 min 00 s left"),
         (12, 50, "10 s left"),
         (None, None, "busy"),
     ],
@@ -33,4 +33,4 @@ def test_a_short_run_shows_only_in_a_terminal_or_on_request(capsys, monkeypatch,
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     optimize(lambda x0: 1, box(1), method="random", max_evaluations=5, progress=progress)
     printed = capsys.readouterr().err
-    assert ("5/5 evaluations, best 1" in printed) == shown and ("100%|" in printed) == (shown and terminal)
+    assert ("5/5 evals, best 1" in printed) == shown and ("100%|" in printed) == (shown and terminal)
