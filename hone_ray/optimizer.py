@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
@@ -27,6 +28,7 @@ from hone_ray.space import Parameter, SearchSpace
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger("hone_ray")
 Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
@@ -105,6 +107,9 @@ class Optimizer:
             raise ValueError(
                 f"{type(self).__name__}.run_step proposed no points, or only ones that break a constraint."
             )
+        limits = self.search_space.limits
+        if limits and result.evaluations and not result.feasible:
+            log.warning("No row is feasible under %s, so there is no best point.", ", ".join(map(repr, limits)))
         return result
 
     def _check_contexts(self, contexts: Any) -> None:

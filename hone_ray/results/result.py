@@ -87,6 +87,11 @@ class Result:
         return self._notes.get("info", {})
 
     @property
+    def feasible(self) -> bool:
+        """Whether any row succeeded within the limits on outputs."""
+        return bool((self._table.penalty[self._ids] == 0).any())
+
+    @property
     def best_params(self) -> dict[str, Any] | None:
         """The best feasible point, or None if there is none."""
         best = self._best()

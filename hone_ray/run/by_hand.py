@@ -33,7 +33,7 @@ class Desk:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._outputs = [name for limit in run.table.space.limits for name in limit.outputs]
+        self._outputs = run.table.space.required_outputs
         self._asked_at = dict.fromkeys(self._out().tolist(), math.nan)  # the time is not stored
         self._zero = time.monotonic() - run.notes.get("elapsed", 0.0)
         with run.lock:

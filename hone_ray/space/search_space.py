@@ -154,6 +154,12 @@ class SearchSpace:
     def functions(self) -> list[FunctionConstraint]:
         return [rule for rule in map(innermost, self.constraints) if isinstance(rule, FunctionConstraint)]
 
+    @property
+    def required_outputs(self) -> list[str]:
+        """The outputs of the limits that always apply. Where another limit applies, a missing output breaks it."""
+        always = [rule for rule in self.limits if innermost(rule) is rule and self.tests.keys().isdisjoint(rule.names)]
+        return list(dict.fromkeys(name for rule in always for name in rule.outputs))
+
     def positions(self, test: ChoiceTest) -> Array:
         return self._positions[test]
 
