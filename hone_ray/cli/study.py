@@ -65,7 +65,7 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     if "history" in study:
         with about("history"):
             study["history"] = _history(study["history"], space, list(config.signs))
-    study["objective"] = _objective(study, space)
+    study["objective"] = _objective(study)
     return study
 
 
@@ -161,7 +161,7 @@ def _is_saved_result(path: Path) -> bool:
         return from_line(file.readline()) is not None
 
 
-def _objective(study: dict[str, Any], space: SearchSpace) -> Any:
+def _objective(study: dict[str, Any]) -> Any:
     if ("command" in study) == ("objective" in study):
         raise ValueError('give either command = ["program", ...] or objective = "file.py:function"')
     executor, templates = study.get("executor"), study.pop("templates", {})
@@ -176,7 +176,6 @@ def _objective(study: dict[str, Any], space: SearchSpace) -> Any:
     command = study.pop("command")
     with about("command and templates" if templates else "command"):
         objective = CommandObjective(command, templates)
-        objective.check_space(space)
         program = command[0]  # on a cluster, only the workers need to have it
         if not on_ray and isinstance(program, str) and "{" not in program and not shutil.which(program):
             local = f". For the file in this folder, write './{program}'" * os.path.isfile(f"./{program}")

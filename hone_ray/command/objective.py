@@ -21,6 +21,7 @@ from typing import Any
 from hone_ray.command.launch import MAX_LINE, launch
 from hone_ray.command.pattern import Pattern, parse, spell
 from hone_ray.errors import EvaluationFailed, suggest
+from hone_ray.executors.child import SCRATCH
 from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -106,7 +107,7 @@ class CommandObjective:
                 file.write_bytes(os.fsencode("".join(line.fill(params) for line in lines if line.applies(params))))
             groups = (group for group in self._groups if all(pattern.applies(params) for pattern in group))
             arguments = [word for group in groups for pattern in group for word in pattern.arguments(params)]
-            status, out, err = launch(arguments, self._cwd, scratch)
+            status, out, err = launch(arguments, self._cwd)
         last = out.rstrip().replace(b"\r", b"\n").rpartition(b"\n")[2]
         error: type[Exception] = ChildProcessError
         if status:
@@ -166,8 +167,8 @@ def _fingerprint(file: Path) -> str:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[str]:
-    # A supervised worker is killed together with our sweeper, so its guardian names a folder and removes that.
-    if parent := os.environ.get("HONE_RAY_SCRATCH"):
+    # A killed worker cannot clean up, so its executor names a folder and removes that.
+    if parent := os.environ.get(SCRATCH):
         os.makedirs(parent, 0o700, exist_ok=True)
     folder = tempfile.mkdtemp(prefix="hone-ray-", dir=parent)
     try:

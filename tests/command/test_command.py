@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 
@@ -48,7 +47,7 @@ def arguments_of(tmp_path, arguments, **params):
     return (tmp_path / "seen").read_text().split("\0")[:-1]
 
 
-def wait_for_the_end_of_the_family(tmp_path):
+def wait_for_the_end_of_the_family(tmp_path, folder=True):
     *pids, scratch = (tmp_path / "family").read_text().split()
 
     def gone(pid):
@@ -57,7 +56,7 @@ def wait_for_the_end_of_the_family(tmp_path):
         except psutil.NoSuchProcess:
             return True
 
-    wait_until(lambda: all(map(gone, pids)) and not os.path.exists(scratch), 30)
+    wait_until(lambda: all(map(gone, pids)) and not (folder and os.path.exists(scratch)), 30)
 
 
 @pytest.mark.parametrize("executor", ["inline", "processes"])
@@ -203,10 +202,16 @@ def test_nothing_outlives_ctrl_c_or_a_killed_driver(tmp_path, executor, number):
         optimize(objective, [RangeParameter("x", 0, 1)], method="random", max_evaluations=1, executor={executor!r})
     """
     with tempfile.TemporaryFile() as log:
-        driver = start_script(tmp_path, source, stdout=log, stderr=subprocess.STDOUT)
+        driver = start_script(
+            tmp_path,
+            source,
+            stdout=log,
+            stderr=log,
+            env={**os.environ, "TMPDIR": str(tmp_path)} if executor == "inline" else None,
+        )
         try:
             wait_until((tmp_path / "family").exists, 120)
         finally:
             driver.send_signal(number)
         assert driver.wait(60) == (0 if number == signal.SIGINT else -number)
-    wait_for_the_end_of_the_family(tmp_path)
+    wait_for_the_end_of_the_family(tmp_path, folder=(executor, number) != ("inline", 9))
