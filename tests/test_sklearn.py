@@ -174,6 +174,14 @@ def test_a_search_space_with_conditions_clones_nests_and_pickles():
     assert search(space=[gamma], random_state=np.random.RandomState(0), n_iter=2).fit(X, y).score(X, y) > 0.5
 
 
+def test_without_a_random_state_numpys_global_seed_decides():
+    def drawn(seed):
+        np.random.seed(seed)  # noqa: NPY002
+        return search(space={"C": stats.expon()}, random_state=None, n_iter=3).fit(X, y).cv_results_["params"]
+
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
 def test_a_limit_on_another_metric():
     def limited(size):
         space = SearchSpace([ChoiceParameter("C", [0.01, 0.1, 1, 10])], [Output("mean_test_size") <= -size])

@@ -13,7 +13,7 @@ from sklearn.base import _fit_context, clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import _insert_error_scores, _warn_or_raise_about_fit_failures
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_method_params
 
@@ -150,8 +150,11 @@ class HoneSearchCV(BaseSearchCV):
             return callback and callback(result)
 
         seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
+        if seed is None:
+            settings.setdefault("repeatable", False)
+        # As in scikit-learn, None draws from numpy's global generator. A checkpoint keeps a seed of its own.
+        if isinstance(seed, np.random.RandomState) or (seed is None and self.checkpoint is None):
+            seed = check_random_state(seed).randint(2**31 - 1)
         own = {
             "method": self.method,
             "max_evaluations": self.max_evaluations or self.n_iter,

@@ -40,7 +40,7 @@ class Sieve:
         if reasons and not self.kept.any():
             raise ValueError(f"No row of history can be used: {reasons}.")
         if reasons:
-            log.warning("Using %d of %d rows of history: %s.", self.kept.sum(), len(self.kept), reasons)
+            log.warning("Using %d of %d rows of history. Of the others, %s.", self.kept.sum(), len(self.kept), reasons)
 
 
 def read_rows(
