@@ -18,7 +18,7 @@ from hone_ray.codec import Array, state
 _MAX_CONDITION = 1e14
 _MOST_ORTHOGONAL = 32  # rows, since the cost is quadratic in them
 _BOOST = 1.5  # times the published rates for the correlations, which orthogonal rows allow
-_LAZY = 0.5  # the covariance is decomposed once the learning rates of its updates add up to this, over n
+_LAZY = 1.2  # the covariance is decomposed once the learning rates of its updates add up to this, over n
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,8 @@ def rates(n: int, population: int, full: bool) -> Rates:
     active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))
     if full:  # so that the covariance stays positive definite
         active = min(active, (1 - c_1 - c_mu) / (n * c_mu))
-    c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
+    # With many parameters, the usual memory of n generations leaves the step size far behind.
+    c_sigma = max((mu_eff + 2) / (n + mu_eff + 5), min(0.2, 1.5 / math.sqrt(n)))
     c = np.array([[c_sigma], [math.sqrt(mu_eff * c_1) / 2]])
     return Rates(
         weights=good,
@@ -132,8 +133,9 @@ class Gaussian:
         r = self.rates(count)
         shift = r.weights.dot(z)
         self.mean = self.mean + self.colour(shift)
-        # Mirrored pairs cancel, so without selection the shift is shorter than that of independent rows.
-        variance = 1 / r.mu_eff - mirrored * (1 - 1 / r.mu_eff) / (count - 1)
+        # Mirrored pairs cancel, so without selection the shift is shorter than that of independent rows. With many
+        # parameters, allowing for that in full keeps the step size far too large.
+        variance = 1 / r.mu_eff - mirrored * min(1, 10 / z.shape[1]) * (1 - 1 / r.mu_eff) / (count - 1)
         self.adapt(z, shift / math.sqrt(variance))
 
     def adapt(self, z: Array, shift: Array) -> None:
@@ -157,7 +159,7 @@ class Gaussian:
             self.change += (z.T * weights).dot(z)
             self.change += weighted_path[:, None] * path
             self.overdue += r.c_1 + r.c_mu
-            if self.overdue * n > _LAZY:
+            if self.overdue * max(n, 10) > _LAZY:
                 self.reshape(self.change)
 
     def reshape(self, whitened: Array) -> None:
@@ -167,10 +169,11 @@ class Gaussian:
         deviations = np.sqrt(np.maximum(covariance.diagonal(), 1e-3))
         covariance /= deviations[:, None] * deviations
         values, vectors, _ = scipy.linalg.lapack.dsyevd(covariance)
-        lengths = np.sqrt(np.maximum(values, values[-1] / _MAX_CONDITION / 2))
+        lengths = np.sqrt(np.maximum(values, values.item(-1) / _MAX_CONDITION / 2))
         self.root, self.inverse = (vectors * lengths).dot(vectors.T), (vectors / lengths).dot(vectors.T)
         self.scale = self.scale * deviations
-        self.change, self.overdue, self.condition = np.eye(len(values)), 0.0, float(lengths[-1] / lengths[0]) ** 2
+        self.change, self.overdue = np.eye(len(values)), 0.0
+        self.condition = (lengths.item(-1) / lengths.item(0)) ** 2
 
 
 def shorten(z: Array) -> Array:
