@@ -30,7 +30,7 @@ def objective_index(result: Result, objective: str | None) -> int:
 
 def importance(result: Result, objective: str | None = None) -> pd.Series:
     """Shares that sum to 1, or are all 0 if the value never changes. An interaction counts for all its parameters."""
-    from sklearn.ensemble import ExtraTreesRegressor
+    from sklearn.ensemble import GradientBoostingRegressor
 
     table, space, rng = result._table, result.search_space, np.random.default_rng(0)
     column = objective_index(result, objective)
@@ -43,7 +43,8 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
     if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
         costs = np.minimum(costs, ceiling)
     costs = costs / (np.abs(costs).max() or 1)
-    model = ExtraTreesRegressor(48, random_state=0)
+    # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
+    model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
     model.fit(_features(space, table.points[ids], table.contexts[ids]), (costs - costs.mean()) / (costs.std() or 1))
 
     probes = _PROBES if space.dimension <= 100 else _PROBES // 8

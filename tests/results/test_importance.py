@@ -40,6 +40,11 @@ def test_log_scales_choices_conditions_and_failures():
     assert "k" not in found and found.sum() == pytest.approx(1)
 
 
+def test_a_choice_without_effect_gets_nothing_in_a_rugged_landscape():
+    found = shares(lambda x0, x1, c: math.cos(6 * x0) + math.cos(6 * x1), [*box(2), ChoiceParameter("c", [0, 1])], 600)
+    assert found["c"] < 0.02
+
+
 def test_one_diverged_row_does_not_hide_the_rest():
     values = iter([1e12])
     assert shares(lambda x0, x1, x2: next(values, x1), box(3), 200)["x1"] > 0.9

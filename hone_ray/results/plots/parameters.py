@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 from matplotlib.collections import LineCollection
-from matplotlib.patheffects import withStroke
 
 from hone_ray.codec import Array
 from hone_ray.results.plots.canvas import STAR, dots, drawn, legend, new_figure, prepare, remark, values_over
@@ -137,12 +136,12 @@ def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> A
         lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")
     else:
         remark(ax, NO_ROWS)
-    halo = [withStroke(linewidth=2.5, foreground="white")]
+    backing = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.6}
     for i, scale in enumerate(scales):
         ax.plot([i, i], [scale.off or 0, 1], color="black", lw=0.8)
         ticks, labels = scale.marks()
         for at, label in zip(scale.to_unit(ticks), labels, strict=True):
-            ax.text(i, at, f"– {label}", size="small", va="center", path_effects=halo)
+            ax.text(i + 0.01, at, f"– {label}", size="small", va="center", bbox=backing)
     ax.set_xticks(range(len(scales)), [scale.name for scale in scales])
     if max(len(scale.name) for scale in scales) > 13:
         ax.tick_params(axis="x", labelrotation=20)
