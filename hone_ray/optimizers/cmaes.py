@@ -87,4 +87,8 @@ class CMA(Method[CMAESConfig]):
         now.descent = self.strategy.start(mean, step, 2 * round(self._population * growth / 2), old)
 
     def summary(self) -> dict[str, Any]:
-        return {"restarts": self.state.count}
+        gaussian = self.state.descent.gaussian
+        distribution = {"mean": gaussian.mean, "deviations": gaussian.scale}
+        if gaussian.root is not None:
+            distribution["covariance"] = gaussian.covariance
+        return {"restarts": self.state.count, "distribution": distribution}
