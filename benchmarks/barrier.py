@@ -55,7 +55,7 @@ def main():
         "barrier",
         "CMA-ES without a barrier",
         report.table(["Workers", "Seconds", "Results are used", "Workers busy", "Error"], rows),
-        "The targets: on arrival, workers are busy at least 90% of the time, and the error is lower than with a barrier.",
+        "The targets: on arrival, workers are busy 90% of the time or more, with a lower error than with a barrier.",
         f"Time is simulated. Durations are lognormal with a median of {MEDIAN:g} s and σ = 1. On arrival, the driver's "
         "real CPU time passes on the clock too; with a barrier it is free. A barrier waits for one point from each "
         "worker. The error is the geometric mean, floored at 1e-8, over instance 1 of the BBOB functions with 10 "

@@ -76,9 +76,9 @@ def main():
         "[-4, 4], both with a step of 2. We clip to the box, which solves the linear function 5 early.",
         "## Evaluations to reach 1e-8",
         counts(),
-        f"Medians of {len(SEEDS)} seeds, with 8 parameters. The ellipsoid has condition 1e6, and starts at all ones with "
-        "a step of 1; Rosenbrock's function starts at zeros with a step of 0.5. The target is the lower of half of "
-        f"pycma's count and {BOLERO:,}, about what BOLeRo's ACM-ES needs; this benchmark does not run BOLeRo.",
+        f"Medians of {len(SEEDS)} seeds, with 8 parameters. The ellipsoid has condition 1e6, and starts at all ones "
+        "with a step of 1; Rosenbrock's function starts at zeros with a step of 0.5. The target is the lower of half "
+        f"of pycma's count and {BOLERO:,}, about what BOLeRo's ACM-ES needs; this benchmark does not run BOLeRo.",
         packages=["cma"],
     )
 
