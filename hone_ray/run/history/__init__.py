@@ -21,12 +21,6 @@ class History:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, i: int) -> Any:
-        return (self.points, self.outcomes)[i]
-
-    def __iter__(self) -> Any:
-        return iter((self.points, self.outcomes))
-
     def fill(self, table: Table) -> None:
         """Make these the rows of an empty table."""
         size, wanted = self.contexts.shape[1], table.contexts.shape[1]  # a run by hand has 0 until its first ask
