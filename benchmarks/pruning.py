@@ -163,6 +163,8 @@ def main():
         f"log loss of a finished training, as a geometric mean over {len(SEEDS)} seeds. All rungs are at 1, 3 and 9.",
         f"Targets: a search with a pruner matches its unpruned self within {TOTAL // 3} epochs, and needs no more than "
         "Optuna with its best pruner.",
+        "A search that learns has less to gain from a pruner than a random one: it soon proposes mostly good points, "
+        "and among those the first epochs say little about the last.",
         *(part for task in SPACES for part in (f"## Trained by {task}", report.table(header, rows(task)))),
         packages=["optuna"],
     )
