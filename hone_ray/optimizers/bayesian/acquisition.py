@@ -17,13 +17,15 @@ from hone_ray.optimizers.pareto import non_dominated
 Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
 
 _MAX_PENDING = 64  # the latest ones are modelled
-_OPTIMISM = 0.5  # standard deviations, with several objectives
 
 
 class Model(Protocol):
     noise_variance: float
 
     def warp(self, y: Array | float) -> Array: ...
+
+    def unwarp(self, warped: Array) -> Array:
+        """Back to the objective's own scale, up to a shift and a factor."""
 
     def predict(self, x: Array) -> tuple[Array, Array]: ...
 
@@ -48,9 +50,7 @@ class View:
             known = ~np.isnan(y)
             if known.any() and (column < last or y.max() > 0):
                 noise = variances[known] if self.objectives == 1 and not column and variances.any() else None
-                # Several objectives are traded against each other in their own units.
-                warped = column < last and (self.objectives == 1 or column >= self.objectives)
-                yield column, Sample(self.x[known], y[known], self.knee_rank, noise, warped)
+                yield column, Sample(self.x[known], y[known], self.knee_rank, noise, warped=column < last)
 
     def refit(self, fits: list[Fit], prior: Prior, steps: int) -> None:
         for column, sample in self.samples.items():
@@ -92,8 +92,13 @@ def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array],
     return chance
 
 
-def acquisition(view: View, models: dict[int, Model], pending: Array, noisy: bool = False) -> Score:
-    """The log of the expected gain, times the chance that it counts. A pending point counts at its mean."""
+def acquisition(
+    view: View, models: dict[int, Model], pending: Array, noisy: bool = False, boldness: float = 1
+) -> Score:
+    """The log of the expected gain, times the chance that it counts. A pending point counts at its mean.
+
+    `boldness` multiplies the spread of the objectives' models.
+    """
     chance, feasible = log_feasible(models, view.objectives), view.archive.penalty[view.rows] == 0
     if not feasible.any():
         feasible = view.archive.pruned[view.rows]
@@ -110,7 +115,11 @@ def acquisition(view: View, models: dict[int, Model], pending: Array, noisy: boo
         waiting = view.features(pending[-_MAX_PENDING:])
         likely = np.zeros(len(waiting)) + chance(waiting) > np.log(0.5)
         reached = np.vstack([reached, np.column_stack([model.predict(waiting)[0] for model in objectives])[likely]])
-    gain = _single(objectives[0], reached.min()) if len(objectives) == 1 else _several(objectives, reached)
+    gain = (
+        _single(objectives[0], reached.min(), boldness, noisy)
+        if len(objectives) == 1
+        else _several(objectives, reached, boldness)
+    )
 
     def score(unit: Array) -> Array:
         x = view.features(unit)
@@ -119,23 +128,29 @@ def acquisition(view: View, models: dict[int, Model], pending: Array, noisy: boo
     return score
 
 
-def _single(model: Model, best: float) -> Score:
+def _single(model: Model, best: float, boldness: float, noisy: bool) -> Score:
+    # Without noise, the nugget is detail too fine to model, and a lucky value is a real gain.
+    detail = 0.0 if noisy else model.noise_variance
+
     def gain(x: Array) -> Array:
         mean, sd = model.predict(x)
-        return log_improvement(best - mean, sd)
+        return log_improvement(best - mean, np.sqrt((sd * boldness) ** 2 + detail))
 
     return gain
 
 
-def _several(models: list[Model], reached: Array) -> Score:
+def _several(models: list[Model], reached: Array, boldness: float) -> Score:
     """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
+    reached = np.column_stack([model.unwarp(column) for model, column in zip(models, reached.T, strict=True)])
     front = reached[non_dominated(reached)]
-    span = np.maximum(np.ptp(front, axis=0), 0.1 * np.ptp(reached, axis=0))
+    span = np.maximum(np.ptp(front, axis=0), 0.5 * (np.median(reached, axis=0) - front.min(axis=0)))
     span[span == 0] = 1
 
     def gain(x: Array) -> Array:
-        mean, sd = np.array([model.predict(x) for model in models]).transpose(1, 2, 0) / span
-        margins = (front / span - (mean - _OPTIMISM * sd)[:, None]).max(axis=2)
+        margins = np.full((len(x), len(front)), -np.inf)
+        for model, known, unit in zip(models, front.T, span, strict=True):
+            mean, sd = model.predict(x)
+            margins = np.maximum(margins, (known - model.unwarp(mean - boldness * sd)[:, None]) / unit)
         return log_improvement(margins.min(axis=1), np.full(len(x), 0.01))
 
     return gain

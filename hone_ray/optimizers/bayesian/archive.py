@@ -85,12 +85,13 @@ class Archive:
 
         The last column makes failure one more limit: it is 1 for a failed row and -1 for any other.
 
-        A pruned row's last value is not its final one. All it shows is that the row was behind, so it counts as no
-        better than the median finished row.
+        A pruned row's last value is not its final one, so only its rank counts: finished rows come first, then pruned
+        ones by how far they got, and the values are dealt out again in that order.
         """
-        costs, pruned = self.costs[rows], self.pruned[rows]
-        finished = np.isfinite(self.penalty) & ~self.pruned
-        if pruned.any() and finished.any():
-            costs[pruned] = np.maximum(costs[pruned], np.quantile(self.costs[finished], 0.5, axis=0, method="higher"))
-        outputs = np.column_stack([costs, self.excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
+        costs = self.costs
+        if self.pruned.any():
+            scored, costs = self.scored, costs.copy()
+            order = ranking(self.values[scored], np.where(self.pruned, self.penalty, 0)[scored])
+            costs[scored[order], 0] = np.sort(self.values[scored])
+        outputs = np.column_stack([costs[rows], self.excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
         return np.where(np.isfinite(outputs), outputs, np.nan)

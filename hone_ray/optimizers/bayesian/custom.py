@@ -7,32 +7,29 @@ import warnings
 from typing import Any
 
 import numpy as np
+import scipy
 
 from hone_ray.codec import Array, Label, label
 from hone_ray.optimizers.bayesian.acquisition import Score, View
 from hone_ray.optimizers.bayesian.gp import Sample
 
-_WARP = np.array([0, 0, 0, 0, 0.5, 0])  # a square root, so that a few very bad values do not take over
+_WARP = np.array([0, 0, 0, 0, 0, 0, 0.5, 0])  # a square root, so that a few very bad values do not take over
+_WAYS = "Use a kernel, a forest, or a regressor whose predict takes return_std=True or returns (mean, spread)"
 
 
 def check_model(model: Any) -> None:
-    """Raise ValueError unless it can be used. A label stands for a model in a stored run."""
+    """Raise ValueError if it cannot be used. A label stands for a model in a stored run."""
     if model is None or isinstance(model, Label) or _is_kernel(model):
         return
     if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict")):
-        raise ValueError(
-            f"the model must be a scikit-learn kernel, or an object with fit and predict, not {label(model)}"
-        )
-    try:
-        CustomModel(model, Sample(np.linspace(0, 1, 24).reshape(12, 2), np.arange(12.0), 3), np.random.default_rng(0))
-    except NoSpread:
-        raise
-    except Exception:  # it may just need the real number of features
-        return
+        raise ValueError(f"{label(model)} is no object with fit and predict. {_WAYS}")
+    last = model[-1] if hasattr(model, "steps") else model
+    if type(last).__module__.startswith("sklearn.") and not (_takes_std(last) or hasattr(last, "bootstrap")):
+        raise ValueError(f"{label(last)} predicts no spread. {_WAYS}")
 
 
-class NoSpread(ValueError):
-    """The model gives only a mean."""
+def _takes_std(model: Any) -> bool:
+    return "return_std" in inspect.signature(model.predict).parameters
 
 
 def _is_kernel(model: Any) -> bool:
@@ -42,15 +39,15 @@ def _is_kernel(model: Any) -> bool:
 
 
 class CustomModel:
-    """A copy of the model, fitted to standardized values."""
+    """A copy of the model, fitted to standardized values. It sees the features plus `shift`."""
 
     noise_variance = 0.0
 
-    def __init__(self, model: Any, sample: Sample, rng: np.random.Generator) -> None:
+    def __init__(self, model: Any, sample: Sample, shift: Array, rng: np.random.Generator) -> None:
         from sklearn.base import clone
         from sklearn.gaussian_process import GaussianProcessRegressor
 
-        self._sample = sample
+        self._sample, self._shift = sample, shift
         values = sample.warp(sample.heights, _WARP)
         self._mean, self._sd = values.mean(), values.std() or 1.0
         noise = 1e-6 + sample.noise(_WARP) / self._sd**2
@@ -59,18 +56,20 @@ class CustomModel:
             seeds = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
             model.set_params(**dict.fromkeys(seeds, int(rng.integers(2**31))))
         with warnings.catch_warnings(action="ignore"):  # scikit-learn warns whenever a length scale meets its bound
-            model.fit(sample.x, self.warp(sample.y))
+            model.fit(sample.x + shift, self.warp(sample.y))
         self._model = model
-        self.predict(sample.x[:1])
 
     def warp(self, y: Array | float) -> Array:
         return (self._sample.warp(self._sample.height(y), _WARP) - self._mean) / self._sd
 
+    def unwarp(self, warped: Array) -> Array:
+        return self._sample.unwarp(warped * self._sd + self._mean, _WARP)
+
     def predict(self, x: Array) -> tuple[Array, Array]:
-        model = self._model
-        while hasattr(model, "steps"):  # a pipeline
+        model, x = self._model, x + self._shift
+        if hasattr(model, "steps"):  # a pipeline
             x, model = model[:-1].transform(x) if len(model) > 1 else x, model[-1]
-        if "return_std" in inspect.signature(model.predict).parameters:
+        if _takes_std(model):
             mean, sd = model.predict(x, return_std=True)
         elif hasattr(model, "bootstrap"):  # a forest or another bagged ensemble
             subsets = getattr(model, "estimators_features_", [slice(None)] * len(model.estimators_))
@@ -79,18 +78,13 @@ class CustomModel:
         elif isinstance(answer := model.predict(x), tuple):
             mean, sd = answer
         else:
-            raise NoSpread(
-                f"{label(model)} predicts no spread. Use a kernel, a forest, or a regressor whose predict takes "
-                "return_std=True or returns (mean, standard deviation)"
-            )
+            raise ValueError(f"{label(model)} predicts no spread. {_WAYS}.")
         return np.ravel(mean), np.maximum(np.ravel(sd), 1e-9)
 
 
 def apart(score: Score, view: View, pending: Array) -> Score:
     """A user's model knows nothing of pending points, so each one lowers the score as far out as its nearest row."""
-    from scipy.spatial.distance import cdist
-
-    waiting = view.features(pending)
+    cdist, waiting = scipy.spatial.distance.cdist, view.features(pending)
     reach = np.maximum(cdist(waiting, view.x, "sqeuclidean").min(axis=1), 1e-3)
 
     def lowered(unit: Array) -> Array:

@@ -1,8 +1,12 @@
 """A Gaussian process whose metric, trend, noise and warp of the values are learned together.
 
-With z = A x, the kernel is Matérn-5/2(|z - z'|) + (a1 + 4 a2 + 4 a3) z·z' + a2 (z·z')² + a3 s(z)·s(z'), so it holds
-every quadratic. s(z) is |z|² for a full metric A, and the vector of squares for a diagonal one. The constant mean and
-the variance are profiled out of the likelihood (REML).
+With z = A x and M the Matérn-5/2 correlation at |z - z'|, the kernel is
+
+    (1 + a4 |z|² |z'|²) M + (a1 + 4 a2 + 4 a3) z·z' + a2 (z·z')² + a3 s(z)·s(z')
+
+It holds every quadratic, and a4 lets the curvature drift. s(z) is |z|² for a full metric A, and the vector of squares
+for a diagonal one. The noise is a nugget plus a scatter that grows with a value's height above the lowest, so bad rows
+need not be fitted as closely as good ones. The constant mean and the variance are profiled out (REML).
 """
 
 from __future__ import annotations
@@ -14,8 +18,9 @@ import scipy
 
 from hone_ray.codec import Array, state
 
-NUGGET, POWER, KNEE = 3, 4, 5  # positions in `Fit.shape`, after the three log amplitudes
-_LOW, _HIGH = np.array([-12, -12, -12, -25, 0.02, -3]), np.array([14, 14, 14, 3, 2.5, 8])
+NUGGET, SCATTER, POWER, KNEE = 4, 5, 6, 7  # positions in `Fit.shape`, after the four log amplitudes
+_LOW, _HIGH = np.array([-12, -12, -12, -25, -25, -25, 0.02, -3]), np.array([14, 14, 14, 14, 3, 14, 2.5, 8])
+_PACE = np.array([2, 2, 2, 2, 2, 2, 0.2, 1])  # the shape's units in a fit, so that the loss curves about equally in all
 _STRIDE = 1.5  # the most that one fit changes an entry of the metric, in logarithms
 _JITTER = 1e-13  # of the kernel's diagonal
 
@@ -25,7 +30,7 @@ class Fit:
     """The hyperparameters."""
 
     metric: Array  # A: (d, d), or (d,) for a diagonal one
-    shape: Array  # log a1, log a2, log a3, log nugget, and the warp's power and log knee
+    shape: Array  # log a1 to a4, log nugget, log scatter, and the warp's power and log knee
     variance: float = 1.0  # of the Matérn part, in warped units
 
 
@@ -70,6 +75,11 @@ class Sample:
         scaled = heights / np.exp(shape[KNEE])
         return np.expm1(shape[POWER] * np.log1p(np.maximum(scaled, 0))) / shape[POWER] + np.minimum(scaled, 0)
 
+    def unwarp(self, warped: Array, shape: Array) -> Array:
+        """The heights of warped values."""
+        grown = np.expm1(np.minimum(np.log1p(shape[POWER] * np.maximum(warped, 0)) / shape[POWER], 100))
+        return np.exp(shape[KNEE]) * (grown + np.minimum(warped, 0))
+
     def noise(self, shape: Array) -> Array | float:
         """The variance of the known noise, in warped units."""
         if self.variances is None:
@@ -86,20 +96,22 @@ def _transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
     return z, norms, squares if metric.ndim == 1 else norms[:, None]
 
 
-def _amplitudes(shape: Array) -> tuple[float, float, float]:
-    a1, a2, a3 = np.exp(shape[:NUGGET]).tolist()
-    return a1 + 4 * a2 + 4 * a3, a2, a3
+def _amplitudes(shape: Array) -> tuple[float, ...]:
+    a1, a2, a3, a4 = np.exp(shape[:NUGGET]).tolist()
+    return a1 + 4 * a2 + 4 * a3, a2, a3, a4
 
 
 def _kernel(one: tuple[Array, ...], other: tuple[Array, ...], amplitudes: tuple[float, ...]) -> tuple[Array, ...]:
-    """The kernel between transformed points, their dot products, and (1 + t) exp(-t) at t = √5 |z - z'|."""
-    linear, a2, a3 = amplitudes
+    """The kernel between transformed points, and for its gradient: z·z', its slope in -5/6 |z - z'|², and M."""
+    linear, a2, a3, a4 = amplitudes
     dots = one[0] @ other[0].T
     t2 = np.maximum((5 * one[1])[:, None] + 5 * other[1] - 10 * dots, 0)
     t = np.sqrt(t2)
     decay = np.exp(-np.minimum(t, 50))  # further out it would only make subnormal numbers, which are slow
     slope = (1 + t) * decay
-    return slope + t2 * decay / 3 + dots * (linear + a2 * dots) + (a3 * one[2]) @ other[2].T, dots, slope
+    matern, trend = slope + t2 * decay / 3, dots * (linear + a2 * dots) + (a3 * one[2]) @ other[2].T
+    growth = 1 + (a4 * one[1])[:, None] * other[1]
+    return matern * growth + trend, dots, slope * growth, matern
 
 
 def _inverse_root(kernel: Array, noise: Array | float) -> Array:
@@ -116,11 +128,11 @@ def _inverse_root(kernel: Array, noise: Array | float) -> Array:
 def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) -> tuple[float, Array, Array]:
     """The negative log likelihood, up to a constant, and its gradients in the metric and the shape."""
     free = len(sample.y) - 1
-    z, _, squares = points = _transform(sample.x, metric)
-    linear, a2, a3 = amplitudes = _amplitudes(shape)
-    nugget = np.exp(shape[NUGGET])
-    kernel, dots, slope = _kernel(points, points, amplitudes)
-    root = _inverse_root(kernel, nugget + noise)
+    z, norms, squares = points = _transform(sample.x, metric)
+    linear, a2, a3, a4 = amplitudes = _amplitudes(shape)
+    nugget, scatter = np.exp(shape[NUGGET]), np.exp(shape[SCATTER]) * sample.heights**2
+    kernel, dots, slope, matern = _kernel(points, points, amplitudes)
+    root = _inverse_root(kernel, nugget + scatter + noise)
     values = sample.warp(sample.heights, shape)
     ones, white = root.sum(axis=1), root @ values
     mass = ones @ ones
@@ -133,12 +145,15 @@ def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) 
     pull = root.T @ root - pair.T @ pair  # twice the gradient in the kernel
     near, dotted, squared = pull * slope, pull * dots, pull @ squares
     by_z = (5 / 3 * near + linear * pull + 2 * a2 * dotted) @ z
-    by_z += (2 * a3 * squared - 5 / 3 * near.sum(axis=1)[:, None]) * z
+    drift = a4 * ((pull * matern) @ norms)
+    by_z += (2 * a3 * squared + (2 * drift - 5 / 3 * near.sum(axis=1))[:, None]) * z
     by_linear = 0.5 * dotted.sum()
     by_shape = np.zeros(len(shape))
     by_shape[0] = by_linear * np.exp(shape[0])
     by_shape[1] = a2 * (4 * by_linear + 0.5 * np.vdot(dotted, dots))
     by_shape[2] = a3 * (4 * by_linear + 0.5 * np.vdot(squared, squares))
+    by_shape[3] = 0.5 * drift @ norms
+    by_shape[SCATTER] = 0.5 * scatter @ pull.diagonal()
     by_shape[NUGGET] = 0.5 * nugget * pull.trace()
     if sample.warped:
         power, logs = shape[POWER], np.log1p(sample.heights / np.exp(shape[KNEE]))
@@ -175,7 +190,6 @@ def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
     size, mean, sd = d + len(below[0]), np.array(prior.mean), np.array(prior.sd)
     moments = (sample.x**2).mean(axis=0) if diagonal else sample.x.T @ sample.x / len(sample.x)
     noise = 0.0 if sample.variances is None else sample.noise(fit.shape) / Posterior(sample, fit).variance
-    # Each variable is scaled so that the loss curves about equally in all of them.
     scale = np.concatenate([np.ones(size), _PACE])
 
     def unpack(vector: Array) -> tuple[Array, Array, Array]:
@@ -210,9 +224,6 @@ def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
     return fitted
 
 
-_PACE = np.array([3, 3, 3, 4, 0.3, 2])
-
-
 class Posterior:
     """Predictions in warped units. The points `unseen` (p, d) have no value: they lower the spread, not the mean."""
 
@@ -221,7 +232,7 @@ class Posterior:
         self._points = _transform(sample.x if unseen is None else np.vstack([sample.x, unseen]), fit.metric)
         self._amplitudes = _amplitudes(fit.shape)
         noise = np.full(len(self._points[0]), np.exp(fit.shape[NUGGET]))
-        noise[:n] += sample.noise(fit.shape) / fit.variance
+        noise[:n] += np.exp(fit.shape[SCATTER]) * sample.heights**2 + sample.noise(fit.shape) / fit.variance
         self._root = _inverse_root(_kernel(self._points, self._points, self._amplitudes)[0], noise)
         self._ones = self._root.sum(axis=1)
         self._mass = self._ones @ self._ones
@@ -234,12 +245,15 @@ class Posterior:
     def warp(self, y: Array | float) -> Array:
         return self._sample.warp(self._sample.height(y), self._fit.shape)
 
+    def unwarp(self, warped: Array) -> Array:
+        return self._sample.unwarp(warped, self._fit.shape)
+
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, without the noise, at x (m, d)."""
         _, norms, squares = points = _transform(x, self._fit.metric)
-        linear, a2, a3 = self._amplitudes
+        linear, a2, a3, a4 = self._amplitudes
         white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T
-        prior = 1 + norms * (linear + a2 * norms) + a3 * (squares * squares).sum(axis=1)
+        prior = 1 + norms * (linear + (a2 + a4) * norms) + a3 * (squares * squares).sum(axis=1)
         left = prior - (white * white).sum(axis=1) + (1 - white @ self._ones) ** 2 / self._mass
         mean = self._level + white[:, : len(self._white)] @ self._white
         return mean, np.sqrt(self.variance * np.maximum(left, 1e-15 * prior))

@@ -18,22 +18,14 @@ from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of
-from hone_ray.optimizers.bayesian.gp import Fit, Prior
+from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior
 from hone_ray.space import SearchSpace
 
-PRIOR = Prior(mean=(0, 0, 0, -12, 1, 0), sd=(4, 4, 4, 5, 0.5, 2), anisotropy=2, reach=(0, 1.5))
+PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
 FIRST_RADIUS = 0.3
 _FULL_METRIC = 20  # dimensions up to which the metric can rotate
-_ROWS = 12
-_STEPS = 10
-_SHRINK = 0.9
-_RANDOM = 0.2
-_SHORT = 0.2
-_LENGTHEN = 0.5
-_CAP = 3
-_NEAR = 0.2
-_PAR = 0.5
-_GROW = 2
+_STEPS = 10  # of each fit
+_RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
 
 
 @state
@@ -45,7 +37,7 @@ class Region:
     fits: list[Fit]  # for each of the archive's outputs
     radius: float  # the geometric mean of the ellipsoid's axes, before the long ones are capped
     recent: Array  # the positions of the centre and of the row, at each of its last evaluations: (k, 2)
-    told: int = 0
+    boldness: float = 1.0  # the factor on the model's spread
     unfitted: int = 0  # rows since the last fit
     idle: int = 0  # rows since the last gain
     promise: float = np.inf  # how much the value has lately moved, up or down
@@ -53,13 +45,13 @@ class Region:
 
     @property
     def rugged(self) -> bool:
-        """Whether it has narrowed down without finding a bowl."""
-        return bool(self.radius < 0.02 and self.fits[0].shape[1:3].max() < -4)
+        """Whether the model puts much of what it sees down to noise, as on a function with many small minima."""
+        return bool(self.fits[0].shape[[NUGGET, SCATTER]].max() > -2.5)
 
     def ellipsoid(self, archive: Archive) -> Ellipsoid:
         metric = self.fits[0].metric
         scales, directions = (metric, np.eye(len(metric))) if metric.ndim == 1 else np.linalg.svd(metric)[1:]
-        lengths = self.radius * np.minimum(np.exp(np.log(scales).mean()) / scales, _CAP)
+        lengths = self.radius * np.minimum(np.exp(np.log(scales).mean()) / scales, 3)
         return Ellipsoid(archive.unit[self.centre], self.columns, directions.T * np.minimum(lengths, 1.5))
 
 
@@ -97,11 +89,13 @@ class LocalSearch:
             region.recent = np.vstack([region.recent, [region.centre, row]])[-max(3 * d, 8, workers) :]
             if alike and archive.beats(row, region.centre):
                 step = radius * float(shape.distance(archive.unit[row], archive.unit[region.centre]))
-                region.centre, region.idle, region.radius = row, 0, min(max(region.radius, _GROW * step), 20.0)
+                region.centre, region.idle, region.radius = row, 0, min(max(region.radius, 2 * step), 20.0)
+                # A string of gains means that the steps are too timid, and the search is creeping.
+                region.boldness = min(region.boldness * 2.2, 30.0)
             else:
+                region.boldness = max(region.boldness / 1.8, 0.5)
                 region.idle += 1
-                region.radius = min(region.radius, 0.8) * _SHRINK ** (5 / d / workers**_PAR)
-        region.told += len(rows)
+                region.radius = min(region.radius, 0.8) * 0.85 ** (5 / d / workers**0.25)
         region.unfitted += len(rows)
         self._judge(region, archive)
         if region.unfitted >= (min(len(archive), _size(d)) / 65) ** 2 and not region.converged:
@@ -135,12 +129,12 @@ class LocalSearch:
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none. `pending` holds such rows too."""
         shape, view, d = region.ellipsoid(archive), self._view(region, archive), len(region.columns)
-        if len(view.rows) < min(d + 2, 12) or rng.random() < _RANDOM:
+        if len(view.rows) < min(d + 2, 12) or (not len(pending) and rng.random() < _RANDOM):
             drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, chooser, rng)
             if len(drawn):
                 return drawn[0]
         pending = pending[self.alike(pending, shape.centre)]
-        score = acquisition(view, view.posteriors(region.fits, pending), pending)
+        score = acquisition(view, view.posteriors(region.fits, pending), pending, boldness=region.boldness)
         v = rng.standard_normal((min(30 * d, 200), d))
         v *= 0.01 ** (rng.random((len(v), 1)) ** 2) / np.linalg.norm(v, axis=1, keepdims=True)
         unit = self._usable(shape.at(v), shape, chooser, rng)
@@ -153,11 +147,10 @@ class LocalSearch:
         if self.space.constraints:
             found += [chooser.polished(score, each, shape, 0.5) for each in self._neighbours(shape, rng)]
         best = best_of(score, *(each[self.alike(each, shape.centre)] for each in found))
-        crowded = len(pending) and shape.distance(pending, best).min() < _NEAR * shape.distance(best)
-        if crowded or (shape.distance(best) < _SHORT and rng.random() < _LENGTHEN):
-            # Steps that are all short would teach the model nothing about the shape of the bowl.
-            others = np.vstack([shape.centre, pending[-64:]])
-            far = shape.distance(unit[:, None], others).min(axis=1) >= _SHORT
+        reach = shape.distance(best)
+        if len(pending) and shape.distance(pending, best).min() < 0.2 * reach:
+            # A confident model would stack the whole batch on one spot.
+            far = shape.distance(unit[:, None], np.vstack([shape.centre, pending[-64:]])).min(axis=1) >= 0.7 * reach
             if far.any():
                 return unit[far][scores[far].argmax()]
         return best
@@ -186,4 +179,4 @@ class LocalSearch:
 
 def _size(d: int) -> int:
     """How many rows are modelled."""
-    return min(max(_ROWS * d, 24), 100 + 2 * d)
+    return min(max(10 * d, 24), 100 + 2 * d)

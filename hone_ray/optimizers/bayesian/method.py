@@ -19,10 +19,6 @@ from hone_ray.optimizers.bayesian.overall import GlobalSearch
 from hone_ray.optimizers.config import OptimizerConfig
 
 _GLOBAL = 0  # in the memo; a region's points carry its number
-_MIXED = 0.7
-_ROUGH = 3.0
-_RUGGED = 1.0
-_BOX = 0.0
 
 
 class BayesianConfig(OptimizerConfig):
@@ -89,22 +85,24 @@ class Bayesian(Method[BayesianConfig]):
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         archive, pending = self.state.archive, self.space.to_unit(request.pending)
-        model = (request.options or {}).get("model")
-        check_model(model)
-        model = self.config.model if model is None else model
-        ready = len(archive.scored) >= (2 if model is not None else min(len(self.design) // 2 + 1, 12))
+        asked = (request.options or {}).get("model")
+        check_model(asked)
+        model = self.config.model if asked is None else asked
+        ready = len(archive.scored) >= (min(len(self.design) // 2 + 1, 12) if asked is None else 2)
         custom = self.overall.custom(model, archive, rng) if ready and model is not None else None
+        design = self.design[: 0 if custom and asked is not None else None]
         chooser = Chooser(self.space, np.append(archive.keys[: 0 if self.config.noise else None], keys(pending)))
         weights = self._weights() if ready and not custom else {_GLOBAL: 1.0}
         sources = rng.choice(list(weights), request.n, p=np.array(list(weights.values())) / sum(weights.values()))
         for i, source in enumerate(sources.tolist()):
             unit, count = None, len(archive) + len(pending)
-            if count < len(self.design):
-                unit, sources[i] = next(iter(chooser.usable(self.design[count][None])), None), _GLOBAL
-            elif source != _GLOBAL:
-                unit = self.local.propose(self.state.regions[source], archive, chooser, pending, rng)
-            if unit is None and ready and count >= len(self.design):
-                unit = self.overall.propose(self.state.fits, archive, chooser, pending, rng, custom)
+            if count < len(design):
+                unit, sources[i] = next(iter(chooser.usable(design[count][None])), None), _GLOBAL
+            elif ready:
+                if source != _GLOBAL:
+                    unit = self.local.propose(self.state.regions[source], archive, chooser, pending, rng)
+                if unit is None:
+                    unit = self.overall.propose(self.state.fits, archive, chooser, pending, rng, custom)
             unit = chooser.random(rng) if unit is None else unit
             chooser.take(unit)
             pending = np.vstack([pending, unit])
@@ -118,12 +116,13 @@ class Bayesian(Method[BayesianConfig]):
             return {_GLOBAL: 1.0}
         (number, leader), *rivals = regions.items()
         values = archive.values[archive.scored][-100:]
-        stepped = len(np.unique(values)) < 0.9 * len(values) or archive.pruned.any() or archive.variances.any()
+        plateaus = len(np.unique(values)) < 0.9 * len(values)
         busy = not leader.converged and not _stalled(leader)
-        weights = {
-            _GLOBAL: _ROUGH if stepped else _RUGGED if leader.rugged or not busy else _MIXED if self._mixed else _BOX,
-            number: 1.0 if busy else 0.0 if leader.converged else 0.5,
-        }
+        if plateaus or archive.pruned.any() or archive.variances.any():
+            overall = 3.0
+        else:  # on a smooth function of ranges, a leader that is gaining gets everything
+            overall = 1.0 if leader.rugged or not busy else 0.7 if self._mixed else 0.0
+        weights = {_GLOBAL: overall, number: 1.0 if busy else 0.0 if leader.converged else 0.5}
         return weights | {number: 0.0 if busy or rival.converged else 2.0 for number, rival in rivals}
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
@@ -197,4 +196,4 @@ class Bayesian(Method[BayesianConfig]):
 
 
 def _stalled(region: Region) -> bool:
-    return region.idle > 3 * len(region.columns) + 6
+    return region.idle > 3 * len(region.columns) + 6 and region.radius < 0.01

@@ -15,10 +15,11 @@ from hone_ray.optimizers.bayesian.gp import Fit, Prior
 from hone_ray.optimizers.pareto import non_dominated
 from hone_ray.space import SearchSpace
 
-PRIOR = Prior(mean=(-3, -4, -2, -6, 0.7, 0), sd=(3, 3, 3, 3, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
-NOISY = Prior(mean=(-3, -4, -2, -2, 0.7, 1), sd=(3, 3, 3, 2, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
+PRIOR = Prior(mean=(-3, -4, -2, -24, -5, -24, 0.7, 0), sd=(3, 3, 3, 1, 3, 1, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
+NOISY = Prior(mean=(-3, -4, -2, -24, -2, -24, 0.7, 1), sd=(3, 3, 3, 1, 2, 1, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
 _CODE = 16  # the most features of one choice
 _STEPS = 10
+_BOLD = (0.3, 0.3, 2)
 
 
 class Encoding:
@@ -86,7 +87,8 @@ class GlobalSearch:
     def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
         """A user's model, fitted to each objective."""
         view = self.view(archive)
-        return {column: CustomModel(model, view.samples[column], rng) for column in range(view.objectives)}
+        shift = 0.5 + self.encode(archive.unit[self.leaders(archive)[:1]])  # so that it sees ranges from 0 to 1
+        return {column: CustomModel(model, view.samples[column], shift, rng) for column in range(view.objectives)}
 
     def propose(
         self,
@@ -100,7 +102,8 @@ class GlobalSearch:
         """A new feasible row of the unit cube, or None if it finds none."""
         space, view = self.space, self.view(archive)
         models = {**view.posteriors(fits, pending), **(custom or {})}
-        score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()))
+        boldness = 1 if view.objectives == 1 else rng.choice(_BOLD)
+        score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
             score = apart(score, view, pending)
         parents = archive.unit[rng.choice(self.leaders(archive), 120)]
