@@ -59,10 +59,10 @@ def main():
     publish(
         "bayesian_objectives",
         "Bayesian optimization with several objectives",
-        f"The true front's hypervolume minus that found in {BUDGET} evaluations, with the reference at 1.1: the mean of "
-        f"{len(SEEDS)} seeds. The usual size is 30 parameters for ZDT and 12 for DTLZ2. Shifted problems have their front "
-        "at a random place inside the box. pymoo's population is 20, since its default of 100 would be a random search. "
-        "Target: at most half the gap of Optuna's default sampler, and no more than pymoo's.",
+        f"The true front's hypervolume minus that found in {BUDGET} evaluations, with the reference at 1.1: the mean "
+        f"of {len(SEEDS)} seeds. The usual size is 30 parameters for ZDT and 12 for DTLZ2. Shifted problems have "
+        "their front at a random place inside the box. pymoo's population is 20, since its default of 100 would be a "
+        "random search. Target: at most half the gap of Optuna's default sampler, and no more than pymoo's.",
         table(["Problem", "Size", "bayesian", "Optuna's default", "pymoo NSGA-II", "Ratio to Optuna"], rows),
         packages=("optuna", "pymoo"),
     )

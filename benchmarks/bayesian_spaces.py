@@ -45,18 +45,19 @@ def main():
         "bayesian_spaces",
         "Bayesian optimization with conditions, constraints, noise and many parameters",
         "Errors are the best value minus the optimum, floored at 1e-12: medians of 10 seeds.",
-        "## Conditions\n\n10 evaluations a parameter. Without conditions (3 seeds), every parameter is always searched. "
-        "Target: a geometric mean of at most 1.6e-4.",
+        "## Conditions\n\n10 evaluations a parameter. Without conditions (3 seeds), every parameter is always "
+        "searched. Target: a geometric mean of at most 1.6e-4.",
         table(["Problem", "Error", "Without conditions", "Ratio"], [[*row, row[1] / row[2]] for row in conditional]),
         "## Constraints",
         table(["Problem", "Evaluations", "Error", "Target"], constrained),
-        "## Noise\n\n`examples/maintenance_schedule.py`, judged on fresh simulated years. Target: within 5% of the best "
-        "schedule of an exhaustive search over a grid.",
+        "## Noise\n\n`examples/maintenance_schedule.py`, judged on fresh simulated years. Target: within 5% of the "
+        "best schedule of an exhaustive search over a grid.",
         table(
             ["Seed", "Saving over the fixed schedule", "Above the exhaustive search"],
             [[seed, f"{1 - cost / fixed:.0%}", f"{cost / best - 1:.1%}"] for seed, cost in enumerate(found)],
         ),
-        f"## 50 parameters\n\nBBOB instance 1, {WIDE[1]} evaluations, one seed, at {bbob.cpu_ms(wide[0]):.0f} ms of CPU each.",
+        f"## 50 parameters\n\nBBOB instance 1, {WIDE[1]} evaluations, one seed, at {bbob.cpu_ms(wide[0]):.0f} ms of "
+        "CPU each.",
         table(
             ["Function", "bayesian", "Random search"],
             [[f, *(bbob.score(r, [f]) for r in wide)] for f in WIDE_FUNCTIONS],

@@ -33,8 +33,7 @@ def busy_share(workers):
     executor = VirtualExecutor(workers, lognormal(10, 0.5), charge=True)
     options = {"max_evaluations": 20 * workers, "executor": executor, "progress": False}
     df = optimize(lambda **params: rastrigin(params.values()), SPACE, method="bayesian", **options).df
-    start = df.start - df.start.min()
-    start = start.dt.total_seconds() if hasattr(start, "dt") else start
+    start = (df.start - df.start.min()).dt.total_seconds()
     return float(np.minimum(df.duration, start.max() - start).sum() / (workers * start.max()))
 
 
@@ -45,8 +44,8 @@ def main():
     publish(
         "bayesian_speed",
         "The cost of Bayesian optimization",
-        "Milliseconds of CPU for an `ask` and a `tell` in 10 dimensions, over 100 steps that follow a history of random "
-        "rows. The first step also reads the history. Target: under 100 ms at 5,000 rows.",
+        "Milliseconds of CPU for an `ask` and a `tell` in 10 dimensions, over 100 steps that follow a history of "
+        "random rows. The first step also reads the history. Target: under 100 ms at 5,000 rows.",
         table(
             ["Function", "Rows", "`noise`", "Mean", "Slowest", "First"],
             [

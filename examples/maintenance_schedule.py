@@ -73,8 +73,9 @@ def expected_cost(schedule):
     return yearly_cost(**schedule, years=20_000, rng=np.random.default_rng(2024))
 
 
-def exhaustive_search(intervals=tuple(np.geomspace(10, 180, 25).round().astype(int).tolist())):
+def exhaustive_search():
     """The best schedule of a grid. The machines wear independently, so each is simulated alone."""
+    intervals = np.geomspace(10, 180, 25).round()
     grid, found = np.meshgrid(intervals, intervals, intervals, indexing="ij"), []
     for inspection, shift in itertools.product((3, 4, 5, 6, 7, 8, 10, 14, 21, 30, 60), SHIFTS):
         press, oven, packer = (

@@ -150,7 +150,10 @@ def _several(models: list[Model], reached: Array, boldness: float) -> Score:
         margins = np.full((len(x), len(front)), -np.inf)
         for model, known, unit in zip(models, front.T, span, strict=True):
             mean, sd = model.predict(x)
-            margins = np.maximum(margins, (known - model.unwarp(mean - boldness * sd)[:, None]) / unit)
+            hoped = model.unwarp(mean - boldness * sd)
+            if boldness < 1:  # a model's error at the ends of the front would look like a way to extend it
+                hoped = np.maximum(hoped, known.min() + 0.1 * (hoped - known.min()))
+            margins = np.maximum(margins, (known - hoped[:, None]) / unit)
         return log_improvement(margins.min(axis=1), np.full(len(x), 0.01))
 
     return gain

@@ -13,7 +13,6 @@ from hone_ray.codec import Array, Label, label
 from hone_ray.optimizers.bayesian.acquisition import Score, View
 from hone_ray.optimizers.bayesian.gp import Sample
 
-_WARP = np.array([0, 0, 0, 0, 0, 0, 0.5, 0])  # a square root, so that a few very bad values do not take over
 _WAYS = "Use a kernel, a forest, or a regressor whose predict takes return_std=True or returns (mean, spread)"
 
 
@@ -48,9 +47,8 @@ class CustomModel:
         from sklearn.gaussian_process import GaussianProcessRegressor
 
         self._sample, self._shift = sample, shift
-        values = sample.warp(sample.heights, _WARP)
-        self._mean, self._sd = values.mean(), values.std() or 1.0
-        noise = 1e-6 + sample.noise(_WARP) / self._sd**2
+        self._mean, self._sd = sample.heights.mean(), sample.heights.std() or 1.0
+        noise = 1e-6 + (sample.spreads / self._sd) ** 2
         model = GaussianProcessRegressor(model, alpha=noise) if _is_kernel(model) else clone(model, safe=False)
         if hasattr(model, "get_params"):
             seeds = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
@@ -60,10 +58,10 @@ class CustomModel:
         self._model = model
 
     def warp(self, y: Array | float) -> Array:
-        return (self._sample.warp(self._sample.height(y), _WARP) - self._mean) / self._sd
+        return (self._sample.height(y) - self._mean) / self._sd
 
     def unwarp(self, warped: Array) -> Array:
-        return self._sample.unwarp(warped * self._sd + self._mean, _WARP)
+        return warped
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         model, x = self._model, x + self._shift

@@ -64,6 +64,7 @@ class Sample:
         self.flat = not len(heights)
         self._unit = 1.0 if self.flat else max(heights[min(self.knee_rank, len(heights) - 1)], heights[-1] * 1e-30)
         self.heights = self.height(self.y)
+        self.spreads = 0.0 if self.variances is None else np.minimum(np.sqrt(self.variances) / (2 * self._unit), 1e6)
 
     def height(self, y: Array | float) -> Array:
         return (np.asarray(y) / 2 - self._lowest) / self._unit
@@ -84,8 +85,7 @@ class Sample:
         """The variance of the known noise, in warped units."""
         if self.variances is None:
             return 0.0
-        spread = np.sqrt(self.variances) / (2 * self._unit)
-        return (self.warp(self.heights + np.minimum(spread, 1e6), shape) - self.warp(self.heights, shape)) ** 2
+        return (self.warp(self.heights + self.spreads, shape) - self.warp(self.heights, shape)) ** 2
 
 
 def _transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
@@ -182,9 +182,21 @@ def metric_penalty(metric: Array, moments: Array, prior: Prior) -> tuple[float, 
 
 
 def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
-    """Some steps toward the most probable hyperparameters. A becomes E A, with E triangular or diagonal."""
+    """Some steps toward the most probable hyperparameters."""
     if sample.flat or len(sample.y) < 3:
         return fit
+    found = [_descend(sample, fit, prior, steps)]
+    if found[0][1].shape[POWER] > 1.3:
+        # A squared slope is a valley with the best row on its floor. Descent never leaves that false fit.
+        scales = np.full(len(fit.metric), 0.3 / np.sqrt((sample.x**2).sum(axis=1).mean() + 1e-30))
+        slope = prior.first(scales if fit.metric.ndim == 1 else np.diag(scales))
+        slope.shape[[0, SCATTER, POWER, KNEE]] = _HIGH[0], -12, 1, 2
+        found.append(_descend(sample, slope, prior, 1))
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def _descend(sample: Sample, fit: Fit, prior: Prior, steps: int) -> tuple[float, Fit]:
+    """The loss, and a better fit. A becomes E A, with E triangular or diagonal."""
     d, diagonal = len(fit.metric), fit.metric.ndim == 1
     below = np.tril_indices(0 if diagonal else d, -1)
     size, mean, sd = d + len(below[0]), np.array(prior.mean), np.array(prior.sd)
@@ -221,7 +233,7 @@ def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
     fitted = Fit(*unpack(found.x)[:2], fit.variance)
     if sample.variances is not None:
         fitted.variance = Posterior(sample, fitted).variance
-    return fitted
+    return found.fun, fitted
 
 
 class Posterior:
