@@ -31,7 +31,7 @@ class GeneticOptimizerConfig(OptimizerConfig):
     """Attributes:
     population_size: the individuals on each island, for each branch. By default it follows the parameters, the budget
         and the workers, and doubles at each restart.
-    islands: how many populations there are; by default 1 with one worker, and 2 to 8 with more.
+    islands: how many populations there are; by default 1 with one worker, and 2 to 4 with more.
     niche_share: the share of children that is spread evenly over the branches of a conditional space. The others are
         bred where the best individuals are.
     """
@@ -169,7 +169,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         size, before = self._size(niche.width), niche.members.best
         old, new, gains = compete(niche.members, rows, kin)
         if rng and self.config.noise and len(niche.members) >= size:  # the oldest die, or lucky values would rule
-            old = old[np.argsort(old.ids)[rng.binomial(len(new), 0.4) :]]
+            old = old[np.argsort(old.ids)[rng.binomial(len(new), 0.25) :]]
         both = Members.joined([new, old])  # the new win ties, so a population drifts across a plateau
         niche.members = both[fittest(both.costs, both.penalty, size)]
         penalty, cost = niche.members.best
@@ -224,12 +224,12 @@ def _size(problem: Problem, config: GeneticOptimizerConfig, width: int, era: int
         return config.population_size
     objectives, budget = len(config.signs), budget_of(problem)
     wanted = (20 * objectives if objectives > 1 else 7 * width + 4) * (1 + config.noise)
-    for_workers = min(2 * problem.workers, budget / 8) / problem.shards
-    first = max(8, for_workers, min(wanted, budget / (20 * problem.shards), 400))
+    for_workers = min(problem.workers / 2, budget / 8) / problem.shards
+    affordable = budget / problem.shards / (15 + 2 * width)  # more genes need more generations
+    first = max(8, for_workers, min(wanted, affordable, 400))
     return int(max(first, min(first * 2 ** min(era, 12), _LARGEST)))
 
 
 def _block(problem: Problem, size: int) -> int:
     """On Ray a block costs about 2 ms, so parallel runs take larger ones."""
-    alone = problem.workers == 1
-    return max(1, min(budget_of(problem) // (150 if alone else 80), max(int(0.6 * size), 16) if alone else 50))
+    return max(1, min(budget_of(problem) // 80, max(int(0.6 * size), 24 if problem.workers == 1 else 50)))

@@ -122,7 +122,7 @@ class Ladder(Exchange):
         gaps = np.diff(state.levels) * np.exp(0.45 * (np.round(8 * chances) / 8 - _SWAP_RATE))
         levels = np.maximum(coldest, -300) + np.append(0, np.clip(gaps, 5.5 / n, 30 / n).cumsum())
         roaming = state.steps[-1] - _ROAMING  # a chain that takes such steps is a random search
-        levels = np.minimum(levels, (state.levels[-1] - roaming if roaming > 0 else 20) - 0.1 * np.arange(n)[::-1])
+        levels = np.minimum(levels, (state.levels[-1] - roaming if roaming > 0 else 2) - 0.1 * np.arange(n)[::-1])
         state.steps = np.minimum(state.steps + 0.15 * (levels - state.levels), 0)
         state.levels, state.still = levels, 0 if moved else state.still + 1
         if state.steps[0] < _FROZEN or state.still >= _PATIENCE:

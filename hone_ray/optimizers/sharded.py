@@ -7,7 +7,7 @@ _USUAL_BUDGET = 10_000  # stands in when only the time is limited
 
 def shard_count(problem: Problem) -> int:
     """Actors only breed and step, so one serves many workers."""
-    return 1 if problem.workers == 1 else min(max(problem.workers // 64, 2), 8)
+    return 1 if problem.workers == 1 else min(max(problem.workers // 128, 2), 4)
 
 
 def budget_of(problem: Problem) -> int:

@@ -7,7 +7,7 @@ import math
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from hone_ray import codec
 from hone_ray.codec import Array
@@ -39,6 +39,13 @@ class ParallelTemperingConfig(OptimizerConfig):
     rand_rest_p: float = Field(default=0.0, ge=0, le=1)
     temperatures: tuple[PositiveFloat, ...] | Literal["random"] | None = None
     swaps: Literal["neighbours", "all"] | None = "neighbours"
+
+    @field_validator("temperatures", mode="before")
+    @classmethod
+    def _no_other_word(cls, value: Any) -> Any:
+        if isinstance(value, str) and value != "random":
+            raise ValueError("give 'random', or a temperature for each chain")
+        return value.tolist() if isinstance(value, np.ndarray) else value
 
     @model_validator(mode="after")
     def _one_for_each_chain(self) -> Self:
