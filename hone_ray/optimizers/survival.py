@@ -56,10 +56,17 @@ def fittest(costs: Array, penalty: Array, size: int) -> Array:
 def _thinned(costs: Array, front: Array, size: int) -> Array:
     """The least crowded rows of a front. They go a few at a time, or both rows of a close pair would leave a hole."""
     while True:
-        front = front[np.argsort(-pareto.crowding(costs[front]), kind="stable")]
+        front = front[np.argsort(-_room(costs[front]), kind="stable")]
         if len(front) <= size:
             return front
         front = front[: size + (len(front) - size) // 2]
+
+
+def _room(costs: Array) -> Array:
+    """On a surface, crowding distance keeps rows that lag behind. Their own volume does not, but is slow beyond 3-D."""
+    if costs.shape[1] == 3:
+        return pareto.contributions(pareto.normalized(costs), np.full(3, 1.1))
+    return pareto.crowding(costs)
 
 
 def compete(old: Members, new: Members, kin: Array) -> tuple[Members, Members, Array]:
