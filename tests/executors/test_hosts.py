@@ -1,0 +1,164 @@
+"""Ray beyond loopback, on hosts made of network namespaces."""
+
+import contextlib
+import json
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+import yaml
+
+import hone_ray
+from benchmarks import hosts
+from hone_ray import Result
+from tests.support import ROOT, wait_until
+
+pytestmark = pytest.mark.skipif(not hosts.possible(), reason="needs network namespaces")
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(hosts.Network()) as network:
+        yield network
+
+
+def script(folder, source):
+    (folder / "script.py").write_text(textwrap.dedent(source))
+    return sys.executable, folder / "script.py"
+
+
+def test_the_embedded_ray_is_private(network, tmp_path):
+    source = """
+        import os, subprocess, sys, psutil, ray  # Ray first, so that it has read its settings
+        from hone_ray import RangeParameter, RayExecutor, optimize
+        from hone_ray.executors.ray.embedded import embedded
+
+        def look(result=None):
+            sockets = psutil.net_connections()  # of the whole host
+            ends = {end.ip.removeprefix("::ffff:") for each in sockets for end in (each.laddr, each.raddr) if end}
+            assert ends == {"127.0.0.1"} and sum(each.status == "LISTEN" for each in sockets) > 2, sockets
+            programs = str([each.cmdline() for each in psutil.Process().children() if each.status() != "zombie"])
+            assert "raylet" in programs and "dashboard.py" not in programs and "/monitor.py" not in programs
+            return True
+
+        def stranger(result):
+            code = "import ray, sys; ray._raylet.GcsClient(sys.argv[1]).internal_kv_exists(b'x', None)"
+            command = [sys.executable, "-c", code, ray.get_runtime_context().gcs_address]
+            assert b"uthenticat" in subprocess.run(command, env=before, capture_output=True).stderr
+            return look()
+
+        before, space = dict(os.environ), [RangeParameter("x", 0, 1)]
+        options = dict(method="random", max_evaluations=9, workers=1)
+        assert optimize(lambda x: x, space, executor="ray", callback=stranger, **options).evaluations
+        with embedded(num_gpus=1, resources={"licence": 1}, num_cpus=1):
+            executor = RayExecutor(gpus=1, resources={"licence": 1})
+            assert optimize(lambda x: x, space, executor=executor, callback=look, **options).evaluations
+        assert not psutil.Process().children() and not ray.is_initialized()
+        assert {name: os.environ.get(name) for name in before} == before and "RAY_AUTH_TOKEN" not in os.environ
+        assert os.listdir(os.environ["HOME"]) == ["ray_bootstrap_config.yaml"]
+        assert not [name for name in os.listdir(os.environ["RAY_TMPDIR"]) if name.startswith(("hone", "ray"))]
+
+        ray.init(num_cpus=1, include_dashboard=False, _node_ip_address="198.18.0.1")
+        assert ray.get(ray.remote(ray.util.get_node_ip_address).remote()) == "198.18.0.1"
+    """
+    # Ray looks for an ancestor with this command line, so a script of that name stands in where uv is missing.
+    (tmp_path / "run").write_text('shift; "$@"; exit')
+    uv = [shutil.which("uv"), "run", "--no-project", "--offline", "--no-cache"]
+    if not uv[0]:
+        (tmp_path / "uv").symlink_to("/bin/sh")
+        uv = [tmp_path / "uv", "run", "--no-project"]
+    network.head.run(*uv, *script(tmp_path, source), cwd=tmp_path)
+
+
+def test_three_hosts_without_the_code_and_one_is_cut_off(network, tmp_path):
+    home, signs = tmp_path / "driver", tmp_path / "signs"
+    (home / "package").mkdir(parents=True)
+    signs.mkdir()
+    (home / "package/__init__.py").write_text("from late import twice")
+    (home / "late.py").write_text("def twice(x): return 2 * x")
+    (home / "beside.py").write_text("def inside(x): return x < 0.9")
+    source = f"""
+        import os, time, ray, beside, hone_ray
+        from hone_ray import Constraint, RangeParameter, SearchSpace, optimize
+
+        def objective(x, trial):
+            import package
+            host = ray.util.get_node_ip_address()
+            with open("{signs}/" + host, "a") as calls:
+                print(trial.id, file=calls)
+            while not os.path.exists("{signs}/go"):
+                time.sleep(0.05)
+            return dict(value=package.twice(x), host=host, code=hone_ray.__file__)
+
+        ray.init()
+        space = SearchSpace([RangeParameter("x", 0, 1)], [Constraint.function(beside.inside)])
+        optimize(objective, space, method="genetic", islands=2, max_evaluations=40, checkpoint="run")
+    """
+    hidden = [home, Path(hone_ray.__file__).parent]
+    network.start_head()
+    first = network.add_node("--num-cpus=1", hidden=hidden)
+    driver = network.head.start(*script(home, source), cwd=home)
+    second = network.add_node("--num-cpus=1", hidden=hidden)  # joins in mid-run
+
+    def calls(host):
+        assert driver.poll() is None, driver.stdout.read()
+        return (signs / host.address).read_text().split() if (signs / host.address).exists() else []
+
+    (stranded,), (kept,) = wait_until(lambda: calls(first), 120), wait_until(lambda: calls(second), 120)
+    network.cut_off(first)
+    while "marked dead" not in (line := driver.stdout.readline()):
+        assert line
+    (signs / "go").touch()
+    output = driver.communicate(timeout=120)[0]
+    df = Result.load(home / "run").df
+    assert driver.returncode == 0 and len(df) == 40, output
+    assert (df.value == 2 * df.x).all() and set(df.host) == {second.address} and hone_ray.__file__ not in set(df.code)
+    done = (signs / second.address).read_text().split()
+    assert done.count(kept) == done.count(stranded) == 1
+
+
+def test_an_autoscaler_sees_the_demand(network, tmp_path):
+    example = Path(ray.__file__).parent / "autoscaler/_private/fake_multi_node/example.yaml"
+    config = yaml.safe_load(example.read_text())
+    config["available_node_types"] = {
+        config["head_node_type"]: {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+        "licensed": {"resources": {"CPU": 1, "licence": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    network.environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    network.start_head("--num-cpus=1", f"--autoscaling-config={tmp_path}/config.yaml")
+    source = """
+        import time, ray
+        from hone_ray import RangeParameter, RayExecutor, optimize
+
+        def objective(x):
+            time.sleep(0.6)
+            return dict(value=x, node=ray.get_runtime_context().get_node_id())
+
+        options = dict(executor=RayExecutor(resources={"licence": 1}), callback=lambda r: r.df.node.nunique() == 2)
+        print(optimize(objective, [RangeParameter("x", 0, 1)], method="random", max_time=150, **options).stop_reason)
+    """
+    assert "callback" in network.head.run(*script(tmp_path, source)).split()
+
+
+def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):
+    pytest.importorskip("aiohttp")
+    submit = f"ray job submit --address=http://127.0.0.1:8265 --working-dir={ROOT}/cluster -- sh -c"
+    job = f"python search.py inside 9; python search.py {tmp_path}/run 60"
+    network.head.run("ip", "route", "add", "default", "dev", "net")  # so that Ray finds the host's address
+    environment = {"NODES": "2", "DASHBOARD": "true"}
+    output = network.head.run(ROOT / "cluster/local.sh", *submit.split(), job, env=environment)
+    assert "would vanish with the job" in output and Result.load(tmp_path / "run").evaluations == 60
+
+    def left():
+        here = Path(f"/proc/{network.head.pid}/ns/net").readlink()
+        for process in hosts.alive(psutil.process_iter()):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{process.pid}/ns/net").readlink() == here and process.pid != network.head.pid:
+                    return process
+
+    wait_until(lambda: not left(), 20)
