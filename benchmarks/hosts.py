@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
@@ -42,11 +41,12 @@ class Host:
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._holder.stdout.readline()
         self.pid = self._holder.pid
+        self._namespace = os.readlink(f"/proc/{self.pid}/ns/net")
 
     def start(self, *command, cwd="/", env=(), **options):
         before = set_mark(self._sweeper.mark)
         try:
-            inside = ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wd={cwd}", *map(str, command)]
+            inside = ["nsenter", f"--target={self.pid}", "--net", "--mount", "env", "-C", str(cwd), *map(str, command)]
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
             self._started.append(subprocess.Popen(inside, env={**self.environment, **dict(env)}, **options))
         finally:
@@ -59,12 +59,23 @@ class Host:
         assert process.returncode == status, output
         return output
 
+    def processes(self):
+        def here(process):
+            with contextlib.suppress(OSError):
+                return os.readlink(f"/proc/{process.pid}/ns/net") == self._namespace and process.pid != self.pid
+
+        return alive(filter(here, psutil.process_iter()))
+
     def kill(self):
         """As if it lost power."""
-        self._sweeper.close()
+        while self._holder.poll() is None and (processes := self.processes()):
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         for process in [*self._started, self._holder]:
             process.kill()
             process.wait()
+        self._sweeper.close()
 
 
 class Network:
@@ -89,9 +100,9 @@ class Network:
         self.head.run("ip", "link", "set", "net", "address", "02:00:00:00:00:01")  # or it changes as hosts come and go
 
     def start_head(self, *options):
-        """A head without CPUs, which gives up on a silent node after some 8 s and not a minute."""
+        """A head without CPUs, which gives up on a silent node after some 10 s and not a minute."""
         self.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
-        checks = {"period_ms": 500, "timeout_ms": 2000, "failure_threshold": 3}
+        checks = {"period_ms": 500, "timeout_ms": 3000, "failure_threshold": 3}
         self.environment |= {f"RAY_health_check_{name}": str(value) for name, value in checks.items()}
         self._ray(self.head, "--head", "--num-cpus=0", "--include-dashboard=false", *options).wait()
         self.environment["RAY_ADDRESS"] = f"{self.head.address}:6379"
@@ -122,5 +133,4 @@ class Network:
     def close(self):
         for host in reversed(self._hosts):
             host.kill()
-        time.sleep(0.1)  # Ray's workers leave by themselves
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -19,7 +19,7 @@ export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 started=()
 stop() {
     for ((i = ${#started[@]} - 1; i >= 0; i--)); do
-        kill "${started[i]}" 2>/dev/null && wait "${started[i]}" || true
+        if kill "${started[i]}" 2>/dev/null; then wait "${started[i]}" || true; fi
     done
     rm -rf "$RAY_TMPDIR"
 }

@@ -1,4 +1,4 @@
-# A search as a KubeRay job (KubeRay 1.5.1 or later). Push the image of cluster/Dockerfile, name it below, then:
+# A search as a KubeRay job (KubeRay 1.6 or later). Push the image of cluster/Dockerfile, name it below, then:
 #
 #   kubectl apply -f cluster/rayjob.yaml
 #

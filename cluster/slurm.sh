@@ -44,7 +44,7 @@ RAY_ADDRESS=$address "$@" &
 driver=$!
 # SIGTERM makes the search save and exit. Slurm queues a pre-empted job again by itself, but not one that runs out of
 # time, which is what USR1 announces. scancel sends SIGTERM too, and must stay final.
-save() { kill -TERM "$driver" 2>/dev/null && wait "$driver" || true; }
+save() { if kill -TERM "$driver" 2>/dev/null; then wait "$driver" || true; fi; }
 trap 'save; exit 143' TERM
 trap 'save; scontrol requeue "$SLURM_JOB_ID"; exit 143' USR1
 wait "$driver"

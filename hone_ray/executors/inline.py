@@ -2,7 +2,7 @@
 
 from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned
 from hone_ray.executors.evaluate import Tally, evaluate
-from hone_ray.executors.sweeper import Sweeper, set_mark
+from hone_ray.executors.sweeper import FOLDER, Sweeper, set_mark
 from hone_ray.journal.table import Outcomes
 
 _HAND_BACK = 0.02  # short, since the driver can do nothing meanwhile
@@ -24,16 +24,18 @@ class InlineExecutor(Executor):
     def start(self, job: Job, judge: Judge | None) -> None:
         self._job, self._judge = job, judge
         self._sweeper = Sweeper()
-        self._mark = self._sweeper.mark
+        self._mark, self._folder = self._sweeper.mark, self._sweeper.folder
 
     def submit(self, chunk: Chunk) -> None:
         tally = Tally()
         self._current = chunk, tally
         before = set_mark(self._mark)  # what a callback starts is not the run's
+        token = FOLDER.set(self._folder)
         try:
             outcomes = evaluate(self._job, chunk, tally, self._judge, _HAND_BACK)
         finally:
             set_mark(before)
+            FOLDER.reset(token)
         if not self._interrupted:
             self.inbox.put(Returned(chunk, outcomes))
             self._current = None

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextvars import ContextVar
 
 _LIMIT, _VARIABLE = 10, "HONE_RAY_MARK"  # Python has no name for RLIMIT_LOCKS
 _MEMBERS = 1 << 20  # marks for each sweeper
@@ -25,6 +26,7 @@ _PATIENCE = 2.0  # seconds; a process in a disk wait dies only later
 # when it ends the worker, so the one that waits is a grandchild.
 _WAIT = 'trap "" HUP INT TERM; (read -r _ || exec "$@"); :'
 
+FOLDER: ContextVar[str | None] = ContextVar("folder", default=None)  # the sweeper's, during an inline evaluation
 _open: set[Sweeper] = set()
 
 
@@ -57,6 +59,7 @@ class Sweeper:
         """Stop watching. What has not been swept lives on."""
         if self in _open:
             _open.discard(self)
+            shutil.rmtree(self.folder, ignore_errors=True)
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._lifeline, b"\n")
             os.close(self._lifeline)

@@ -83,7 +83,7 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         SearchSpace(space.parameters, conditions=space.conditions),
         seed,
         objectives=list(config.signs),
-        outputs=list(dict.fromkeys(output for limit in space.limits for output in limit.outputs)),
+        outputs=space.required_outputs,
         takes_trial=takes_trial,
         vectorized=options.vectorized,
         target=None if config.threshold is None else (sign, sign * config.threshold),

@@ -7,13 +7,10 @@ import sys
 import textwrap
 from pathlib import Path
 
-import psutil
 import pytest
-import ray
-import yaml
 
 import hone_ray
-from benchmarks import hosts
+from benchmarks import chaos, hosts
 from hone_ray import Result
 from tests.support import ROOT, wait_until
 
@@ -33,7 +30,7 @@ def script(folder, source):
 
 def test_the_embedded_ray_is_private(network, tmp_path):
     source = """
-        import os, subprocess, sys, psutil, ray  # Ray first, so that it has read its settings
+        import os, grpc, psutil, pytest, ray  # Ray first, so that it has read its settings
         from hone_ray import RangeParameter, RayExecutor, optimize
         from hone_ray.executors.ray.embedded import embedded
 
@@ -45,15 +42,15 @@ def test_the_embedded_ray_is_private(network, tmp_path):
             assert "raylet" in programs and "dashboard.py" not in programs and "/monitor.py" not in programs
             return True
 
-        def stranger(result):
-            code = "import ray, sys; ray._raylet.GcsClient(sys.argv[1]).internal_kv_exists(b'x', None)"
-            command = [sys.executable, "-c", code, ray.get_runtime_context().gcs_address]
-            assert b"uthenticat" in subprocess.run(command, env=before, capture_output=True).stderr
+        def without_token(result):
+            with grpc.insecure_channel(ray.get_runtime_context().gcs_address) as channel:
+                with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                    channel.unary_unary("/ray.rpc.InternalKVGcsService/InternalKVExists")(b"", timeout=30)
             return look()
 
         before, space = dict(os.environ), [RangeParameter("x", 0, 1)]
         options = dict(method="random", max_evaluations=9, workers=1)
-        assert optimize(lambda x: x, space, executor="ray", callback=stranger, **options).evaluations
+        assert optimize(lambda x: x, space, executor="ray", callback=without_token, **options).evaluations
         with embedded(num_gpus=1, resources={"licence": 1}, num_cpus=1):
             executor = RayExecutor(gpus=1, resources={"licence": 1})
             assert optimize(lambda x: x, space, executor=executor, callback=look, **options).evaluations
@@ -80,7 +77,7 @@ def test_three_hosts_without_the_code_and_one_is_cut_off(network, tmp_path):
     signs.mkdir()
     (home / "package/__init__.py").write_text("from late import twice")
     (home / "late.py").write_text("def twice(x): return 2 * x")
-    (home / "beside.py").write_text("def inside(x): return x < 0.9")
+    (home / "beside.py").write_text("def inside(x): return x - 0.9")
     source = f"""
         import os, time, ray, beside, hone_ray
         from hone_ray import Constraint, RangeParameter, SearchSpace, optimize
@@ -122,10 +119,16 @@ def test_three_hosts_without_the_code_and_one_is_cut_off(network, tmp_path):
 
 
 def test_an_autoscaler_sees_the_demand(network, tmp_path):
-    example = Path(ray.__file__).parent / "autoscaler/_private/fake_multi_node/example.yaml"
-    config = yaml.safe_load(example.read_text())
+    config = {
+        "cluster_name": "test",
+        "max_workers": 2,
+        "head_node_type": "head",
+        "provider": {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True},
+        "auth": {},
+    }
+    config["provider"]["disable_launch_config_check"] = True
     config["available_node_types"] = {
-        config["head_node_type"]: {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+        "head": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
         "licensed": {"resources": {"CPU": 1, "licence": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
     }
     (tmp_path / "config.yaml").write_text(json.dumps(config))
@@ -149,16 +152,13 @@ def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):
     pytest.importorskip("aiohttp")
     submit = f"ray job submit --address=http://127.0.0.1:8265 --working-dir={ROOT}/cluster -- sh -c"
     job = f"python search.py inside 9; python search.py {tmp_path}/run 60"
-    network.head.run("ip", "route", "add", "default", "dev", "net")  # so that Ray finds the host's address
     environment = {"NODES": "2", "DASHBOARD": "true"}
     output = network.head.run(ROOT / "cluster/local.sh", *submit.split(), job, env=environment)
     assert "would vanish with the job" in output and Result.load(tmp_path / "run").evaluations == 60
+    wait_until(lambda: not network.head.processes(), 20)
 
-    def left():
-        here = Path(f"/proc/{network.head.pid}/ns/net").readlink()
-        for process in hosts.alive(psutil.process_iter()):
-            with contextlib.suppress(OSError):
-                if Path(f"/proc/{process.pid}/ns/net").readlink() == here and process.pid != network.head.pid:
-                    return process
 
-    wait_until(lambda: not left(), 20)
+def test_a_short_chaos_run():
+    with contextlib.closing(chaos.Chaos(seed=1)) as run:
+        assert not run.run("genetic", "ray", ["actor", "worker", "node", "driver"])
+        assert not run.run("cmaes", "processes", ["driver", "worker", "driver"])

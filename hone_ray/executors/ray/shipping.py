@@ -42,7 +42,7 @@ def _own_modules() -> dict[str, Path]:
             found.pop(name, None)
             spec = getattr(module, "__dict__", {}).get("__spec__")
             place = spec and next(iter(spec.submodule_search_locations or [spec.origin]))
-            if place and (path := Path(place).absolute()).stem == name and is_own(path):
+            if place and (path := Path(place)).is_absolute() and path.stem == name and is_own(path):
                 found[name] = path
     return {name: path for name, path in found.items() if name.isidentifier() and name != "__main__"}
 
