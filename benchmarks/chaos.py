@@ -55,7 +55,9 @@ class Chaos:
                 starts += 1
                 with (folder / "log").open("a") as log:
                     command = "-m", "benchmarks.chaos", method, budget, executor, folder, starts
-                    driver = self.network.head.start(sys.executable, *command, cwd=Path(__file__).parents[1], stdout=log)
+                    driver = self.network.head.start(
+                        sys.executable, *command, cwd=Path(__file__).parents[1], stdout=log
+                    )
             sign = folder / f"waiting-{starts}-{gate}"
             if not _until(lambda: sign.is_symlink() or driver.poll() is not None) or driver.returncode:  # noqa: B023
                 driver.kill()
@@ -92,7 +94,9 @@ class Chaos:
             with contextlib.suppress(psutil.Error):
                 return any(word in str(process.cmdline()[:7]) for word in words)
 
-        return [process for host in (self.network.head, *self._nodes) for process in host.processes() if matches(process)]
+        return [
+            process for host in (self.network.head, *self._nodes) for process in host.processes() if matches(process)
+        ]
 
     def close(self):
         self.network.close()
@@ -122,12 +126,12 @@ def main():
     report.publish(
         "chaos",
         "Kills in mid-run",
-        f"{chaos.kills.total()} kills with SIGKILL, each while an evaluation was under way; the target is {KILLS} kills "
-        f"and no fault. {sum(row[-1] != 'none' for row in rows)} of {len(rows)} runs had a fault.",
+        f"{chaos.kills.total()} kills with SIGKILL, each while an evaluation was under way; the target is {KILLS} "
+        f"kills and no fault. {sum(row[-1] != 'none' for row in rows)} of {len(rows)} runs had a fault.",
         "Each run has a seed and two workers. A killed driver is started again. On Ray there are three hosts, made of "
-        "network namespaces; a node kill ends every process on one, and a new node joins. A fault is a final table that "
-        "differs from the unbroken inline run's in ids, parameters, values or statuses, a row that was in the checkpoint "
-        "before a kill and was then lost or evaluated anew, or a process of the run that is left.",
+        "network namespaces; a node kill ends every process on one, and a new node joins. A fault is a final table "
+        "that differs from the unbroken inline run's in ids, parameters, values or statuses, a row that was in the "
+        "checkpoint before a kill and was then lost or evaluated anew, or a process of the run that is left.",
         report.table(["Method", "Executor", "Drivers", "Workers", "Actors", "Nodes", "Faults"], rows),
         packages=["ray"],
     )

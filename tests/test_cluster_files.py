@@ -17,7 +17,7 @@ def test_the_launcher_file_fits_rays_schema():
     from ray.autoscaler._private.util import validate_config
 
     config = yaml.safe_load((FOLDER / "launcher.yaml").read_text())
-    validate_config(config)
+    validate_config({"cluster_synced_files": [], **config})  # a default that `ray up` fills in first
     assert all((ROOT / path).exists() for path in config["file_mounts"].values() if "auth_token" not in path)
 
 

@@ -22,6 +22,7 @@ from hone_ray.command.launch import MAX_LINE, launch
 from hone_ray.command.pattern import Pattern, parse, spell
 from hone_ray.errors import EvaluationFailed, suggest
 from hone_ray.executors.child import SCRATCH
+from hone_ray.executors.sweeper import FOLDER
 from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -168,7 +169,7 @@ def _fingerprint(file: Path) -> str:
 @contextlib.contextmanager
 def _scratch() -> Iterator[str]:
     # A killed worker cannot clean up, so its executor names a folder and removes that.
-    if parent := os.environ.get(SCRATCH):
+    if parent := FOLDER.get() or os.environ.get(SCRATCH):
         os.makedirs(parent, 0o700, exist_ok=True)
     folder = tempfile.mkdtemp(prefix="hone-ray-", dir=parent)
     try:

@@ -47,7 +47,7 @@ def arguments_of(tmp_path, arguments, **params):
     return (tmp_path / "seen").read_text().split("\0")[:-1]
 
 
-def wait_for_the_end_of_the_family(tmp_path, folder=True):
+def wait_for_the_end_of_the_family(tmp_path):
     *pids, scratch = (tmp_path / "family").read_text().split()
 
     def gone(pid):
@@ -56,7 +56,7 @@ def wait_for_the_end_of_the_family(tmp_path, folder=True):
         except psutil.NoSuchProcess:
             return True
 
-    wait_until(lambda: all(map(gone, pids)) and not (folder and os.path.exists(scratch)), 30)
+    wait_until(lambda: all(map(gone, pids)) and not os.path.exists(scratch), 30)
 
 
 @pytest.mark.parametrize("executor", ["inline", "processes"])
@@ -214,4 +214,4 @@ def test_nothing_outlives_ctrl_c_or_a_killed_driver(tmp_path, executor, number):
         finally:
             driver.send_signal(number)
         assert driver.wait(60) == (0 if number == signal.SIGINT else -number)
-    wait_for_the_end_of_the_family(tmp_path, folder=(executor, number) != ("inline", 9))
+    wait_for_the_end_of_the_family(tmp_path)

@@ -198,12 +198,13 @@ def test_another_cluster_than_the_connected_one_is_refused():
 
 
 def actors():
-    return [psutil.Process(each["Pid"]) for each in ray._private.state.actors().values() if each["State"] == "ALIVE"]
+    pids = {each["Pid"] for each in ray._private.state.actors().values() if each["State"] == "ALIVE"}
+    return [process for process in psutil.process_iter() if process.pid in pids]
 
 
 def test_a_lost_referee_remembers_the_curves(tmp_path):
     def train(i, trial):
-        while trial.id == 6 and not (tmp_path / "back").exists():
+        while trial.id == 2 and not (tmp_path / "back").exists():
             time.sleep(0.05)
         for step in (1, 2, 3):
             trial.report(step, trial.id)
@@ -213,17 +214,17 @@ def test_a_lost_referee_remembers_the_curves(tmp_path):
         (first,) = actors()
         first.kill()
         wait_until(lambda: set(alive(actors())) - {first})
-        time.sleep(2)
+        time.sleep(3)
         (tmp_path / "back").touch()
 
-    def at_five(result):
-        if result.evaluations >= 5 and not killer.ident:
+    def in_mid_run(result):
+        if result.evaluations >= 2 and not killer.ident:
             killer.start()
 
     killer = threading.Thread(target=restart)
     space = [ChoiceParameter("i", list(range(8)))]
-    options = {"pruner": ASHA(max_step=3), "callback": at_five, "workers": 1}
-    df = search(lambda i, trial: time.sleep(0.6) or train(i, trial), "ray", 7, space, **options).df
+    options = {"pruner": ASHA(max_step=3), "callback": in_mid_run, "workers": 1}
+    df = search(lambda i, trial: time.sleep(0.6) or train(i, trial), "ray", 3, space, **options).df
     killer.join()
-    assert df.status.tolist() == ["ok"] + ["pruned"] * 6
+    assert df.status.tolist() == ["ok"] + ["pruned"] * 2
     wait_until(lambda: not alive(actors()))

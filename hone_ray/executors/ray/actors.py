@@ -29,7 +29,8 @@ class RayActor:
     def __init__(self, instance: Any, what: str, **options: Any) -> None:
         parcel = pack(instance, what.capitalize())
         holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
-        self.handle = holder.remote(shipping.gather(parcel), parcel, what)
+        self._given = ray.put((shipping.gather(parcel), parcel, what))  # kept here, since a restart needs it again
+        self.handle = holder.remote([self._given])
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()

@@ -28,14 +28,15 @@ def run_chunk(run: str, references: list[Any], request: bytes) -> bytes:
 class Holder:
     """An actor that holds any object. It loads that at the first call, so that the caller learns why it cannot."""
 
-    def __init__(self, code: Code, parcel: Any, what: str) -> None:
-        self._given, self._instance, self._born = (code, parcel, what), None, os.urandom(8)
+    def __init__(self, references: list[Any]) -> None:
+        self._given, self._instance, self._born = references[0], None, os.urandom(8)
 
     def call(self, method: str, calls: list[bytes]) -> Any:
         """Call a method with each pickled tuple of arguments, and return the last answer."""
         if self._instance is None:
-            install(self._given[0])
-            self._instance = importlib.import_module("hone_ray.executors.parcel").unpack(*self._given[1:])
+            code, parcel, what = ray.get(self._given)
+            install(code)
+            self._instance = importlib.import_module("hone_ray.executors.parcel").unpack(parcel, what)
         return [getattr(self._instance, method)(*pickle.loads(arguments)) for arguments in calls][-1]
 
     def born(self) -> bytes:
