@@ -15,7 +15,7 @@ from hone_ray.space import SearchSpace
 from hone_ray.space.sampling import pull_inside
 
 _DIFFERENCE = 1e-3  # the step of numerical gradients, as a share of the first step
-_POLISH = 10
+_POLISH = 10  # iterations
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Chooser:
         if not space.constraints or not whole.any():
             start = self._climb(score, start, region, columns, step * region.axes)
         if whole.any() and not whole.all():
-            start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))
+            start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))  # the same ones stay on
             axes = scipy.linalg.rq(region.axes[~whole], mode="economic")[0]
             start = self._climb(score, start, region, columns[~whole], step * axes)
         return self.usable(start[None])

@@ -19,7 +19,8 @@ PRIOR = Prior(mean=(-3, -4, -2, -24, -5, -24, 0.7, 0), sd=(3, 3, 3, 1, 3, 1, 0.5
 NOISY = Prior(mean=(-3, -4, -2, -24, -2, -24, 0.7, 1), sd=(3, 3, 3, 1, 2, 1, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
 _CODE = 16  # the most features of one choice
 _STEPS = 10
-_BOLDNESS = (0, 0, 0.5, 0.5, 1)  # with several objectives, each proposal draws one
+# With noise or several objectives the result is many good rows, not one, so most proposals are drawn to be cautious.
+_BOLDNESS = (0.01, 0.01, 0.5, 0.5, 1)
 
 
 class Encoding:
@@ -102,7 +103,7 @@ class GlobalSearch:
         """A new feasible row of the unit cube, or None if it finds none."""
         space, view = self.space, self.view(archive)
         models = {**view.posteriors(fits, pending), **(custom or {})}
-        boldness = 1 if view.objectives == 1 else rng.choice(_BOLDNESS)
+        boldness = rng.choice(_BOLDNESS) if self.noisy or view.objectives > 1 else 1
         score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
             score = apart(score, view, pending)

@@ -48,7 +48,11 @@ def test_the_model_decides_for_the_run_or_for_one_call():
 
 @pytest.mark.parametrize(
     "model",
-    [RBF(0.5), ExtraTreesRegressor(8), make_pipeline(PolynomialFeatures(include_bias=False), BayesianRidge())],
+    [
+        RBF(0.5),
+        ExtraTreesRegressor(8),
+        make_pipeline(PolynomialFeatures(), BayesianRidge(alpha_init=1e3, lambda_init=1e-3)),
+    ],
     ids=repr,
 )
 def test_kernels_forests_and_regressors_guide_the_search(model):
