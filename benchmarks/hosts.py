@@ -55,7 +55,10 @@ class Host:
 
     def run(self, *command, status=0, **options):
         process = self.start(*command, **options)
-        output = process.communicate(timeout=200)[0]
+        try:
+            output = process.communicate(timeout=200)[0]
+        except subprocess.TimeoutExpired as error:
+            output = error.output
         assert process.returncode == status, output
         return output
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -59,16 +58,15 @@ def test_the_embedded_ray_is_private(network, tmp_path):
         assert os.listdir(os.environ["HOME"]) == ["ray_bootstrap_config.yaml"]
         assert not [name for name in os.listdir(os.environ["RAY_TMPDIR"]) if name.startswith(("hone", "ray"))]
 
+        assert ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+        ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # uv has no project here to start workers in
         ray.init(num_cpus=1, include_dashboard=False, _node_ip_address="198.18.0.1")
         assert ray.get(ray.remote(ray.util.get_node_ip_address).remote()) == "198.18.0.1"
     """
-    # Ray looks for an ancestor with this command line, so a script of that name stands in where uv is missing.
-    (tmp_path / "run").write_text('shift; "$@"; exit')
-    uv = [shutil.which("uv"), "run", "--no-project", "--offline", "--no-cache"]
-    if not uv[0]:
-        (tmp_path / "uv").symlink_to("/bin/sh")
-        uv = [tmp_path / "uv", "run", "--no-project"]
-    network.head.run(*uv, *script(tmp_path, source), cwd=tmp_path)
+    # All that Ray sees of `uv run` is an ancestor with that command line.
+    (tmp_path / "run").write_text('"$@"; exit')
+    (tmp_path / "uv").symlink_to("/bin/sh")
+    network.head.run(tmp_path / "uv", "run", *script(tmp_path, source), cwd=tmp_path)
 
 
 def test_three_hosts_without_the_code_and_one_is_cut_off(network, tmp_path):
@@ -122,28 +120,39 @@ def test_an_autoscaler_sees_the_demand(network, tmp_path):
     config = {
         "cluster_name": "test",
         "max_workers": 2,
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
         "provider": {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True},
         "auth": {},
+        "file_mounts": {},
+        "upscaling_speed": 1,
+        "idle_timeout_minutes": 5,
+        **{f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")},
+        **{f"{kind}_start_ray_commands": [] for kind in ("head", "worker")},
+        "cluster_synced_files": [],
+        "docker": {},
     }
     config["provider"]["disable_launch_config_check"] = True
     config["available_node_types"] = {
-        "head": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
         "licensed": {"resources": {"CPU": 1, "licence": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
     }
     (tmp_path / "config.yaml").write_text(json.dumps(config))
     network.environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    network.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], network.head.address = "0", "127.0.0.1"
     network.start_head("--num-cpus=1", f"--autoscaling-config={tmp_path}/config.yaml")
     source = """
         import time, ray
         from hone_ray import RangeParameter, RayExecutor, optimize
+        from hone_ray.executors.ray import pool
+
+        pool._PATIENCE = 60  # for a loaded machine
 
         def objective(x):
             time.sleep(0.6)
             return dict(value=x, node=ray.get_runtime_context().get_node_id())
 
         options = dict(executor=RayExecutor(resources={"licence": 1}), callback=lambda r: r.df.node.nunique() == 2)
-        print(optimize(objective, [RangeParameter("x", 0, 1)], method="random", max_time=150, **options).stop_reason)
+        print(optimize(objective, [RangeParameter("x", 0, 1)], method="random", max_time=100, **options).stop_reason)
     """
     assert "callback" in network.head.run(*script(tmp_path, source)).split()
 

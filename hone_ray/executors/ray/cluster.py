@@ -5,6 +5,7 @@ import json
 import math
 import os
 import socket
+import time
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -65,12 +66,19 @@ def slots(nodes: Nodes, request: dict[str, float]) -> int:
     return sum(min(fitting(*need, node["Resources"].get(need[0], 0)) for need in needs) for node in nodes)
 
 
-def has_autoscaler(nodes: Nodes) -> bool:
-    """Ray has no call for this, and a fixed cluster runs an autoscaler too, which only watches."""
+def has_autoscaler(nodes: Nodes, patience: float = 0) -> bool:
+    """Ray has no call for this, and a fixed cluster runs an autoscaler too, which only watches.
+
+    One that has just started gets `patience` seconds to make its first report.
+    """
+    if getattr(ray._private.worker._global_node, "head", False):  # `ray.init` started this Ray
+        return False
     if any("ray.io/node-group" in node.get("Labels", ()) for node in nodes):  # KubeRay or the launcher made the nodes
         return _internal_kv_exists(b"AutoscalerMetricsAddress")
-    status = json.loads(_internal_kv_get(b"__autoscaling_status") or "{}")
-    kinds = (status.get("autoscaler_report") or {}).get("active_nodes", ())
+    deadline = time.monotonic() + patience
+    while not (status := _internal_kv_get(b"__autoscaling_status")) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    kinds = (json.loads(status or "{}").get("autoscaler_report") or {}).get("active_nodes", ())
     return any(not kind.startswith("node_") for kind in kinds)  # the name that it gives to a node made by hand
 
 

@@ -28,6 +28,7 @@ log = logging.getLogger("hone_ray")
 ray.cloudpickle.register_pickle_by_value(bootstrap)
 
 _SURVEY = 0.5  # seconds between looks at the cluster's nodes
+_PATIENCE = 3.0  # seconds to wait for an autoscaler's first sign of life, before a request is refused
 _GOODBYE = 1.5  # the most seconds to wait for a cluster that may be gone
 _GPU_CHUNK_SECONDS = 2.0  # Ray frees a GPU's memory by giving each task a new worker, which takes seconds to load
 _HOPELESS = (
@@ -138,7 +139,7 @@ class RayPool(Executor):
         nodes = [node for node in ray.nodes() if node["Alive"]]
         request, alive = self._options.request, {node["NodeID"] for node in nodes}
         slots = cluster.slots(nodes, request)
-        grows = not (self._own or (slots and self._wanted)) and cluster.has_autoscaler(nodes)
+        grows = not (slots and self._wanted) and cluster.has_autoscaler(nodes, _PATIENCE * (first and not slots))
         if not slots and self._fits:
             # A head without CPUs is a cluster whose workers have yet to join.
             if first and not grows and cluster.slots(nodes, {"CPU": 1}):
