@@ -65,7 +65,7 @@ FIXED = {"press": 60, "oven": 90, "packer": 30, "inspection": 14, "shift": "day"
 
 
 def search(seed):
-    return optimize(one_year, SPACE, method="bayesian", noise=True, max_evaluations=300, seed=seed).best_params
+    return optimize(one_year, SPACE, method="bayesian", noise=True, max_evaluations=500, seed=seed).best_params
 
 
 def expected_cost(schedule):

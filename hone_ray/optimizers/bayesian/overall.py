@@ -16,11 +16,14 @@ from hone_ray.optimizers.pareto import non_dominated
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(-3, -4, -2, -24, -5, -24, 0.7, 0), sd=(3, 3, 3, 1, 3, 1, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
-NOISY = Prior(mean=(-3, -4, -2, -24, -2, -24, 0.7, 1), sd=(3, 3, 3, 1, 2, 1, 0.5, 1.5), anisotropy=1, reach=(0.3, 0.8))
+NOISY = Prior(
+    mean=(-3, -4, -2, -24, -2, -24, 0.7, 1), sd=(3, 3, 3, 1, 2, 1, 0.5, 1.5), anisotropy=0.5, reach=(0.6, 0.5)
+)
 _CODE = 16  # the most features of one choice
 _STEPS = 10
-# With noise or several objectives the result is many good rows, not one, so most proposals are drawn to be cautious.
-_BOLDNESS = (0.01, 0.01, 0.5, 0.5, 1)
+# Each proposal draws its boldness from these.
+_CAUTIOUS = (0.01, 0.01, 0.5, 0.5, 1)  # with several objectives, where most rows should land on the front
+_BOLD = (1, 2, 4)  # with noise, where a few unlucky values would write off a good region
 
 
 class Encoding:
@@ -103,7 +106,7 @@ class GlobalSearch:
         """A new feasible row of the unit cube, or None if it finds none."""
         space, view = self.space, self.view(archive)
         models = {**view.posteriors(fits, pending), **(custom or {})}
-        boldness = rng.choice(_BOLDNESS) if self.noisy or view.objectives > 1 else 1
+        boldness = rng.choice(_CAUTIOUS if view.objectives > 1 else _BOLD) if self.noisy or view.objectives > 1 else 1
         score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
             score = apart(score, view, pending)
