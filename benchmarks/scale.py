@@ -79,6 +79,7 @@ def main():
         "The targets are 90% busy, and a lower error than with a barrier after each 1,024 points. The error is the "
         "best value of a rotated ellipsoid in 6 dimensions. The last column is one over the driver's cost for an "
         "evaluation at this load. Beyond it the driver takes results in batches, which cost less.",
+        "The slowest of 1,024 evaluations usually outlasts the whole run, so a barrier seldom allows a second batch.",
         report.table(["Method", "Busy", "Error", "Error with a barrier", "Saturates at, evaluations/s"], rows),
     )
 
