@@ -112,4 +112,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    from benchmarks import bbob  # the peers' runs are kept under the module's name
+
+    bbob.main()

@@ -10,6 +10,7 @@ from hone_ray.errors import suggest
 from hone_ray.journal.study import Study
 from hone_ray.optimizer import Optimizer, Points
 from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
+from hone_ray.optimizers.auto.method import Auto
 from hone_ray.optimizers.baseline import Baseline
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
 from hone_ray.optimizers.ccmaes import CCMAESConfig, ContextualCMA
@@ -27,6 +28,12 @@ from hone_ray.space.stored import dump_space, load_space
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class AutoOptimizer(Optimizer):
+    """Uses the other methods in turn, by the space, the budget, the noise, the workers and what it finds."""
+
+    name, method_class = "auto", Auto
 
 
 class NoOptimizer(Optimizer):
@@ -99,14 +106,9 @@ METHODS: dict[str, type[Optimizer]] = {cls.name: cls for cls in Optimizer.__subc
 
 
 def choose_optimizer(search_space: SearchSpace | Iterable[Parameter], **settings: Any) -> Optimizer:
-    """The optimizer that `method="auto"` uses."""
-    space = SearchSpace.of(search_space)
+    """The optimizer that `method="auto"` uses. It learns the number of workers when it starts to run."""
     settings.pop("workers", None)
-    budget = settings.get("max_evaluations") or 0
-    if budget <= 500:
-        return BayesianOptimizer(space, **settings)
-    mixed = space.categorical.any() or len(settings.get("objectives") or ()) > 1
-    return (GeneticOptimizer if mixed else CMAES)(space, **settings)
+    return AutoOptimizer(search_space, **settings)
 
 
 def optimize(
@@ -124,11 +126,10 @@ def optimize(
 
     `settings` holds the method's settings (see OptimizerConfig) and the run's options (see RunOptions).
     """
-    custom = isinstance(method, type) and issubclass(method, Optimizer)
-    if not custom and method not in ("auto", *METHODS):
-        raise ValueError(f"There is no method {method!r}. {suggest(method, ['auto', *METHODS])}")
-    make: Any = method if custom else METHODS.get(str(method), choose_optimizer)
-    known = [*getattr(make, "config_class", Optimizer.config_class).model_fields, *RunOptions.model_fields]
+    make = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
+    if make is None:
+        raise ValueError(f"There is no method {method!r}. {suggest(method, METHODS)}")
+    known = [*make.config_class.model_fields, *RunOptions.model_fields]
     for key in settings:
         if key not in known:
             owners = [name for name, cls in METHODS.items() if key in cls.config_class.model_fields]

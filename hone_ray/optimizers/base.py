@@ -5,12 +5,13 @@ Points are matrices as `SearchSpace` describes them. Methods always minimize.
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from hone_ray.codec import Array
+from hone_ray.codec import Array, state
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space import SearchSpace
 
@@ -31,7 +32,7 @@ class Problem:
     shards: int = 1
 
 
-@dataclass(slots=True)
+@state
 class Told:
     """Finished rows, in any number and any order.
 
@@ -53,6 +54,20 @@ class Told:
     def values(self) -> Array:
         """(n,) the costs of a single objective."""
         return self.costs[:, 0]
+
+    @classmethod
+    def joined(cls, parts: list[Told]) -> Told:
+        """The rows of all the parts."""
+
+        def column(name: str, absent: Any) -> Any:
+            found = [getattr(part, name) for part in parts]
+            if all(each is None for each in found):
+                return None
+            return np.concatenate(
+                [np.full(len(p.ids), absent) if f is None else f for p, f in zip(parts, found, strict=True)]
+            )
+
+        return cls(**{f.name: column(f.name, False if f.name == "pruned" else np.nan) for f in dataclasses.fields(cls)})
 
 
 def ranking(values: Array, penalty: Array) -> Array:
@@ -102,11 +117,11 @@ class Method(Generic[Config]):
     needs_budget: ClassVar[bool] = True
     contextual: ClassVar[bool] = False
     several_objectives: ClassVar[bool] = False
-    slow: ClassVar[bool] = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
-    patience: ClassVar[int] = 200  # repeats after which it counts as stuck
     fills_in: ClassVar[bool] = True  # when it is stuck, the loop adds random new points; if False, the run ends
     ask_options: ClassVar[tuple[str, ...]] = ()
 
+    slow = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
+    patience = 200  # repeats after which it counts as stuck
     memo_size = 0
     state: Any = None
 

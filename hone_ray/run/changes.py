@@ -8,6 +8,7 @@ import functools
 import hashlib
 import inspect
 import json
+import linecache
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -96,9 +97,10 @@ def _instructions(code: types.CodeType) -> str:
 
 def _source(code: types.CodeType) -> str | None:
     """The function alone, even if it is a lambda on a line with other things."""
+    linecache.checkcache(code.co_filename)
     try:
-        tree = ast.parse("".join(inspect.findsource(code)[0]))
-    except (OSError, SyntaxError):
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:
         return None
     spans = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
 

@@ -14,6 +14,7 @@ SEARCHERS = [name for name in METHODS if name != "none"]
 CONTEXTUAL = ["creps", "ccmaes"]
 PLAIN = [name for name in SEARCHERS if name not in CONTEXTUAL]
 ADAPTIVE = [name for name in PLAIN if name not in ("random", "grid")]
+MODELLED = ["bayesian", "auto"]  # these get small budgets
 RANGES_ONLY = ["cmaes", "acmes", "reps", *CONTEXTUAL]
 
 
@@ -140,7 +141,7 @@ def test_v1_the_best_meets_a_measured_limit(method):
     def objective(x0, x1):
         return {"value": bowl(x0=x0, x1=x1), "load": x0 + x1}
 
-    result = search(method, objective, SearchSpace(box(2), [Output("load") <= 0]), 60 if method == "bayesian" else 600)
+    result = search(method, objective, SearchSpace(box(2), [Output("load") <= 0]), 60 if method in MODELLED else 600)
     assert sum(result.best_params.values()) <= 0 and 2 <= result.best_value < 2.3
     assert (result.df.feasible == (result.df.load <= 0)).all()
 
@@ -169,7 +170,7 @@ def test_a_seed_repeats_the_run_whatever_the_timing(method):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("workers", [1, 3])
 def test_r3_a_stopped_run_resumes_exactly(method, workers, tmp_path):
-    budget = 60 if method == "bayesian" else 300
+    budget = 60 if method in MODELLED else 300
     options = {"workers": workers, "executor": "inline"}
     unbroken = search(method, bowl, box(3), budget, **options)
     for stop in (3, budget // 3 + 1, budget - 13):
@@ -191,7 +192,7 @@ def test_r3_a_stopped_run_resumes_exactly(method, workers, tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_snapshot_holds_all_of_the_state(method, tmp_path):
-    budget = 50 if method == "bayesian" else 300
+    budget = 50 if method in MODELLED else 300
     for _ in range(4):
         stop = Result.load(tmp_path).evaluations + budget // 4 + 1 if any(tmp_path.iterdir()) else budget // 4
         result = search(

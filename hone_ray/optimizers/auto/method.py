@@ -1,0 +1,120 @@
+"""Bayesian optimization while evaluations are few, and then the method that suits the space."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import state
+from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
+from hone_ray.optimizers.auto.portfolio import Portfolio
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
+
+_RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices
+_START_ROWS = 200
+_MOST_RANGES = 14  # beyond which a surrogate in CMA-ES does better at any budget
+_MOST_WORKERS = 64  # that one Bayesian proposal at a time keeps busy
+
+
+@state
+class Handover:
+    stage: int
+    inner: Any  # the state of that stage's method
+    earlier: list[Told]  # all rows so far, until they are handed over
+    told: int = 0
+
+
+class Auto(Method[OptimizerConfig]):
+    """The memo is the stage that proposed a row, and then that method's own memo."""
+
+    several_objectives = True
+    state: Handover
+
+    def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
+        super().__init__(problem, config)
+        settings, space = dict(config), problem.space
+        later: Method[Any]
+        jagged = space.tests or (space.constraints and np.isfinite(space.levels).any())
+        if space.categorical.any() or jagged or len(config.signs) > 1:
+            self._name, later = "genetic", Genetic(problem, GeneticOptimizerConfig(**settings))
+        elif config.noise:
+            self._name, later = "acmes", SurrogateCMA(problem, ACMESConfig(**settings))
+        else:
+            self._name, later = "portfolio", Portfolio(problem, config)
+        self._stages = Bayesian(problem, BayesianConfig(**settings)), later
+        self._fresh = later.state
+        self._handover = _bayesian_rows(problem, self._name)
+        self.memo_size = 1 + max(stage.memo_size for stage in self._stages)
+        stage = int(not self._handover)
+        self.state = Handover(stage, self._stages[stage].state, [])
+
+    @property
+    def _current(self) -> Method[Any]:
+        method = self._stages[self.state.stage]
+        method.state = self.state.inner
+        return method
+
+    @property
+    def slow(self) -> bool:  # type: ignore[override]
+        return self._current.slow
+
+    @property
+    def patience(self) -> int:  # type: ignore[override]
+        return self._stages[self.state.stage].patience
+
+    def window(self, workers: int) -> int:
+        return self._stages[self.state.stage].window(workers)
+
+    def _own(self, memo: Any) -> Any:
+        """The current method's memos, which are NaN for rows from the other stage."""
+        own = memo[:, 1 : 1 + self._stages[self.state.stage].memo_size]
+        return np.where(memo[:, :1] == self.state.stage, own, np.nan)
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        proposal = self._current.propose(
+            dataclasses.replace(request, pending_memo=self._own(request.pending_memo)), rng
+        )
+        assert proposal.memo is not None
+        memo = np.full((len(proposal.points), self.memo_size), float(self.state.stage))
+        memo[:, 1 : 1 + proposal.memo.shape[1]] = proposal.memo
+        return Proposal(proposal.points, memo)
+
+    def tell(self, told: Told, rng: np.random.Generator) -> None:
+        now = self.state
+        now.told += len(told.ids)
+        if not now.stage:
+            now.earlier.append(told)
+            if now.told >= self._handover:
+                told, now.earlier = Told.joined(now.earlier), []
+                now.stage, now.inner = 1, copy.deepcopy(self._fresh)
+        method = self._current
+        method.tell(dataclasses.replace(told, memo=self._own(told.memo)), rng)
+        now.inner = method.state
+
+    def summary(self) -> dict[str, Any]:
+        if not self.state.stage:
+            return {"chose": "bayesian"}
+        found = self._current.summary()
+        return {
+            **found,
+            "chose": f"bayesian for {self._handover} rows, then {self._name}" if self._handover else self._name,
+        }
+
+
+def _bayesian_rows(problem: Problem, later: str) -> int:
+    """How many rows the Bayesian method gets: all of a small or unknown budget, and the start of some larger ones."""
+    d = problem.space.dimension
+    small = _MIXED_ROWS if later == "genetic" else _RANGE_ROWS if d <= _MOST_RANGES else 0
+    if problem.workers > _MOST_WORKERS and (problem.budget or math.inf) > small:
+        return 0
+    if (problem.budget or 0) <= small:
+        return small and small + 1
+    # Its global view pays in few dimensions and among branches, until the other method has rows enough for its own.
+    return _START_ROWS if (later == "genetic" or d <= 4) and (problem.budget or 0) <= 3 * small else 0
