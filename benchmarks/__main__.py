@@ -1,14 +1,9 @@
-"""Runs the named benchmarks, or all of them, each in a process of its own."""
+"""Runs the named benchmarks, or all that have a page, each in a process of its own."""
 
 import subprocess
 import sys
-from pathlib import Path
 
-ALL = sorted(
-    file.stem
-    for file in Path(__file__).parent.glob("[a-z]*.py")
-    if "publish(\n" in file.read_text() and file.stem != "report"
-)
+from benchmarks.report import PAGES
 
-for name in sys.argv[1:] or ALL:
+for name in sys.argv[1:] or sorted(page.stem for page in PAGES.glob("[a-z]*.md")):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

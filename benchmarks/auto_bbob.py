@@ -52,16 +52,16 @@ def main():
         "auto_bbob",
         "The default method on BBOB",
         "The geometric mean of the errors, floored at 1e-8, over the 24 functions, instances 1 to 3 and three seeds "
-        "(one for lq-CMA-ES on the large suite). Small is 5 dimensions and 100 evaluations; medium 10 and 1,000; large 10 "
-        "and 10,000. Tuning used instances 4 and up. The peers are COBYQA, and pycma's lq-CMA-ES and BIPOP. They start "
-        "uniformly in [-4, 4]; we start at or near the middle of the box, which helps on some functions.",
+        "(one for lq-CMA-ES on the large suite). Small is 5 dimensions and 100 evaluations; medium 10 and 1,000; "
+        "large 10 and 10,000. Tuning used instances 4 and up. The peers are COBYQA, and pycma's lq-CMA-ES and BIPOP. "
+        "They start uniformly in [-4, 4]; we start at or near the middle of the box, which helps on some functions.",
         table(["Suite", "auto", "Best peer", "Its error", "Ratio", "Target", "CPU ms each", "Target"], whole),
         "The multimodal functions, 15 to 24, alone:",
         table(["Suite", "auto", "Best peer", "Its error", "Ratio"], multimodal),
         f"With 8 evaluations in flight on the small suite the error is {parallel:.3g}, which is "
         f"{parallel / whole[0][3]:.2g} of the best peer's one at a time; the target is 0.5.",
-        f"The pressure vessel is solved to 0.01% in {vessel_runs().count('threshold')} of 50 runs of 4,000 evaluations; "
-        "the target is 95%.",
+        f"The pressure vessel is solved to 0.01% in {vessel_runs().count('threshold')} of 50 runs of 4,000 "
+        "evaluations; the target is 95%.",
         "## By function",
         f"Our error over that of the best peer on each function. Counting 0.8 to 1.25 as a tie: {'; '.join(tallies)}.",
         table(["Function", *SUITES], by_function),
