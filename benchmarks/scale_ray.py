@@ -1,5 +1,6 @@
 """How busy 32 real Ray workers are kept, beside Ray Tune. Wall-clock time: run it on a quiet machine."""
 
+import functools
 import os
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from hone_ray.catalog import METHODS
 from hone_ray.executors.ray.embedded import embedded
 
 WORKERS, MEDIAN, SECONDS = 32, 0.5, 10.0
+WARM_UP = 60.0  # the most seconds to wait for all workers
 
 
 def sleeper(log):
@@ -32,22 +34,18 @@ def lines(log):
 
 
 def opening(log):
-    """When the measurement starts: once every worker has begun, or else after a minute."""
+    """When the measurement starts: once every worker has begun, or else after the warm-up."""
     starts, _, pids = lines(log).T
-    return time.time() if len(set(pids)) >= WORKERS or np.ptp(starts if len(starts) else 0) > 60 else np.inf
+    firsts = np.sort(starts[np.unique(pids, return_index=True)[1]])
+    return min(firsts[WORKERS - 1 :].min(initial=np.inf), firsts.min(initial=np.inf) + WARM_UP)
 
 
 def busy(run):
     with tempfile.TemporaryDirectory() as folder:
-        log, first = Path(folder, "log"), [np.inf, 0.0]
-
-        def over(*_):
-            if first[0] == np.inf and time.time() > first[1] + 1:
-                first[:] = opening(log), time.time()
-            return time.time() > first[0] + SECONDS
-
-        run(sleeper(str(log)), over, folder)
-        (starts, seconds, _), window = lines(log).T, (first[0], first[0] + SECONDS)
+        log = Path(folder, "log")
+        opened = functools.lru_cache(lambda second: opening(log))  # the log is read once a second
+        run(sleeper(str(log)), lambda _: time.time() > opened(int(time.time())) + SECONDS, folder)
+        (starts, seconds, _), window = lines(log).T, (opening(log), opening(log) + SECONDS)
         return (np.clip(starts + seconds, *window) - np.clip(starts, *window)).sum() / (WORKERS * SECONDS)
 
 
@@ -62,17 +60,13 @@ def ours(method):
 def ray_tune(objective, over, folder):
     from ray import tune
 
-    class Over(tune.Stopper):
-        stop_all = over
-
-        def __call__(self, *_):
-            return False
-
     tune.Tuner(
         lambda config: objective(**config),
         param_space={f"x{i}": tune.uniform(-5, 5) for i in range(6)},
-        tune_config=tune.TuneConfig(num_samples=-1, max_concurrent_trials=WORKERS, reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=folder, verbose=0, stop=Over()),
+        tune_config=tune.TuneConfig(
+            num_samples=10_000, time_budget_s=WARM_UP + 2 * SECONDS, max_concurrent_trials=WORKERS, reuse_actors=True
+        ),
+        run_config=tune.RunConfig(storage_path=folder, verbose=0),
     ).fit()
 
 

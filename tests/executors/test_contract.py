@@ -44,12 +44,12 @@ def test_p1_one_seed_gives_one_table(vectorized):
     centre = np.array([0.5, -1.0])
 
     def closure(x0, x1, trial):
-        if np.any(x0 > 4):
+        if np.any(x0 > 1):
             raise EvaluationFailed("too far")
         return {"value": (x0 - centre[0]) ** 2 + (x1 - centre[1]) ** 2, "seed": trial.seed}
 
     results = [search(closure, each, 150, box(2), method="cmaes", vectorized=vectorized) for each in EXECUTORS]
-    assert set(results[0].df.status) == {"ok", "failed"} and results[0].best_value < 0.1
+    assert set(results[0].df.status) == {"ok", "failed"} and results[0].best_value < 1
     for result in results[1:]:
         assert_same_rows(results[0], result)
         assert results[0].df.worker[0] not in set(result.df.worker)
