@@ -37,11 +37,11 @@ class Desk:
         self._asked_at = dict.fromkeys(self._out().tolist(), math.nan)  # the time is not stored
         self._zero = time.monotonic() - run.notes.get("elapsed", 0.0)
         with run.lock:
-            run.loop.ordered = False
+            run.loop.rows.ordered = False
             run.loop.apply()
-            run.loop.requeue()
-            waiting = run.loop.ready.take(run.loop.ready.count)
-            run.loop.ready.push(waiting[waiting >= run.notes.get("asked", 0)])
+            run.loop.rows.requeue()
+            waiting = run.loop.rows.ready.take(run.loop.rows.ready.count)
+            run.loop.rows.ready.push(waiting[waiting >= run.notes.get("asked", 0)])
 
     def verdict(self) -> str | None:
         out_of_time = time.monotonic() - self._zero >= (self.run.loop.config.max_time or math.inf)
@@ -49,13 +49,13 @@ class Desk:
 
     def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
         run, loop, table = self.run, self.run.loop, self.run.table
-        first = table.issued - loop.ready.count
+        first = table.issued - loop.rows.ready.count
         if contexts is not None:
             loop.contexts = lambda count, _: contexts[table.issued - first :][:count]
-        while loop.ready.count < n and not self.verdict():
+        while loop.rows.ready.count < n and not self.verdict():
             issued = table.issued
             with run.lock:
-                step = loop.plan_by_hand(n - loop.ready.count, n + len(self._asked_at), options)
+                step = loop.plan_by_hand(n - loop.rows.ready.count, n + len(self._asked_at), options)
             if step:
                 run.whole = False
                 reply = loop.shards[step.shard].step(step)
@@ -64,8 +64,8 @@ class Desk:
                     loop.apply(reply)
             elif table.issued == issued:
                 break
-        ids = loop.ready.take(0 if self.verdict() else n)
-        if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.limit:
+        ids = loop.rows.ready.take(0 if self.verdict() else n)
+        if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.rows.limit:
             raise ExhaustedSearchSpaceError(
                 "Every point of the search space has been handed out. reset() starts again."
             )
@@ -107,7 +107,7 @@ class Desk:
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
         assert outcomes
         with run.lock:
-            run.loop.record(outcomes)
+            run.loop.rows.record(outcomes)
         self._commit()
 
     def _commit(self, **notes: Any) -> None:

@@ -88,7 +88,7 @@ class Conductor:
             if self.run:
                 run = self.begin(1, context_size)
                 run.check_objective(objective, options.keep_results)
-                run.loop.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
+                run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
                 out_of_time = run.notes.get("elapsed", 0) >= (run.loop.config.max_time or float("inf"))
                 reason = run.loop.verdict() or ("time" if out_of_time else None)
             reason = reason or self._start(executor, job, options, signals)
@@ -100,8 +100,8 @@ class Conductor:
                 run.check_objective(objective, options.keep_results)
             failures = Failures(run, options.on_error)
             if not reason:
-                run.loop.ordered, run.loop.contexts = run.loop.config.ordered, contexts
-                run.loop.requeue()
+                run.loop.rows.ordered, run.loop.contexts = run.loop.config.ordered, contexts
+                run.loop.rows.requeue()
                 driver = Driver(run, executor, options, signals, failures)
                 reason = driver.drive()
                 if signals.caught != signal.SIGTERM:

@@ -49,19 +49,19 @@ class Dispatcher:
 
     def next_chunk(self) -> Chunk | None:
         """A chunk to submit, if there are rows and room."""
-        loop, table, ready, executor = self._loop, self._loop.table, self._loop.ready, self._executor
+        loop, table, ready, executor = self._loop, self._loop.table, self._loop.rows.ready, self._executor
         while (ready.count or self._again) and self.chunks_out < self._slots:
             alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
             if alone and self.chunks_out:
                 break
             share = -(-(ready.count + self._rows_out) // executor.workers) if executor.parallel else self._size
             ids = self._again.popleft() if self._again else ready.take(min(self._size, share))
-            if loop.reached:
-                ids = ids[ids < loop.limit]
+            if loop.rows.reached:
+                ids = ids[ids < loop.rows.limit]
             if len(ids):
                 self.chunks_out, self._rows_out, self._alone = self.chunks_out + 1, self._rows_out + len(ids), alone
                 contexts = table.contexts[ids] if loop.method.contextual else None
-                final = table.final[ids] if loop.has_finals else None
+                final = table.final[ids] if loop.rows.has_finals else None
                 return Chunk(ids, table.points.take(ids, axis=0), contexts, final)
         return None
 
@@ -82,7 +82,7 @@ class Dispatcher:
             self._false_starts[ids[0]] += 1
             if self._false_starts[ids[0]] >= FALSE_STARTS:
                 raise LoadError(f"Workers keep dying before they start an evaluation: {event.reason}")
-        self._loop.ready.push(ids[self._loop.table.status[ids] == PENDING], first=True)
+        self._loop.rows.ready.push(ids[self._loop.table.status[ids] == PENDING], first=True)
         return blamed
 
     def _resize(self, outcomes: Outcomes, sent: int) -> None:

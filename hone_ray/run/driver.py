@@ -92,7 +92,7 @@ class Driver:
             stop = self._options.callback and self._call_back(elapsed)
             if reason := loop.verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
                 return reason
-            loop.closing = loop.has_finals and elapsed >= (1 - finals.SHARE) * max_time
+            loop.rows.closing = loop.rows.has_finals and elapsed >= (1 - finals.SHARE) * max_time
             with run.lock:
                 steps = loop.plan(executor.workers, dispatcher.demand)
             for step in steps:
@@ -104,7 +104,7 @@ class Driver:
             if recorder and (executor.parallel or not 0 < dispatcher.cost < 1e-3 or recorder.error):
                 self._commit(elapsed)
             if progress:
-                progress.update(elapsed, min(dispatcher.chunks_out + loop.ready.count, executor.workers))
+                progress.update(elapsed, min(dispatcher.chunks_out + loop.rows.ready.count, executor.workers))
             while not signals.caught and (chunk := dispatcher.next_chunk()):
                 signals.allow(() if executor.parallel else STOPS)
                 executor.submit(chunk)
@@ -124,7 +124,13 @@ class Driver:
     def _wait(self, seconds: float) -> Any:
         loop, executor = self._loop, self._executor
         free = executor.workers - self._dispatcher.chunks_out
-        for_order = free > 0 and loop.ordered and loop.searching and not loop.stepping and self._dispatcher.cost > 0.01
+        for_order = (
+            free > 0
+            and loop.rows.ordered
+            and loop.rows.searching
+            and not loop.stepping
+            and self._dispatcher.cost > 0.01
+        )
         before = executor.clock()
         event = executor.wait(seconds)
         if for_order:
@@ -167,7 +173,7 @@ class Driver:
     def _record(self, outcomes: Outcomes | None) -> None:
         if outcomes:
             with self._run.lock:
-                if new := self._loop.record(outcomes):
+                if new := self._loop.rows.record(outcomes):
                     self._failures.watch(new)
 
     def _collect(self) -> None:

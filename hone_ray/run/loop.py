@@ -1,7 +1,6 @@
-"""The loop: it owns ids, budget, pending work and order, and has neither I/O nor a clock.
+"""The loop: it decides what each shard is told and asked, and when. It has neither I/O nor a clock.
 
-It plans a step for a shard, and applies the shard's reply; whoever drives it carries steps and rows about. Methods
-propose without regard to the budget. Rows beyond it stay pending, so a larger budget continues the same sequence.
+It plans a step for a shard, and applies the shard's reply; whoever drives it carries steps and rows about.
 """
 
 from __future__ import annotations
@@ -15,13 +14,11 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import PENDING, PRUNED, Outcomes, Table
+from hone_ray.journal.table import PENDING, PRUNED, Table
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.run import finals
 from hone_ray.run.ledger import Counters, Positions, Untold, foreign
-from hone_ray.run.ready import Ready
-from hone_ray.run.seen import Seen
+from hone_ray.run.rows import Rows
 from hone_ray.run.shard import Reply, Shard, Step, Streams
 
 Contexts = Callable[[int, np.random.Generator], Array]
@@ -39,23 +36,12 @@ class Loop:
     ) -> None:
         self.study, self.table, self.config, self._build = study, table, config, build
         self.space = study.problem.space
-        self.ordered = config.ordered
         self.contexts: Contexts | None = None
         self.events: list[Event] | None = None  # the steps applied since the journal last took them
         self.saves: dict[int, tuple[Any, ...]] | None = None  # see `ask_for_saves`
-        self.reached = False  # the threshold
-        self.closing = False  # a noisy run is near its max_time
-        self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
-        self.has_finals = config.noise and len(table.signs) == 1 and not study.problem.context_size
-        self._reserve = finals.reserve(config.max_evaluations or 0) if self.has_finals else 0
-        self._search_limit = self.limit - self._reserve
-        self._seen = Seen(self.space)
         self._streams = Streams(study.problem.seed, "loop")
-        for first in range(0, table.issued, 1 << 16):
-            self._seen.add(table.points[first : min(first + (1 << 16), table.issued)], first, every_row=True)
-        self._check_threshold(table.order[: table.finished])
         self.begin(0, study.imported)
-        self.requeue()
+        self.rows = Rows(study, table, config, config.noise or self.method.repeats or self.method.contextual)
 
     def begin(self, epoch: int, known: int) -> None:
         """Start the method afresh, and let it learn from the first `known` rows."""
@@ -70,14 +56,12 @@ class Loop:
         ]
         self.shards = [Shard(self._build(each), epoch) for each in problems]
         self.method = self.shards[0].method  # for its constants: the state may be elsewhere
-        self._every_row = self.config.noise or self.method.repeats or self.method.contextual
         ids = np.arange(known if self.method.adaptive else 0)
         self.untold = [Untold(ids, foreign(len(ids), self.method.memo_size)) for _ in problems]
         self.counters = [Counters() for _ in problems]
         self.counters[0].proposed = len(starts) if known > self.study.imported else 0
         self.exports = [shard.method.export() for shard in self.shards]
         self.turn = self.exchanges = 0
-        self.used_up = len(self._seen) >= self.space.size and not self._every_row
         self._out: dict[int, tuple[Step, Positions]] = {}
         self._replies: dict[int, Reply] = {}
         self._unsaved: set[int] = set()
@@ -89,12 +73,6 @@ class Loop:
             self.events.clear()
         self.saves = None
 
-    def requeue(self) -> None:
-        """Queue every unfinished row within the budget."""
-        self.ready = Ready()
-        pending = self.table.having(PENDING)
-        self.ready.push(pending[pending < self.limit])
-
     # Planning
 
     @property
@@ -102,14 +80,10 @@ class Loop:
         """Whether a reply is awaited."""
         return len(self._out) > len(self._replies)
 
-    @property
-    def searching(self) -> bool:
-        return self.table.issued < self._search_limit and not (self.used_up or self.closing or self.reached)
-
     def plan(self, workers: int, demand: int) -> list[Step]:
         """The steps that can start now. `demand` is how many rows the executor could use, running and queued."""
-        if not self.searching:
-            self._hold_finals(workers, wait=True)
+        if not self.rows.searching:
+            self.rows.hold_finals(workers, wait=True)
             return []
         method, count = self.method, len(self.shards)
         if not method.adaptive:
@@ -117,9 +91,9 @@ class Loop:
             return [] if busy else [self._step(0, _NOTHING, 1, workers)]
         workers = -(-workers // count)
         window = method.window(workers)
-        if not self.ordered:
+        if not self.rows.ordered:
             window = max(workers, min(window, -(-demand // count)))
-        choose = self._in_order if self.ordered else self._on_arrival
+        choose = self._in_order if self.rows.ordered else self._on_arrival
         shards = range(count if self.counters[0].steps else 1)  # the starting points get the first ids
         choices = [(s, choose(s, window)) for s in shards if s not in self._out]
         return [self._step(s, *choice, workers) for s, choice in choices if choice]
@@ -155,14 +129,14 @@ class Loop:
 
     def plan_by_hand(self, n: int, workers: int, options: dict[str, Any] | None = None) -> Step | None:
         """A step toward n more rows, whatever is pending."""
-        if not self.searching:
-            self._hold_finals(workers, wait=False)
+        if not self.rows.searching:
+            self.rows.hold_finals(workers, wait=False)
             return None
         count = len(self.shards)
         for s in ((self.turn + i) % count for i in range(count)):
             told, unfinished = self._finished(s)
             if not self.counters[s].waiting or unfinished < len(self.untold[s].ids):
-                n = min(n, self._search_limit - self.table.issued)
+                n = min(n, self.rows.room)
                 return self._step(
                     s, told, n if self.method.contextual else -(-n // count), -(-workers // count), options
                 )
@@ -174,7 +148,7 @@ class Loop:
         self._unsaved.discard(s)
         if not self.method.adaptive:
             n = min(max(counters.proposed, _BLOCKS[0]), _BLOCKS[1])
-            n = min(n, self._search_limit - self.table.issued) if self._reserve else n
+            n = min(n, self.rows.room) if self.rows.reserve else n
         if n:
             left = untold.without(told)
             points = self.table.points.take(untold.ids[left], axis=0)
@@ -216,7 +190,7 @@ class Loop:
         count = len(self.shards)
         while self._replies:
             s = next(iter(self._replies))
-            if self.ordered and count > 1:
+            if self.rows.ordered and count > 1:
                 s = next(t % count for t in range(self.turn, self.turn + count) if not self._sits_out(t % count))
                 if s not in self._replies:
                     return
@@ -245,51 +219,33 @@ class Loop:
 
     def _admit(self, counters: Counters, proposal: Proposal, rejected: int, request: Request) -> tuple[Array, Array]:
         """Give ids to a proposal's new points, and return the entries that the shard is to be told."""
-        method, points, before = self.method, proposal.points, self.table.issued
+        method, rows, points, before = self.method, self.rows, proposal.points, self.table.issued
         memo = foreign(len(points), method.memo_size) if proposal.memo is None else proposal.memo
-        if self._reserve and len(points) > (room := max(self._search_limit - before, 0)):
-            if not room:
+        if rows.reserve and len(points) > rows.room:
+            if not rows.room:
                 return _NO_IDS, memo[:0]
-            points, memo = points[:room], memo[:room]
+            points, memo = points[: rows.room], memo[: rows.room]
         if proposal.cursor is not None:
             counters.cursor = proposal.cursor
         counters.proposed += len(points) + rejected
         counters.waiting = not len(points) + rejected
-        ids = self._issue(points, request.contexts) if len(points) else _NO_IDS
+        ids = rows.issue(points, request.contexts) if len(points) else _NO_IDS
         new = self.table.issued - before
         credit = new * (_NEW_POINT_CREDIT if method.fills_in else sys.maxsize)
         counters.stale = max(0, counters.stale + len(points) + rejected - new - credit)
-        if counters.stale >= method.patience and not self.used_up:
+        if counters.stale >= method.patience and not self.rows.used_up:
             if not method.fills_in:
                 counters.waiting = True
                 return _NO_IDS, memo[:0]
             counters.stale = 0
-            fresh = self._seen.fresh(max(request.workers, before // 100), self._streams[before])
-            if self._reserve:
-                fresh = fresh[: max(self._search_limit - self.table.issued, 1)]
-            self.used_up = not len(fresh)
-            if len(fresh):
-                ids = np.concatenate([ids, self._issue(fresh, None)])
-                memo = np.concatenate([memo, foreign(len(fresh), method.memo_size)])
+            fresh = rows.fill_in(request.workers, self._streams[before])
+            ids, memo = np.concatenate([ids, fresh]), np.concatenate([memo, foreign(len(fresh), method.memo_size)])
         return ids, memo
-
-    def _issue(self, points: Array, contexts: Array | None, final: bool | None = None) -> Array:
-        table = self.table
-        twins = self._seen.add(points, table.issued, self._every_row)
-        if twins is None or self._every_row:
-            ids = new = table.issue(points, contexts, twins, final)
-        else:
-            distinct, first = np.unique(twins, return_index=True)
-            ids, new = twins, table.issue(points[first[distinct >= table.issued]])
-        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=bool(final))
-        if len(self._seen) >= self.space.size and not self._every_row:
-            self.used_up = True
-        return ids
 
     def _exchange_if_due(self) -> None:
         assert self.exchange
         shards = range(len(self.shards))
-        if self.ordered:
+        if self.rows.ordered:
             due = all(map(self._sits_out, shards)) and not all(map(self._spent, shards))
         else:
             due = sum(counters.since_exchange for counters in self.counters) >= self.exchange.period * len(shards)
@@ -309,52 +265,7 @@ class Loop:
             parts = zip(self.counters, self.untold, self.shards, strict=True)
             self.saves = {s: (c.steps, Untold(u.ids, u.memo), *shard.save()) for s, (c, u, shard) in enumerate(parts)}
 
-    def _hold_finals(self, workers: int, wait: bool) -> None:
-        table = self.table
-        if not self.has_finals or self.reached:
-            return
-        if not self._search_limit <= table.issued < self.limit and not (self.closing and table.issued < self.limit):
-            return
-        final, pending = table.final[: table.issued], table.status[: table.issued] == PENDING
-        if wait and (pending & final if self.closing else pending).any():
-            return
-        total, left = self._reserve, self.limit - table.issued
-        if self.closing:  # how much time is left is unknown here, so each round is like one in the middle
-            total = max(4, int(finals.SHARE * table.finished))
-            left = min(left, max(total - int(final.sum()), total // 4, 2))
-        leaders = finals.next_round(table, total, left, workers)
-        if len(leaders):
-            self._issue(table.points[leaders], None, final=True)
-        elif not self.closing:  # nothing has succeeded, so the search gets the rest
-            self._search_limit, self._reserve = self.limit, 0
-
-    # Results
-
-    def record(self, outcomes: Outcomes) -> Outcomes | None:
-        """Take results, and return those that were not already known."""
-        table = self.table
-        status = table.status[outcomes.ids]
-        if np.count_nonzero(status):
-            outcomes = outcomes[np.flatnonzero(status == PENDING)]
-            if not len(outcomes.ids):
-                return None
-        table.finish(outcomes)
-        if self.config.threshold is not None:
-            self._check_threshold(outcomes.ids)
-        return outcomes
-
-    def _check_threshold(self, ids: Array) -> None:
-        table = self.table
-        if self.config.threshold is None:
-            return
-        target = self.config.threshold * table.signs[0]
-        hits = ids[(table.penalty[ids] == 0) & (table.values[ids, 0] * table.signs[0] <= target) & (ids < self.limit)]
-        if len(hits) and self.config.noise:
-            twins, means, _ = table.means(np.flatnonzero(np.isin(table.twin[: table.issued], table.twin[hits])))
-            hits = hits[np.isin(table.twin[hits], twins[means <= target])]
-        if len(hits):
-            self.reached = True
-            self.limit = max(int(hits.min()) + 1, self.study.imported) if self.ordered else self.limit
+    # Ending
 
     def reopen(self, ids: Array) -> None:
         """Make rows pending again. They cost no budget, and the method is told them when they have run."""
@@ -374,20 +285,18 @@ class Loop:
     @property
     def dry(self) -> bool:
         """Whether no new point will ever come."""
-        return self.used_up or (self.counters[0].waiting and all(map(self._spent, range(len(self.shards)))))
+        return self.rows.used_up or (self.counters[0].waiting and all(map(self._spent, range(len(self.shards)))))
 
     def verdict(self) -> str | None:
         """Why the run is over, if it is."""
-        table = self.table
-        if self.reached and not self.ordered:
+        rows, spent = self.rows, self.table.issued >= self.rows.limit
+        if rows.reached and (not rows.ordered or rows.settled):
             return "threshold"
-        if not (self.reached or table.issued >= self.limit or self.dry):
+        if rows.reached or not (spent or self.dry) or not rows.settled:
             return None
-        if PENDING in table.status[: min(table.issued, self.limit)].tobytes():
-            return None
-        if self.reached or table.issued >= self.limit:
-            return "threshold" if self.reached else "budget"
-        left = not self.method.fills_in and len(self._seen.fresh(1, self._streams[table.issued]))
+        if spent:
+            return "budget"
+        left = not self.method.fills_in and len(rows.seen.fresh(1, self._streams[self.table.issued]))
         return "converged" if left else "exhausted"
 
     def info(self) -> dict[str, Any]:

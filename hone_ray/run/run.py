@@ -152,7 +152,7 @@ class Run:
     def conclude(self, reason: str | None) -> None:
         """Note how it ended, and what the method reports."""
         loop = self.loop
-        cutoff = loop.limit if reason == "threshold" and loop.ordered else None
+        cutoff = loop.rows.limit if reason == "threshold" and loop.rows.ordered else None
         self.note(stop_reason=reason, cutoff=cutoff, settings=self.budgets)
         if self.whole and (info := loop.info()):
             self.note(info=info)

@@ -50,7 +50,8 @@ class Portfolio(Method[OptimizerConfig]):
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
         space = self.space
-        self._plain, self._modelled = Strategy(space), SurrogateStrategy(space)
+        self._plain = Strategy(space)
+        self._modelled = SurrogateStrategy(space) if self._plain.region.full else self._plain  # too wide to model
         self.memo_size = self._plain.memo_size
         self._sweeps = space.dimension > 1 and not (space.constraints or space.limits or space.tests)
         mean = self._plain.region.first_mean(problem.starts)
