@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from hone_ray.optimizers.baseline import Baseline
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
 from hone_ray.optimizers.ccmaes import CCMAESConfig, ContextualCMA
 from hone_ray.optimizers.cmaes import CMA, CMAESConfig
+from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.creps import ContextualRelativeEntropy, CREPSConfig
 from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
 from hone_ray.optimizers.grid import Grid, GridSearchConfig
@@ -136,7 +138,19 @@ def optimize(
             hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
             raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
-    return make(search_space, initial_points=initial_points, history=history, **settings).optimize(objective, **options)
+    return _make(make, search_space, make.config_class(**settings), initial_points, history).optimize(
+        objective, **options
+    )
+
+
+def _make(cls: type[Optimizer], space: Any, config: OptimizerConfig, starts: Any, history: Any = None) -> Optimizer:
+    if cls.__init__ is Optimizer.__init__:
+        return cls(space, config, starts, history)
+    # A custom constructor need not take these, or pass them on.
+    takes = inspect.signature(cls).parameters
+    optimizer = cls(space, config=config) if "config" in takes else cls(space)
+    Optimizer.__init__(optimizer, space, config, starts, history)
+    return optimizer
 
 
 def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> Optimizer:
@@ -148,19 +162,19 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
         )
     space = study.problem.space
     if functions:
-        at_hand = {rule.name: rule.check for rule in space.functions}
+        at_hand = {name: rule.check for rule, name in space.functions.items()}
         for parameter in space:
             held = getattr(parameter, "choices", getattr(parameter, "value", None))
             if not _placeholders(held):
                 at_hand[parameter.name] = held
         space = load_space(dump_space(space), {**at_hand, **functions})
     settings = {**codec.decode(study.settings, functions), **budget}
-    missing = [rule.name for rule in space.functions if rule.check is None]
-    missing += _placeholders([settings, [vars(parameter) for parameter in space]])
+    missing = [name for rule, name in space.functions.items() if rule.check is None]
+    missing += _placeholders([settings, [getattr(each, "choices", getattr(each, "value", None)) for each in space]])
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
-    return cls(space, cls.config_class(**settings), initial_points=space.decode(study.problem.starts))
+    return _make(cls, space, cls.config_class(**settings), space.decode(study.problem.starts))
 
 
 def _placeholders(value: Any) -> list[str]:

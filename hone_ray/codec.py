@@ -5,6 +5,7 @@ What JSON has no form for becomes an object with a "$" key that names its kind.
 
 import binascii
 import dataclasses
+import enum
 import math
 import re
 from typing import Any, TypeVar, dataclass_transform
@@ -37,7 +38,18 @@ def label(value: object) -> Label:
     """A name for any object that is the same in every process."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     text = name if callable(value) and isinstance(name, str) else repr(value)
+    if isinstance(value, enum.Enum):
+        text = f"{type(value).__name__}.{value.name}"
+    elif type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
+        text = f"{type(value).__name__}({arguments})"
     return Label(re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text)))
+
+
+def _arguments(value: object) -> str:
+    """The plain arguments of its constructor that an object has kept under their names."""
+    code, kept = getattr(type(value).__init__, "__code__", None), getattr(value, "__dict__", {})
+    names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return ", ".join(f"{name}={kept[name]!r}" for name in names if isinstance(kept.get(name), int | float | str))
 
 
 def encode(value: Any, labels: bool = False) -> Any:

@@ -14,11 +14,12 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
+from hone_ray.journal.table import PENDING
 from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.custom import Custom
 from hone_ray.results.result import Result
-from hone_ray.run.by_hand import Desk, Trial
+from hone_ray.run.by_hand import Desk, Trial, trials_of
 from hone_ray.run.conduct import Conductor
 from hone_ray.run.history import read_history
 from hone_ray.run.options import RunOptions, context_rows
@@ -57,7 +58,7 @@ class Optimizer:
         """Settings come in `config`, as keywords, or both."""
         self.search_space = space = SearchSpace.of(search_space)
         self.config = self._complete(config, settings)
-        self.state: dict[str, Any] = {}
+        self.state: dict[str, Any] = getattr(self, "state", {})
         self.rng = np.random.default_rng(self.config.seed)
         self._method = self.method_class or Custom
         if self._method is Custom and type(self).run_step is Optimizer.run_step:
@@ -72,12 +73,15 @@ class Optimizer:
         self._recipe = Recipe(self.name or type(self).__name__, self._build, space, self.config, starts, scored)
         self._conductor = Conductor(self._recipe)
         self._desk: Desk | None = None
+        self._running = False
         self._first_state: dict[str, Any] | None = None
         self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
 
     def _complete(self, config: OptimizerConfig | None, settings: dict[str, Any]) -> Any:
         cls = self.config_class
-        if isinstance(config, cls) and not settings and (self.method_class is None or type(config) is cls):
+        if isinstance(config, cls) and self.method_class is None:
+            cls = type(config)
+        if type(config) is cls and not settings:
             return config
         if config is not None and not (isinstance(config, OptimizerConfig) and issubclass(cls, type(config))):
             raise TypeError(f"{type(self).__name__} takes a {cls.__name__}, not a {type(config).__name__}.")
@@ -101,8 +105,15 @@ class Optimizer:
         if not (self.config.max_evaluations or self.config.max_time or not self._method.needs_budget):
             raise ValueError("A run needs max_evaluations or max_time.")
         self._check_contexts(options.contexts)
-        self._desk = None
-        result = self._conductor.optimize(objective, options)
+        if self.method_class and type(self).run_step is not Optimizer.run_step:
+            raise TypeError(f"optimize would not call {type(self).__name__}.run_step. Subclass Optimizer itself.")
+        self._desk, self._running = None, True
+        try:
+            result = self._conductor.optimize(objective, options)
+        finally:
+            self._running = False
+        if (run := self._conductor.run) and isinstance(run.loop.method, Custom):
+            run.loop.method.restore(run.loop.counters[0].cursor)
         if result.stop_reason == "converged" and not result.evaluations and not self._recipe.history:
             raise ValueError(
                 f"{type(self).__name__}.run_step proposed no points, or only ones that break a constraint."
@@ -135,9 +146,12 @@ class Optimizer:
             )
             if len(contexts) != n:
                 raise ValueError(f"ask({n}) needs {n} contexts, and got {len(contexts)}.")
+        self._conductor.check_open()
         return self._open_desk(n, 0 if contexts is None else contexts.shape[1]).ask(int(n), contexts, options or None)
 
     def _open_desk(self, workers: int = 1, context_size: int = 0) -> Desk:
+        if self._running or self._told is not None:
+            raise RuntimeError("ask and tell cannot be called from a callback or from run_step.")
         run = self._conductor.begin(workers, context_size)
         if self._desk is None or self._desk.run is not run:
             self._desk = Desk(run)
@@ -149,7 +163,8 @@ class Optimizer:
         """Give a trial's result, in any order: what an objective would return, or `failed=True`."""
         if self._conductor.run is None:
             raise ValueError("No trial has been handed out. Call ask first.")
-        self._open_desk().tell(trial.id if isinstance(trial, Trial) else trial, value, variance, failed)
+        self._conductor.check_open()
+        self._open_desk().tell(trial, value, variance, failed)
 
     def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
         """The next points as parameter dicts. Their trials are in `pending`."""
@@ -157,13 +172,17 @@ class Optimizer:
 
     @property
     def pending(self) -> list[Trial]:
-        """The trials that have been handed out and not told."""
-        return self._open_desk().pending if self._conductor.run else []
+        """The trials that have been handed out and not told; in mid-run, all that have not finished."""
+        run = self._conductor.run
+        if run and (self._running or self._told is not None):
+            return trials_of(run, run.table.having(PENDING))
+        return self._open_desk().pending if run else []
 
     @property
     def done(self) -> bool:
         """Whether a stop rule holds."""
-        return self._conductor.run is not None and self._open_desk().verdict() is not None
+        at_rest = not self._running and self._told is None
+        return at_rest and self._conductor.run is not None and self._open_desk().verdict() is not None
 
     @property
     def history(self) -> pd.DataFrame:
@@ -198,6 +217,9 @@ class Optimizer:
 
 
 def _starting_points(points: Points | None, space: SearchSpace) -> Array:
+    if hasattr(points, "to_dict"):  # a DataFrame, or one of its rows
+        table: Any = points
+        points = table.to_dict("records") if table.ndim == 2 else table.to_dict()
     rows = []
     for number, params in enumerate([points] if isinstance(points, Mapping) else () if points is None else points, 1):
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import socket
@@ -111,9 +112,9 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
         values = [_number(returned[name], name) for name in objectives]
         for name, item in returned.items():
             if name not in objectives:
-                plain = item if type(item) in _PLAIN else codec.decode(codec.encode(item, labels=True))
+                plain = item if type(item) in _PLAIN else _plain(item)
                 extras[f"{OUTPUT}{name}"] = _number(item, name) if name in outputs else plain
-    elif len(objectives) > 1 or outputs:
+    elif len({*objectives, *outputs}) > 1:
         raise TypeError(f"The objective returned {returned!r:.80}, and must return a dict with {objectives + outputs}.")
     else:
         values = [_number(returned, objectives[0])]
@@ -123,11 +124,24 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
     return (OK, values, extras) if extras or len(values) > 1 else values[0]
 
 
+def _plain(output: Any) -> Any:
+    """An output as it will be stored. A Series or a tensor of numbers becomes an array."""
+    if hasattr(output, "__array__") and not isinstance(output, np.generic):
+        with contextlib.suppress(TypeError, RuntimeError):  # a tensor that is on a GPU, or has a gradient
+            array = np.asarray(output)
+            output = array[()] if array.dtype != object else output
+    return codec.decode(codec.encode(output, labels=True))
+
+
 def _number(value: Any, name: str) -> float:
     if isinstance(value, float):
         return float(value)
-    if hasattr(value, "__float__") and not isinstance(value, str | complex) and np.size(value) == 1:
-        return float(value.item() if isinstance(value, np.ndarray) else value)
+    if (
+        hasattr(value, "__float__")
+        and not isinstance(value, str | complex | np.complexfloating)
+        and np.size(value) == 1
+    ):
+        return math.nan if np.ma.is_masked(value) else float(value.item() if isinstance(value, np.ndarray) else value)
     hint = " Is a return statement missing?" if value is None else ""
     raise TypeError(
         f"The objective gave {value!r:.80} (a {type(value).__name__}) as {name!r}, which must be a number.{hint}"
@@ -211,7 +225,10 @@ def _split(returned: Any, n: int, job: Job) -> list[Answer]:
         return array.tolist()
 
     if isinstance(returned, Mapping):
-        items = [dict(zip(returned, row, strict=True)) for row in zip(*map(listed, returned.values()), strict=True)]
+        columns = [
+            listed(each) if key in job.objectives or np.ndim(each) else [each] * n for key, each in returned.items()
+        ]
+        items = [dict(zip(returned, row, strict=True)) for row in zip(*columns, strict=True)]
         return [interpret(item, job.objectives, job.outputs) for item in items or [{}]]
     bare = len(job.objectives) == 1 and not job.outputs
     return [

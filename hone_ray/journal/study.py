@@ -24,6 +24,11 @@ class Study:
         """The settings that every method has."""
         return OptimizerConfig(**{key: self.settings[key] for key in OptimizerConfig.model_fields})
 
+    @property
+    def averages(self) -> bool:
+        """Whether a point is judged by the mean of its rows."""
+        return self.config.noise or self.method == "none"
+
     def dump(self) -> dict[str, Any]:
         problem = self.problem
         return {

@@ -10,6 +10,7 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.config import OptimizerConfig
 
@@ -36,11 +37,17 @@ class Custom(Method[OptimizerConfig]):
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         self.state = np.concatenate([self.state, told.ids])
 
+    def restore(self, cursor: str | None) -> None:
+        if cursor is not None and cursor != self._cursor:
+            self._owner.state, self._cursor = codec.decode(json.loads(cursor)), cursor
+
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         owner, name = self._owner, type(self._owner).__name__
-        if request.cursor not in (None, self._cursor):
-            owner.state = codec.decode(json.loads(request.cursor))
-        proposed = self._run_step(request.n, rng, self.state)
+        self.restore(request.cursor)
+        try:
+            proposed = self._run_step(request.n, rng, self.state)
+        except ExhaustedSearchSpaceError:
+            proposed = []
         if isinstance(proposed, Mapping) or not isinstance(proposed, Iterable):
             raise TypeError(f"{name}.run_step must return a list of parameter dicts, not {proposed!r:.200}.")
         try:

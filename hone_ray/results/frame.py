@@ -46,7 +46,8 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
         columns[_unique("run_", name, columns)] = column
     for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
         name = _unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
-        columns[name] = _output(table.extras[key][ids])
+        if any(item is not None for item in table.extras[key][ids]):
+            columns[name] = _output(table.extras[key][ids])
     return pd.DataFrame(columns, index=index, copy=False)
 
 
@@ -69,7 +70,7 @@ def _parameter(space: SearchSpace, name: str, points: Array, index: pd.Index) ->
     else:
         fixed = isinstance(parameter, FixedParameter)
         choices = [parameter.value] if fixed else parameter.choices
-        kind = _common_type(choices)
+        kind = _common_type([each.item() if isinstance(each, np.number | np.bool_) else each for each in choices])
         positions = np.zeros(len(points), int) if fixed else np.where(on, space.numbers(name, points), 0).astype(int)
         column = np.fromiter(choices, kind if kind in (bool, int, float) else object)[positions]
     if kind in _NULLABLE and name not in space.tests:

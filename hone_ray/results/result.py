@@ -108,7 +108,7 @@ class Result:
         if len(table.signs) > 1:
             raise ValueError(f"With several objectives ({', '.join(table.objectives)}) no row is best: see front.")
         if self._scanned < len(ids):
-            self._leader = self._best_mean(ids) if self._study.config.noise else self._best_row(ids[self._scanned :])
+            self._leader = self._best_mean(ids) if self._study.averages else self._best_row(ids[self._scanned :])
             self._scanned = len(ids)
         return self._leader
 
@@ -123,7 +123,7 @@ class Result:
     def _best_mean(self, ids: Array) -> tuple[float, int] | None:
         """Once the leaders have been measured again, a point with a single lucky value no longer competes."""
         twins, means, counts = self._table.means(np.sort(ids))
-        if self._table.final[ids.max()] and (counts > 1).any():
+        if (self._table.final[ids].any() or (counts[twins < self._study.imported] > 1).any()) and (counts > 1).any():
             means = np.where(counts > 1, means, np.inf)
         return (float(means.min()), int(twins[means.argmin()])) if len(twins) else None
 
@@ -175,6 +175,8 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, which holds no pickle."""
         path = Path(path).expanduser()
+        if path.is_dir() or path.suffix in (".csv", ".parquet", ".xlsx"):
+            raise ValueError(f"save writes one file of JSON Lines, not {path}. For a table, use result.df.to_csv.")
         path.parent.mkdir(parents=True, exist_ok=True)
         records.save(path, self._study, self._table, self._ids, self._notes)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +27,14 @@ class Trial:
     params: dict[str, Any]
     seed: int
     context: Array | None = None
+    key: int = field(default=0, repr=False)  # tells it from another run's trial with the same id
+
+
+def trials_of(run: Run, ids: Array) -> list[Trial]:
+    table, points = run.table, run.table.points[ids]
+    contexts = list(table.contexts[ids]) if run.loop.method.contextual else [None] * len(ids)
+    columns = ids.tolist(), table.space.decode(points), seeds(run.study.problem.seed, ids).tolist(), contexts
+    return list(map(Trial, *columns, map(zlib.crc32, points)))
 
 
 class Desk:
@@ -65,32 +74,30 @@ class Desk:
             elif table.issued == issued:
                 break
         ids = loop.rows.ready.take(0 if self.verdict() else n)
-        if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.rows.limit:
+        owed = self._asked_at and loop.method.needs_budget  # a grid says so at once
+        if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.rows.limit and not owed:
             raise ExhaustedSearchSpaceError(
                 "Every point of the search space has been handed out. reset() starts again."
             )
         self._asked_at.update(dict.fromkeys(ids.tolist(), time.time()))
         self._commit(asked=max(run.notes.get("asked", 0), int(ids.max(initial=-1)) + 1))
-        return self._trials(ids)
+        return trials_of(self.run, ids)
 
     @property
     def pending(self) -> list[Trial]:
-        return self._trials(np.array(sorted(self._asked_at), np.int64))
+        return trials_of(self.run, np.array(sorted(self._asked_at), np.int64))
 
     def _out(self) -> Array:
         ids = self.run.table.having(PENDING)
         return ids[ids < self.run.notes.get("asked", 0)]
 
-    def _trials(self, ids: Array) -> list[Trial]:
-        table = self.run.table
-        contexts = list(table.contexts[ids]) if self.run.loop.method.contextual else [None] * len(ids)
-        columns = ids.tolist(), table.space.decode(table.points[ids]), seeds(self.run.study.problem.seed, ids).tolist()
-        return list(map(Trial, *columns, contexts))
-
-    def tell(self, id: Any, value: Any, variance: float | None, failed: bool) -> None:
+    def tell(self, trial: Any, value: Any, variance: float | None, failed: bool) -> None:
         run, table = self.run, self.run.table
+        id = trial.id if isinstance(trial, Trial) else trial
         if not isinstance(id, Integral) or not 0 <= int(id) < run.notes.get("asked", 0):
             raise ValueError(f"No trial with the id {id!r} has been handed out.")
+        if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]):
+            raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
         if table.status[int(id)] != PENDING:
             raise ValueError(f"Trial {id} has already been told.")
         if failed == (value is not None):

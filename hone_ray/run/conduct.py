@@ -55,10 +55,15 @@ class Conductor:
             self.run = Run.start(self.recipe, self.recipe.new_seed() if seed is None else seed, workers, context_size)
             if self._checkpoint:
                 self.run.attach(self._checkpoint)
-        if not self._checkpoint:
-            self.run.path = None
         self.ensure_whole()
         return self.run
+
+    def check_open(self) -> None:
+        """What is done by hand to a stored run must be stored too."""
+        if self.run and self.run.path and not self._checkpoint:
+            raise CheckpointError(
+                f"This run is stored in {self.run.path}. Ask and tell inside `with optimizer.checkpoint(...)`."
+            )
 
     def forget(self) -> None:
         if self._checkpoint:
@@ -87,7 +92,10 @@ class Conductor:
             reason = None
             if self.run:
                 run = self.begin(1, context_size)
+                run.path = run.path if self._checkpoint else None
                 run.check_objective(objective, options.keep_results)
+                if run.loop.verdict():  # after a run without a success, the cause may be gone
+                    run.retry_failures()
                 run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
                 out_of_time = run.notes.get("elapsed", 0) >= (run.loop.config.max_time or float("inf"))
                 reason = run.loop.verdict() or ("time" if out_of_time else None)

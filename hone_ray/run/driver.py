@@ -200,4 +200,4 @@ class Driver:
         self._signals.breakable = ()
         with self._run.lock:
             self._in_callback = False
-        return bool(stop)
+        return stop is True or stop is np.True_

@@ -40,23 +40,25 @@ class Loop:
         self.events: list[Event] | None = None  # the steps applied since the journal last took them
         self.saves: dict[int, tuple[Any, ...]] | None = None  # see `ask_for_saves`
         self._streams = Streams(study.problem.seed, "loop")
+        method = build(study.problem)
+        self.rows = Rows(study, table, config, config.noise or method.repeats or method.contextual)
+        self._tells = method.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
+        self._first = method
         self.begin(0, study.imported)
-        self.rows = Rows(study, table, config, config.noise or self.method.repeats or self.method.contextual)
 
     def begin(self, epoch: int, known: int) -> None:
         """Start the method afresh, and let it learn from the first `known` rows."""
         self.epoch, self.known = epoch, known
         problem = self.study.problem
-        first = self._build(problem)
-        self.exchange = first.exchange(problem, first.config)
+        self.exchange = self._first.exchange(problem, self._first.config)
         count = self.exchange.shards if self.exchange else 1
         starts = problem.starts
         problems = [
             dataclasses.replace(problem, starts=starts[: 0 if s else None], shard=s, shards=count) for s in range(count)
         ]
-        self.shards = [Shard(self._build(each), epoch) for each in problems]
+        self.shards = [Shard(self._build(each), epoch + self.study.imported) for each in problems]
         self.method = self.shards[0].method  # for its constants: the state may be elsewhere
-        ids = np.arange(known if self.method.adaptive else 0)
+        ids = np.arange(known if self._tells else 0)
         self.untold = [Untold(ids, foreign(len(ids), self.method.memo_size)) for _ in problems]
         self.counters = [Counters() for _ in problems]
         self.counters[0].proposed = len(starts) if known > self.study.imported else 0
@@ -86,7 +88,7 @@ class Loop:
             self.rows.hold_finals(workers, wait=True)
             return []
         method, count = self.method, len(self.shards)
-        if not method.adaptive:
+        if not self._tells:
             busy = self._out or self.table.issued - self.table.finished >= demand or self.counters[0].waiting
             return [] if busy else [self._step(0, _NOTHING, 1, workers)]
         workers = -(-workers // count)
@@ -146,8 +148,9 @@ class Loop:
         counters, untold = self.counters[s], self.untold[s]
         step = Step(s, counters.steps, self.told(untold, told), None, counters.message, s in self._unsaved)
         self._unsaved.discard(s)
-        if not self.method.adaptive:
-            n = min(max(counters.proposed, _BLOCKS[0]), _BLOCKS[1])
+        if not self._tells:
+            ahead = counters.proposed // (16 if self.rows.reserve else 1)  # a lowered budget must leave room for finals
+            n = min(max(ahead, _BLOCKS[0]), _BLOCKS[1])
             n = min(n, self.rows.room) if self.rows.reserve else n
         if n:
             left = untold.without(told)
@@ -203,9 +206,11 @@ class Loop:
         step, told = self._out.pop(s)
         counters, untold = self.counters[s], self.untold[s]
         ids, memo = _NO_IDS, untold.memo[:0]
+        if step.told and self.rows.confirms:
+            self.rows.confirm(step.told.ids)
         if reply.proposal and step.request:
             ids, memo = self._admit(counters, reply.proposal, reply.rejected, step.request)
-        if not self.method.adaptive:
+        if not self._tells:
             ids, memo = _NO_IDS, untold.memo[:0]
         untold.update(told, ids, memo)
         counters.steps += 1
@@ -270,7 +275,7 @@ class Loop:
     def reopen(self, ids: Array) -> None:
         """Make rows pending again. They cost no budget, and the method is told them when they have run."""
         self.table.reopen(ids)
-        if not self.method.adaptive:
+        if not self._tells:
             return
         if self._out or not np.isfinite(self.table.penalty[self.table.order[: self.table.finished]]).any():
             self.restart()

@@ -6,16 +6,18 @@ import dataclasses
 import logging
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
 from hone_ray.journal.study import Study, dump_settings
-from hone_ray.journal.table import CRASHED, FAILED, OK, PRUNED, RAISED, TIMEOUT, Table
+from hone_ray.journal.table import OK, PENDING, PRUNED, Table
 from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
@@ -42,6 +44,15 @@ class Recipe:
 
     def new_seed(self) -> int:
         return secrets.randbits(48) if self.config.seed is None else self.config.seed
+
+    def misfits(self, table: Table) -> Iterator[str]:
+        """The changes that only the stored rows reveal."""
+        points = table.points[: table.issued]
+        if self.space.functions and not self.space.feasible(points).all():
+            broken = np.array(self.space.constraints, object)[(self.space.excess(points) > 0).any(axis=0)]
+            yield f"{broken[0]!r} has changed, and rules out some of its points"
+        if self.history and not np.array_equal(self.history.points, points[: len(self.history.points)], equal_nan=True):
+            yield "history holds other points"
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
@@ -75,7 +86,8 @@ class Run:
             return None
         study, table = stored.study, stored.table
         wanted = recipe.study(0, 1, study.problem.context_size if context_size is None else context_size)
-        if found := list(changes.differences(study.dump(), wanted.dump())):
+        found = list(changes.differences(study.dump(), wanted.dump())) or list(recipe.misfits(table))
+        if found:
             raise CheckpointError(
                 f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
                 f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
@@ -132,21 +144,24 @@ class Run:
                 if self.recorder:
                     self.recorder.commit(reopened=ids)
 
+    def retry_failures(self) -> bool:
+        """If nothing has succeeded, make the failed rows pending again. Returns whether that was so."""
+        own = self.table.status[self.study.imported : self.table.issued]
+        hopeless = not np.isin(own, (OK, PRUNED)).any()
+        if hopeless:
+            self.reopen(self.study.imported + np.flatnonzero(own != PENDING))
+        return hopeless
+
     def check_objective(self, objective: Callable[..., Any], keep_results: bool) -> None:
         """Refuse a changed objective. If the old one never succeeded, its failures run again."""
         wanted = changes.identify(objective)
-        if "objective" in self.notes and (change := changes.objective_change(self.notes["objective"], wanted)):
-            imported = self.study.imported
-            if not any((self.table.having(status) >= imported).any() for status in (OK, PRUNED)):
-                for status in (FAILED, RAISED, TIMEOUT, CRASHED):
-                    failed = self.table.having(status)
-                    self.reopen(failed[failed >= imported])
-            elif not keep_results:
-                fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
-                raise CheckpointError(
-                    f"{self.path or 'This optimizer'} holds results of another objective: {change}. "
-                    f"If they still hold, pass keep_results=True; otherwise {fresh}."
-                )
+        change = "objective" in self.notes and changes.objective_change(self.notes["objective"], wanted)
+        if change and not self.retry_failures() and not keep_results:
+            fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
+            raise CheckpointError(
+                f"{self.path or 'This optimizer'} holds results of another objective: {change}. "
+                f"If they still hold, pass keep_results=True; otherwise {fresh}."
+            )
         self.note(objective=wanted)
 
     def conclude(self, reason: str | None) -> None:

@@ -51,9 +51,10 @@ class Reply:
 
 
 class Shard:
-    def __init__(self, method: Method[Any], epoch: int) -> None:
+    def __init__(self, method: Method[Any], stream: int) -> None:
+        """`stream` differs after a restart and with a history, whose rows the first one has already drawn."""
         self.method = method
-        self._streams = Streams(method.problem.seed, f"shard {method.problem.shard} epoch {epoch}")
+        self._streams = Streams(method.problem.seed, f"shard {method.problem.shard} epoch {stream}")
 
     def step(self, step: Step) -> Reply:
         if self.method.slow:

@@ -76,8 +76,10 @@ class Expression:
     def __rrshift__(self, other: Any) -> NoReturn:
         raise TypeError(NO_EQUALITY if isinstance(other, bool) else BRACKETS)
 
-    def __float__(self) -> NoReturn:
+    def __float__(self, *_: Any) -> NoReturn:
         raise TypeError(f"{self!r} has no value yet. For what an expression cannot say, use Constraint.function.")
+
+    __mod__ = __rmod__ = __floordiv__ = __rfloordiv__ = __round__ = __float__
 
 
 class Formula(Expression):

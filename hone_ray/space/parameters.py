@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from hone_ray.space.expressions import Expression, Program
 from hone_ray.space.rules import ChoiceTest
 
 MAX_INTEGER = 2**53  # points are float64
+_LARGEST_STORED = 100_000  # characters of a choice or a fixed value
+_LARGEST_COPIED = 1000  # items
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,23 +149,35 @@ class ChoiceParameter(Parameter):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.choices, str | bytes | Set | Mapping) or not isinstance(self.choices, Iterable):
+        if isinstance(self.choices, str | bytes | set | frozenset | Mapping) or not isinstance(self.choices, Iterable):
             raise self._refuse(f"choices must be a list, whose order is the same in every run, not {self.choices!r}")
-        choices = self.choices.tolist() if isinstance(self.choices, np.ndarray) else list(self.choices)
+        given: Any = self.choices
+        choices = given.tolist() if isinstance(given, np.ndarray) and given.dtype.kind in "biufU" else list(given)
         object.__setattr__(self, "choices", choices)
         if not choices:
             raise self._refuse("it has no choices")
         for position, choice in enumerate(choices):
-            if self._positions[_key(choice)] != position and not codec.labels_in(codec.encode(choice, labels=True)):
+            if self._positions[_key(self.stored[position])] != position and not codec.labels_in(self.stored[position]):
                 raise self._refuse(f"the choice {choice!r} is given twice")
-        if self.choose_n is not None and (type(self.choose_n) is not int or not 1 <= self.choose_n <= len(choices)):
+        if self.choose_n is not None and not (
+            isinstance(self.choose_n, Integral) and 1 <= self.choose_n <= len(choices)
+        ):
             raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {self.choose_n!r}")
+
+    @cached_property
+    def stored(self) -> list[Any]:
+        """The choices' JSON forms, from before any objective could change them."""
+        return list(map(_stored, self.choices))
+
+    @cached_property
+    def _editable(self) -> bool:
+        return any(_own(choice) is not choice for choice in self.choices)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         """Each choice's position by its stored form; -1 where several objects share a label."""
         positions: dict[str, int] = {}
-        for position, key in enumerate(map(_key, self.choices)):
+        for position, key in enumerate(map(_key, self.stored)):
             positions[key] = -1 if key in positions else position
         return positions
 
@@ -183,7 +198,7 @@ class ChoiceParameter(Parameter):
 
     def find(self, value: Any) -> int | None:
         """The position of a choice. 1, True and "1" are three values; 64.0 finds 64 if there is no 64.0."""
-        position = self._positions.get(_key(value), -1)
+        position = self._positions.get(_key(_stored(value)), -1)
         if position >= 0:
             return position
         for index, choice in enumerate(self.choices):
@@ -212,10 +227,11 @@ class ChoiceParameter(Parameter):
         return [position in chosen for position in range(self.width)]
 
     def to_values(self, columns: Array) -> list[Any]:
-        choices = self.choices
         if self.choose_n:
-            return [[choices[i] for i in row] for row in np.nonzero(columns)[1].reshape(-1, self.choose_n).tolist()]
-        return [choices[i] for i in columns[:, 0].astype(np.int64).tolist()]
+            rows = np.nonzero(columns)[1].reshape(-1, self.choose_n).tolist()
+            return [[_own(self.choices[i]) for i in row] for row in rows]
+        values = [self.choices[i] for i in columns[:, 0].astype(np.int64).tolist()]
+        return list(map(_own, values)) if self._editable else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,6 +239,14 @@ class FixedParameter(Parameter):
     """A value that is passed to the objective and never changes."""
 
     value: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.stored  # noqa: B018 (taken now, before any objective could change the value)
+
+    @cached_property
+    def stored(self) -> Any:
+        return _stored(self.value)
 
     @property
     def program(self) -> Program:
@@ -240,16 +264,33 @@ class FixedParameter(Parameter):
 
     def to_columns(self, value: Any) -> list[float]:
         same = value is self.value or (_is_number(value) and _is_number(self.value) and value == self.value)
-        if not same and _key(value) != _key(self.value):
+        if not same and _key(_stored(value)) != _key(self.stored):
             raise self._refuse(f"it is fixed at {self.value!r}, not {value!r}")
         return []
 
     def to_values(self, columns: Array) -> list[Any]:
-        return [self.value] * len(columns)
+        return (
+            [_own(self.value) for _ in columns] if _own(self.value) is not self.value else [self.value] * len(columns)
+        )
 
 
-def _key(value: Any) -> str:
-    return json.dumps(codec.encode(value, labels=True), sort_keys=True)
+def _stored(value: Any) -> Any:
+    """Large data is stored as a label with its digest."""
+    stored = codec.encode(value, labels=True)
+    if len(text := _key(stored)) > _LARGEST_STORED:
+        return codec.encode(codec.Label(f"<{type(value).__name__} {hashlib.sha256(text.encode()).hexdigest()[:12]}>"))
+    return stored
+
+
+def _key(stored: Any) -> str:
+    return json.dumps(stored, sort_keys=True)
+
+
+def _own(value: Any) -> Any:
+    """A copy of a small list, dict or set, so that an objective that edits it leaves the space alone."""
+    if type(value) not in (list, dict, set) or len(value) > _LARGEST_COPIED:
+        return value
+    return {key: _own(item) for key, item in value.items()} if type(value) is dict else type(value)(map(_own, value))
 
 
 def _is_number(value: Any) -> bool:

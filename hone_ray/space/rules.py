@@ -38,6 +38,11 @@ class Rule:
 
     __lt__ = __ge__ = __gt__ = __le__
 
+    def __and__(self, other: Any) -> NoReturn:
+        raise TypeError("Rules do not join with & or |. List constraints, nest conditions, or use Constraint.function.")
+
+    __or__ = __and__
+
 
 class Test(Rule):
     """The left of >>. It never holds where a parameter it uses is off."""
@@ -56,8 +61,8 @@ class Test(Rule):
         targets = list(target) if isinstance(target, list | tuple) else [target]
         if targets and all(isinstance(item, Expression) and hasattr(item, "name") for item in targets):
             return Condition(self, tuple(item.name for item in targets))
-        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS
-        raise TypeError(f"The right of >> is a parameter, a list of them or a constraint, not {target!r}. {hint}")
+        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS if isinstance(target, Expression) else ""
+        raise TypeError(f"The right of >> is a parameter, a list of them or one constraint, not {target!r}. {hint}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -150,9 +150,16 @@ class SearchSpace:
         counts = [parameter.count for parameter in self.parameters]
         return math.inf if math.inf in counts else math.prod(counts)
 
-    @property
-    def functions(self) -> list[FunctionConstraint]:
-        return [rule for rule in map(innermost, self.constraints) if isinstance(rule, FunctionConstraint)]
+    @cached_property
+    def functions(self) -> dict[FunctionConstraint, str]:
+        """The constraint functions, and the names they are stored by. A second "check" becomes "check_2"."""
+        rules = dict.fromkeys(rule for rule in map(innermost, self.constraints) if isinstance(rule, FunctionConstraint))
+        counts: Counter[str] = Counter()
+        names = {}
+        for rule in rules:
+            counts[rule.name] += 1
+            names[rule] = rule.name if counts[rule.name] == 1 else f"{rule.name}_{counts[rule.name]}"
+        return names
 
     @property
     def required_outputs(self) -> list[str]:
@@ -254,13 +261,18 @@ class SearchSpace:
         point = np.full((1, self.dimension), np.nan)
         for name in self.order:
             if name in self.tests and not self.tests[name].holds(self, point)[0]:
-                if name in params and not drop_off:
+                if not (drop_off or _is_blank(params.get(name))):
                     raise ValueError(f"{name!r} is switched off, since {self.tests[name]!r} is false: leave it out.")
             elif name in params:
                 point[0, self.columns[name]] = self[name].to_columns(params[name])
             elif self[name].width:
                 raise ValueError(f"A value for {name!r} is missing.")
         return point[0]
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether it is what a table holds for a parameter that is off."""
+    return value is None or repr(value) in ("<NA>", "nan")
 
 
 def _listed(items: Any, kind: type, where: str) -> list[Any]:

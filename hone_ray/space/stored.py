@@ -16,7 +16,10 @@ def dump_space(space: SearchSpace) -> dict[str, Any]:
     for parameter in space:
         kind = next(name for name, cls in _KINDS.items() if isinstance(parameter, cls))
         fields = {field.name: getattr(parameter, field.name) for field in dataclasses.fields(_KINDS[kind])[1:]}
-        parameters[parameter.name] = {"kind": kind, **codec.encode(fields, labels=True)}
+        parameters[parameter.name] = {"kind": kind} | {
+            key: getattr(parameter, "stored") if key in ("choices", "value") else codec.encode(value)  # noqa: B009
+            for key, value in fields.items()
+        }
     return {
         "parameters": parameters,
         "constraints": [_dump_rule(rule, space) for rule in space.constraints + space.limits],
@@ -46,7 +49,7 @@ def _dump_rule(rule: Any, space: SearchSpace) -> dict[str, Any]:
         case ChoiceTest():
             return {"choice": rule.name, "positions": sorted(space.positions(rule).tolist())}
         case FunctionConstraint():
-            return {"function": rule.name}
+            return {"function": space.functions[rule]}
         case Condition():
             return {"test": _dump_rule(rule.test, space), "targets": list(rule.targets)}
     return {"test": _dump_rule(rule.test, space), "constraint": _dump_rule(rule.constraint, space)}

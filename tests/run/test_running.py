@@ -250,7 +250,7 @@ def noisy(x, trial):
 
 def test_with_noise_the_leaders_are_measured_again_and_judged_by_their_mean():
     chosen, lucky = [], []
-    for seed in range(20):
+    for seed in range(100):
         result = search(noisy, noise=True, max_evaluations=400, seed=seed)
         df = result.df
         repeats = df.value[df.x == result.best_params["x"]]

@@ -56,7 +56,7 @@ def test_choose_n_gives_each_subset_equally_in_the_given_order():
 
 
 def test_choices_arrive_as_the_objects_given():
-    choices = [object(), [1], np.eye(2), len, lambda: 1, lambda: 2]
+    choices = [object(), ([1],), np.eye(2), len, lambda: 1, lambda: 2]
     parameter = ChoiceParameter("c", choices)
     assert {id(value) for value in draws(parameter, 200)} == set(map(id, choices))
     assert [parameter.find(choice) for choice in choices] == list(range(6))

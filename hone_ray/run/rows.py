@@ -1,0 +1,147 @@
+"""Which rows a run has and may have: ids, repeats, the budget, the threshold, and the finals of a noisy run."""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.journal.study import Study
+from hone_ray.journal.table import OK, PENDING, Outcomes, Table
+from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.run import finals
+from hone_ray.run.ready import Ready
+from hone_ray.run.seen import Seen
+
+CONFIRMED = 4  # rows of one point whose mean must reach the threshold of a noisy run
+
+
+class Rows:
+    """Only rows with ids below `limit` run. Later ones stay pending, so a larger budget continues the same sequence.
+
+    With `every_row`, a point that is proposed again gets a row of its own.
+    """
+
+    def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
+        self._table, self._config, self._imported, self._every_row = table, config, study.imported, every_row
+        self._averages = study.averages
+        self.ordered = config.ordered  # whether results are used in the order of their ids
+        self.reached = False  # the threshold
+        self.closing = False  # a noisy run is near its max_time
+        self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
+        self.has_finals = config.noise and len(table.signs) == 1 and not study.problem.context_size
+        self.reserve = finals.reserve(config.max_evaluations or 0) if self.has_finals else 0
+        self.seen = Seen(table.space)
+        for first in range(0, table.issued, 1 << 16):
+            self.seen.add(table.points[first : min(first + (1 << 16), table.issued)], first, every_row=True)
+        self.used_up = len(self.seen) >= table.space.size and not every_row
+        self._check_threshold(table.order[: table.finished])
+        self.requeue()
+
+    def requeue(self) -> None:
+        """Queue every unfinished row within the budget."""
+        self.ready = Ready()
+        pending = self._table.having(PENDING)
+        self.ready.push(pending[pending < self.limit])
+
+    @property
+    def room(self) -> int:
+        """How many more rows the search may have, before the finals or the end."""
+        return max(self.limit - self.reserve - self._table.issued, 0)
+
+    @property
+    def searching(self) -> bool:
+        return self._table.issued < self.limit - self.reserve and not (self.used_up or self.closing or self.reached)
+
+    @property
+    def settled(self) -> bool:
+        """Whether every row that may run has finished."""
+        return PENDING not in self._table.status[: min(self._table.issued, self.limit)].tobytes()
+
+    def issue(self, points: Array, contexts: Array | None = None, final: bool | None = None) -> Array:
+        """Each point's id: that of a new row, which is queued, or of the row that it repeats."""
+        table = self._table
+        twins = self.seen.add(points, table.issued, self._every_row)
+        if twins is None or self._every_row:
+            ids = new = table.issue(points, contexts, twins, final)
+        else:
+            distinct, first = np.unique(twins, return_index=True)
+            ids, new = twins, table.issue(points[first[distinct >= table.issued]])
+        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=bool(final))
+        if len(self.seen) >= table.space.size and not self._every_row:
+            self.used_up = True
+        return ids
+
+    def fill_in(self, workers: int, rng: np.random.Generator) -> Array:
+        """The ids of some new random points, for a method that is stuck. With none, the space is used up."""
+        n = max(workers, self._table.issued // 100)
+        fresh = self.seen.fresh(min(n, max(self.room, 1)) if self.reserve else n, rng)
+        self.used_up = not len(fresh)
+        return self.issue(fresh) if len(fresh) else np.zeros(0, np.int64)
+
+    def hold_finals(self, workers: int, wait: bool) -> None:
+        """Issue the next round, if the search has ended and, with `wait`, the round before has too."""
+        table = self._table
+        if not self.has_finals or self.reached or table.issued >= self.limit or (self.room and not self.closing):
+            return
+        final, pending = table.final[: table.issued], table.status[: table.issued] == PENDING
+        if wait and (pending & final if self.closing else pending).any():
+            return
+        total, left = self.reserve, self.limit - table.issued
+        if self.closing:  # how much time is left is unknown here, so each round is like one in the middle
+            total = max(4, int(finals.SHARE * table.finished))
+            left = min(left, max(total - int(final.sum()), total // 4, 2))
+        leaders = finals.next_round(table, total, left, workers)
+        if len(leaders):
+            self.issue(table.points[leaders], final=True)
+        elif not self.closing:  # nothing has succeeded, so the search gets the rest
+            self.reserve = 0
+
+    def record(self, outcomes: Outcomes) -> Outcomes | None:
+        """Take results, and return those that were not already known."""
+        status = self._table.status[outcomes.ids]
+        if np.count_nonzero(status):
+            outcomes = outcomes[np.flatnonzero(status == PENDING)]
+            if not len(outcomes.ids):
+                return None
+        self._table.finish(outcomes)
+        self._check_threshold(outcomes.ids)
+        return outcomes
+
+    def _check_threshold(self, ids: Array) -> None:
+        if self._config.threshold is None:
+            return
+        ids = ids[ids < self.limit]
+        hits = self._confirmed(ids) if self._averages else ids[self._reach(ids)]
+        if len(hits):
+            self.reached = True
+            self.limit = max(int(hits.min()) + 1, self._imported) if self.ordered else self.limit
+
+    def _reach(self, ids: Array) -> Array:
+        table = self._table
+        return (table.penalty[ids] == 0) & ((table.values[ids, 0] - self._config.threshold) * table.signs[0] <= 0)
+
+    def _confirmed(self, ids: Array) -> Array:
+        """For each of these rows' points, the first row at which the mean of its rows so far reaches the threshold."""
+        table, hits = self._table, []
+        for twin in np.unique(table.twin[ids[(table.twin[ids] != ids) | self._reach(ids)]]):
+            rows = np.flatnonzero(table.twin[: table.issued] == twin)
+            rows = rows[np.cumprod(table.status[rows] != PENDING, dtype=bool) & (table.status[rows] == OK)]
+            excess = np.cumsum(table.values[rows, 0] - self._config.threshold) * table.signs[0]
+            hits += rows[(excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)][
+                :1
+            ].tolist()
+        return np.array(hits, np.int64)
+
+    @property
+    def confirms(self) -> bool:
+        return self.has_finals and self._config.threshold is not None
+
+    def confirm(self, ids: Array) -> None:
+        """Measure again the points of the rows that reach the threshold, since one value may be luck."""
+        table = self._table
+        for twin in np.unique(table.twin[ids[self._reach(ids)]]):
+            missing = min(CONFIRMED - int(np.count_nonzero(table.twin[: table.issued] == twin)), self.room)
+            if missing > 0:
+                self.issue(table.points[[twin] * missing], final=True)
