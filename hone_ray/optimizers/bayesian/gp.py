@@ -42,6 +42,7 @@ class Prior:
     sd: tuple[float, ...]
     anisotropy: float  # the sd of the metric's log singular values about their mean
     reach: tuple[float, float]  # the mean and sd of log RMS |z|
+    independence: float = 1  # how firmly a full metric is held to the axes
 
     def first(self, metric: Array) -> Fit:
         return Fit(metric, np.array(self.mean, float))
@@ -176,9 +177,9 @@ def metric_penalty(metric: Array, moments: Array, prior: Prior) -> tuple[float, 
     if metric.ndim == 1:
         return loss, gradient + spread / (prior.anisotropy * scales)
     # -½ log det of the correlation matrix of AᵀA: parameters act alone until the data say otherwise.
-    columns = (metric * metric).sum(axis=0)
-    gradient += (left * ((spread / prior.anisotropy - 1) / scales)) @ right + metric / columns
-    return loss + 0.5 * np.log(columns).sum() - logs.sum(), gradient
+    columns, weight = (metric * metric).sum(axis=0), prior.independence
+    gradient += (left * ((spread / prior.anisotropy - weight) / scales)) @ right + weight * metric / columns
+    return loss + 0.5 * weight * np.log(columns).sum() - weight * logs.sum(), gradient
 
 
 def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:

@@ -12,6 +12,8 @@ It moves the ranges that are on at its centre, and keeps the choices. Any method
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from hone_ray.codec import Array, state
@@ -24,6 +26,7 @@ from hone_ray.space import SearchSpace
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
 FIRST_RADIUS = 0.3
 _FULL_METRIC = 20  # dimensions up to which the metric can rotate
+_FREE_METRIC = 10  # and up to which it is free to from the first rows on
 _STEPS = 10  # of each fit
 _RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
 
@@ -76,7 +79,7 @@ class LocalSearch:
         fits = first_fits(archive, PRIOR, np.diag(scales) if len(columns) <= _FULL_METRIC else scales)
         region = Region(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
         if len(columns):
-            self._view(region, archive).refit(fits, PRIOR, 2 * _STEPS)
+            self._view(region, archive).refit(fits, _prior(len(columns), len(archive)), 2 * _STEPS)
         return region
 
     def tell(self, region: Region, archive: Archive, rows: Array, workers: int = 1) -> None:
@@ -99,7 +102,7 @@ class LocalSearch:
         region.unfitted += len(rows)
         self._judge(region, archive)
         if region.unfitted >= (min(len(archive), _size(d)) / 65) ** 2 and not region.converged:
-            self._view(region, archive).refit(region.fits, PRIOR, _STEPS)
+            self._view(region, archive).refit(region.fits, _prior(d, len(archive)), _STEPS)
             region.unfitted = 0
 
     def _judge(self, region: Region, archive: Archive) -> None:
@@ -175,6 +178,17 @@ class LocalSearch:
         unit = shape.centre.copy()
         unit[whole] += rng.integers(-1, 2, len(whole)) / self.space.levels[whole]
         return [unit]
+
+
+def _prior(d: int, rows: int) -> Prior:
+    """In many dimensions, a full metric stays near a sphere and near the axes until there are about d² rows.
+
+    With fewer, it would explain them all by one short axis along the slope, and leave the region no room to descend.
+    """
+    if not _FREE_METRIC < d <= _FULL_METRIC:
+        return PRIOR
+    trust = min(rows / d**2, 1) ** 2
+    return replace(PRIOR, anisotropy=PRIOR.anisotropy * max(trust, 0.2), independence=1 / trust)
 
 
 def _size(d: int) -> int:

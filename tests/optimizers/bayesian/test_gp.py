@@ -1,5 +1,7 @@
 """The Gaussian process, against scikit-learn's and against finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -49,7 +51,7 @@ def test_gradients_agree_with_finite_differences(seed, full):
     def loss(vector):
         metric_, shape = vector[: metric.size].reshape(metric.shape), vector[metric.size :]
         value, by_metric, by_shape = evidence(data, metric_, shape, 0.01)
-        penalty, by_prior = metric_penalty(metric_, moments, PRIOR)
+        penalty, by_prior = metric_penalty(metric_, moments, replace(PRIOR, independence=1 + seed))
         return value + penalty, np.append(by_metric + by_prior, by_shape)
 
     at = np.append(metric, SHAPE)
