@@ -11,6 +11,7 @@ import scipy
 
 from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.archive import Archive
+from hone_ray.optimizers.bayesian.fronts import expected_volume
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
 from hone_ray.optimizers.pareto import non_dominated
 
@@ -118,7 +119,7 @@ def acquisition(
     gain = (
         _single(objectives[0], reached.min(), boldness, noisy)
         if len(objectives) == 1
-        else _several(objectives, reached, boldness)
+        else _several(objectives, reached, view.x[feasible], boldness)
     )
 
     def score(unit: Array) -> Array:
@@ -139,12 +140,43 @@ def _single(model: Model, best: float, boldness: float, noisy: bool) -> Score:
     return gain
 
 
-def _several(models: list[Model], reached: Array, boldness: float) -> Score:
-    """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
+def _several(models: list[Model], reached: Array, places: Array, boldness: float) -> Score:
+    """`places` holds the features of the rows of `reached`, which then goes on with the pending points."""
     reached = np.column_stack([model.unwarp(column) for model, column in zip(models, reached.T, strict=True)])
     front = reached[non_dominated(reached)]
     span = np.maximum(np.ptp(front, axis=0), 0.5 * (np.median(reached, axis=0) - front.min(axis=0)))
     span[span == 0] = 1
+    if len(models) == 2:
+        return _maximin(models, front, span, boldness)
+    # Bold proposals look for new parts of the front, and the others fill it in. Beyond three objectives, the
+    # hypervolume takes too many boxes.
+    gain = (_hypervolume if boldness < 1 and len(models) == 3 else _maximin)(models, front, span, boldness)
+    # A front that is a surface has so many gaps that almost any far guess seems to fill one, so distance has a price.
+    leaders, price = places[non_dominated(reached[: len(places)])], 5 if boldness < 1 else 1
+    return lambda x: gain(x) - price * scipy.spatial.distance.cdist(x, leaders, "sqeuclidean").min(axis=1)
+
+
+def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
+    """The log of the expected hypervolume improvement."""
+    origin = front.min(axis=0)
+    front = (front - origin) / span
+    volume = expected_volume(front)
+
+    def gain(x: Array) -> Array:
+        guesses = []
+        for model, least, unit in zip(models, origin, span, strict=True):
+            mean, sd = model.predict(x)
+            guesses.append((model.unwarp(np.array([mean, mean - boldness * sd])) - least) / unit)
+        means, hoped = np.stack(guesses, axis=1)
+        # Deep behind the front the volume underflows, and the distance to the front gives the slope.
+        margin = (front.T[:, :, None] - hoped[:, None]).max(axis=0).min(axis=0)
+        return np.log(volume(means, np.maximum(means - hoped, 1e-4)) + 1e-12) + np.minimum(margin, 0)
+
+    return gain
+
+
+def _maximin(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
+    """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
 
     def gain(x: Array) -> Array:
         margins = np.full((len(x), len(front)), -np.inf)

@@ -44,6 +44,16 @@ def test_a_slope_is_followed_to_its_corner():
     assert all(run.best_value == pytest.approx(-108) for run in runs)
 
 
+def test_a_slope_and_a_bowl_are_solved_in_twenty_dimensions():
+    weights = np.geomspace(1, 10, 20) * np.resize([1, -1], 20)
+
+    def slope(**params):
+        return float(np.dot(list(params.values()), weights) + 5 * np.abs(weights).sum())
+
+    for objective in slope, bowl:
+        assert sum(search(objective, box(20), 100, seed).best_value < 0.1 for seed in range(3)) >= 2
+
+
 def test_a_batch_is_spread_out():
     optimizer = BayesianOptimizer(box(2), max_evaluations=100, seed=0)
     for trial in optimizer.ask(12):
@@ -123,6 +133,12 @@ def test_several_objectives_cover_the_front():
     problem = PROBLEMS["zdt1"](dimension=4)
     runs = [search(problem.objective, problem.space, 40, seed, objectives=problem.objectives) for seed in range(3)]
     assert sum(problem.gap(run.front[list(problem.objectives)]) < 0.05 for run in runs) >= 2
+
+
+def test_three_objectives_cover_the_front():
+    problem = PROBLEMS["dtlz2"]()
+    runs = [search(problem.objective, problem.space, 60, seed, objectives=problem.objectives) for seed in range(3)]
+    assert sum(problem.gap(run.front[list(problem.objectives)]) < 0.4 for run in runs) >= 2
 
 
 def test_several_objectives_with_choices_limits_and_failures():
