@@ -153,14 +153,20 @@ def main():
         return [case, our_rate, peer, peer_rate, our_rate / peer_rate, target]
 
     inline, cma = rate(ours, 300_000), rate(partial(ours, method="cmaes"), 50_000)
-    in_rustuna, in_optuna = rate(rustuna, 100_000), rate(optuna, 3000)
+    in_rustuna, in_optuna, in_cmaes = rate(rustuna, 100_000), rate(optuna, 3000), rate(cmaes, 50_000)
     parallel = partial(ours, stored=True, workers=2)
     rates = [
         beside("Random, inline", inline, "Rustuna", in_rustuna, 2),
         beside("Random, inline, checkpoint", rate(partial(ours, stored=True), 300_000), "Rustuna", in_rustuna),
         beside("Random, ask and tell singly", rate(ours_by_hand, 20_000), "Optuna", in_optuna),
         beside("CMA-ES, inline", cma, "pycma", rate(pycma, 20_000), 2),
-        beside("CMA-ES, inline", cma, "cmaes", rate(cmaes, 50_000), 2),
+        beside("CMA-ES, inline", cma, "cmaes", in_cmaes, 2),
+        beside(
+            "CMA-ES, inline, restarts=None",
+            rate(partial(ours, method="cmaes", restarts=None), 50_000),
+            "cmaes",
+            in_cmaes,
+        ),
         beside(
             "Random, 2 processes, checkpoint",
             rate(parallel, 500_000),
@@ -196,7 +202,8 @@ def main():
         "Overhead",
         "Evaluations a second of a sum of 10 squares, as the median of three whole runs. Ray is already started; local "
         "processes are not. The peers keep their trials in memory, but for Ray Tune (300 trials, `reuse_actors=True`). "
-        "Our checkpoint is synced once a second.",
+        "Our checkpoint is synced once a second. Our CMA-ES enlarges its population at restarts, which makes a row "
+        "cheaper; the peers keep 10, as we do with `restarts=None`.",
         table(["Case", "hone_ray", "Peer", "Its rate", "Ratio", "Target"], rates),
         "The share of time in which two workers are inside a sleeping objective, with the checkpoint on and no seed.",
         table(["Evaluation", "Method", "Processes", "Ray", "Target"], busy),
