@@ -19,7 +19,7 @@ from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
 
 _RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices
 _START_ROWS = 200
-_MOST_RANGES = 14  # beyond which a surrogate in CMA-ES does better at any budget
+_MOST_RANGES = 20  # beyond which a surrogate in CMA-ES does better at any budget
 _MOST_WORKERS = 64  # that one Bayesian proposal at a time keeps busy
 
 
