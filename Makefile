@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/python examples/choose_a_model.py
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ def run(source, folder):
     return run_script(folder, source, env={**os.environ, "MPLBACKEND": "agg"})
 
 
-@pytest.mark.parametrize("page", filter(code, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     assert "Traceback" not in run(code(page), tmp_path)[1]
 

@@ -147,12 +147,20 @@ class Table:
     def means(self, ids: Array) -> tuple[Array, Array, Array]:
         """For the distinct points among successful rows: each one's first id, mean cost, and number of rows.
 
-        A point is left out if its mean excess breaks a limit.
+        A point is left out unless it meets each limit on average, with a margin that is wide for few rows: leaders
+        lie at the limits, where a point that is beyond one is easily measured inside it by luck.
         """
         ids = ids[self.status[ids] == OK]
-        twins, group, counts = np.unique(self.twin[ids], return_inverse=True, return_counts=True)
-        means = np.bincount(group, self.values[ids, 0] * self.signs[0], len(twins)) / counts
+        twins, first, group, counts = np.unique(
+            self.twin[ids], return_index=True, return_inverse=True, return_counts=True
+        )
+        costs = self.values[ids, 0] * self.signs[0]
+        means = (
+            costs[first] + np.bincount(group, costs - costs[first][group], len(twins)) / counts
+        )  # exact if all equal
         kept = np.ones(len(twins), bool)
         for column in self.excess(ids).T if self.space.limits else ():
-            kept &= np.bincount(group, column, len(twins)) <= 0
+            sums, measured = np.bincount(group, column, len(twins)), np.isfinite(column) & (counts[group] > 1)
+            scatter = column[measured] - (sums / counts)[group[measured]]
+            kept &= sums + 2 * np.sqrt(scatter @ scatter / max(len(scatter) - len(np.unique(group[measured])), 1)) <= 0
         return twins[kept], means[kept], counts[kept]

@@ -139,18 +139,18 @@ def test_with_noise_the_best_is_feasible_on_average():
         return {"value": x, "stress": 1.45 - x + np.random.default_rng(trial.seed).normal(0, 0.15)}
 
     space = SearchSpace([RangeParameter("x", 0, 1, step=0.1)], [STRESS <= 1])
-    results = [search(noisy, space, 400, noise=True, seed=seed) for seed in range(10)]
+    results = [search(noisy, space, 400, noise=True, seed=seed) for seed in range(40)]
     assert all(result.df.x[result.df.feasible].min() < 0.45 for result in results)
-    assert sum(result.best_params == {"x": 0.5} for result in results) >= 8
+    assert sum(result.best_params == {"x": 0.5} for result in results) >= 32
 
 
 def test_with_noise_a_lucky_measurement_seldom_makes_the_best():
     def noisy(trial, x, y):
         return {"value": x + y / 100, "stress": 1.5 - x + np.random.default_rng(trial.seed).normal(0, 0.1)}
 
-    best = [search(noisy, n=400, noise=True, seed=seed).best_params for seed in range(10)]
+    best = [search(noisy, n=400, noise=True, seed=seed).best_params for seed in range(40)]
     assert None not in best
-    assert sum(params["x"] > 0.45 for params in best) >= 8
+    assert sum(params["x"] > 0.45 for params in best) >= 32
 
 
 def test_a_pruned_row_has_no_outputs_and_is_not_feasible():

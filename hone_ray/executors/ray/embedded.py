@@ -1,6 +1,7 @@
 """A private Ray for one run: loopback only, with a token, and with no request to any outside address."""
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
@@ -9,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import ray_constants, utils
+from ray._private import ray_constants, services, utils
 from ray._private.accelerators import tpu
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
@@ -54,9 +55,10 @@ def connect(**options: Any) -> None:
 
 def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
     # The API server asks cloud metadata addresses who the provider is, even with usage statistics off. So does the
-    # search for TPUs.
+    # search for TPUs. A signal to the driver's group must not end Ray first, or Ray ends the driver with status 1.
     with (
         mock.patch.multiple(Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT),
+        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
         mock.patch.object(tpu, "_get_tpu_metadata", return_value=None),
     ):
         for attempts_left in reversed(range(_ATTEMPTS)):
