@@ -123,10 +123,10 @@ def busy_share(seconds, executor, method):
 
 
 MILLION = """
-import sys, time, resource, numpy as np
+import sys, time, pandas
 from benchmarks.speed import SPACE, trivial
 from hone_ray import Result, optimize
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+peak = lambda: 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 before = peak()
 result = optimize(trivial, SPACE, method=sys.argv[1], max_evaluations=10**6, checkpoint=sys.argv[2], progress=False)
 memory = (peak() - before) / 10**6

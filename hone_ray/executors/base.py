@@ -77,7 +77,7 @@ class Executor:
     threads = True  # slow steps may run in a thread; False where time is simulated
     has_actors = False
     one_machine = True
-    chunk_seconds = 0.05  # the work that a chunk should hold
+    chunk_seconds = 0.05, 0.05  # the work that a chunk should hold, at first and once a run is under way
     workers = 1  # how many evaluations can run at once now
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ class InlineExecutor(Executor):
     """`workers` only sets how many points the method is asked for ahead, so that a seed repeats a parallel run."""
 
     parallel = False
-    chunk_seconds = 0.005
+    chunk_seconds = 0.005, 0.005
 
     def __init__(self, workers: int) -> None:
         super().__init__()

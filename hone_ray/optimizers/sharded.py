@@ -24,9 +24,9 @@ class Sharded(Method[Config]):
     block: int
 
     def window(self, workers: int) -> int:
-        if self.config.ordered:
-            return super().window(workers)
-        return max(2 * workers, self.block * min(self.problem.workers, 2))  # a second block hides the trip to the actor
+        ahead = self.block if self.problem.workers > 1 else 1  # a second block hides the trip to the actor
+        return max(super().window(workers), ahead) if self.config.ordered else max(2 * workers, self.block)
 
     def rows_for(self, request: Request) -> int:
-        return max(request.n, self.block) if self.config.ordered else request.n
+        cheap = request.n + len(request.pending) >= max(self.block, 2 * request.workers + 1)
+        return max(request.n, self.block) if self.config.ordered or (cheap and self.problem.workers > 1) else request.n

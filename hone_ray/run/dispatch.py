@@ -32,6 +32,7 @@ class Dispatcher:
         self._kills: Counter[int] = Counter()
         self._false_starts: Counter[int] = Counter()  # by a chunk's first id, since a row last finished
         self._rows_out = 0
+        self._worked = 0.0  # seconds for each worker
         self.chunks_out = 0
         self.cost = 0.0  # seconds for a row, lately
 
@@ -54,7 +55,8 @@ class Dispatcher:
             alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
             if alone and self.chunks_out:
                 break
-            share = -(-(ready.count + self._rows_out) // executor.workers) if executor.parallel else self._size
+            parts = self._slots if loop.rows.ordered else executor.workers  # in order, a long chunk holds up the others
+            share = -(-(ready.count + self._rows_out) // parts) if executor.parallel else self._size
             ids = self._again.popleft() if self._again else ready.take(min(self._size, share))
             if loop.rows.reached:
                 ids = ids[ids < loop.rows.limit]
@@ -87,9 +89,13 @@ class Dispatcher:
 
     def _resize(self, outcomes: Outcomes, sent: int) -> None:
         done = len(outcomes.ids)
-        cost = max(sum(outcomes.duration.tolist()) / done, 1e-7)
+        seconds = sum(outcomes.duration.tolist())
+        cost, self._worked = max(seconds / done, 1e-7), self._worked + seconds / self._executor.workers
+        # A killed driver loses the chunks under way, so they stay small beside the work that is done.
+        least, most = self._executor.chunk_seconds
+        wanted = min(max(least, self._worked / 3), most)
         self.cost = (self.cost + cost) / 2 if self.cost else cost
-        fits = self._largest if self._vectorized else int(self._executor.chunk_seconds / max(cost, self.cost))
+        fits = self._largest if self._vectorized else int(wanted / max(cost, self.cost))
         grown = done if outcomes.traceback and done < sent else max(self._size, 2 * done)
         self._size = max(1, min(grown, fits, self._largest))
 

@@ -43,6 +43,7 @@ class RayPool(Executor):
     """Ray reports results in threads of its own. Whoever takes a chunk's number from `_running` returns the chunk."""
 
     has_actors = True
+    chunk_seconds = 0.05, 0.25  # a worker idles about 4 ms between two tasks, even if the second was queued
 
     def __init__(self, options: RayExecutor, workers: int | None) -> None:
         super().__init__()
@@ -58,7 +59,7 @@ class RayPool(Executor):
         self._closing = threading.Event()
         self._stack = contextlib.ExitStack()
         if options.gpus:
-            self.chunk_seconds = _GPU_CHUNK_SECONDS
+            self.chunk_seconds = _GPU_CHUNK_SECONDS, _GPU_CHUNK_SECONDS
 
     def start(self, job: Job, judge: Judge | None) -> None:
         options: Any = self._options
@@ -66,7 +67,7 @@ class RayPool(Executor):
         self._own = self._stack.enter_context(cluster.joined(options, self._wanted))
         self._survey(first=True)
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
-        self._terms = Terms.of(job, threads, hand_back=5 * self.chunk_seconds)
+        self._terms = Terms.of(job, threads, hand_back=2 * self.chunk_seconds[1])
         self._supervised = bool(job.timeout or job.renew_after)
         self._task = ray.remote(
             num_cpus=options.cpus,

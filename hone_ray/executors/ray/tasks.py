@@ -22,7 +22,7 @@ from hone_ray.executors.ray.embedded import variables
 from hone_ray.executors.sweeper import Sweeper, set_mark
 
 NAMESPACE = b"hone_ray"  # in Ray's key-value store
-_SHORT = 0.1  # seconds of a chunk that is not worth a note
+_SHORT = 0.6  # seconds of a chunk that is not worth a note
 _IDLE = 0.5  # seconds between an idle worker's looks at whether its run goes on
 
 _lock = threading.Lock()
