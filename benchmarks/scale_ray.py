@@ -40,11 +40,16 @@ def opening(log):
     return min(firsts[WORKERS - 1 :].min(initial=np.inf), firsts.min(initial=np.inf) + WARM_UP)
 
 
+@functools.lru_cache
+def opened(log, second):
+    """So that the log is read once a second."""
+    return opening(log)
+
+
 def busy(run):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        opened = functools.lru_cache(lambda second: opening(log))  # the log is read once a second
-        run(sleeper(str(log)), lambda _: time.time() > opened(int(time.time())) + SECONDS, folder)
+        run(sleeper(str(log)), lambda _: time.time() > opened(log, int(time.time())) + SECONDS, folder)
         (starts, seconds, _), window = lines(log).T, (opening(log), opening(log) + SECONDS)
         return (np.clip(starts + seconds, *window) - np.clip(starts, *window)).sum() / (WORKERS * SECONDS)
 
@@ -60,13 +65,18 @@ def ours(method):
 def ray_tune(objective, over, folder):
     from ray import tune
 
+    class Over(tune.Stopper):
+        def __call__(self, trial_id, result):
+            return False
+
+        def stop_all(self):
+            return over(None)
+
     tune.Tuner(
         lambda config: objective(**config),
         param_space={f"x{i}": tune.uniform(-5, 5) for i in range(6)},
-        tune_config=tune.TuneConfig(
-            num_samples=10_000, time_budget_s=WARM_UP + 2 * SECONDS, max_concurrent_trials=WORKERS, reuse_actors=True
-        ),
-        run_config=tune.RunConfig(storage_path=folder, verbose=0),
+        tune_config=tune.TuneConfig(num_samples=10_000, max_concurrent_trials=WORKERS, reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=folder, verbose=0, stop=Over()),
     ).fit()
 
 
@@ -79,7 +89,9 @@ def main():
         "32 Ray workers",
         f"The share of {WORKERS} real Ray workers' time that goes to evaluations, in arrival order, with a checkpoint. "
         f"The target is 90%. Evaluations sleep for lognormal times with a median of {MEDIAN:g} s and σ = 1. It is "
-        f"measured for {SECONDS:g} s, once all workers have started. Ray Tune runs with `reuse_actors=True`.",
+        f"measured for {SECONDS:g} s, once all workers have started, or else {WARM_UP:g} s after the first. "
+        "Ray Tune runs with `reuse_actors=True`. On a small machine it has started few workers by then, so its figure "
+        "shows how it ramps up, and not its steady state.",
         report.table(["Method", "Busy"], rows),
         packages=["ray"],
     )
