@@ -232,4 +232,4 @@ def _size(problem: Problem, config: GeneticOptimizerConfig, width: int, era: int
 
 def _block(problem: Problem, size: int) -> int:
     """On Ray a block costs about 10 ms, so parallel runs take larger ones."""
-    return max(1, min(budget_of(problem) // 80, max(int(0.6 * size), 24 if problem.workers == 1 else 100)))
+    return max(1, min(budget_of(problem) // 80, max(int(0.6 * size), 24 if problem.workers == 1 else 50)))

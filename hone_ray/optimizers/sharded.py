@@ -17,16 +17,22 @@ def budget_of(problem: Problem) -> int:
 class Sharded(Method[Config]):
     """A method that can propose any number of rows at any time.
 
-    Small blocks use fresher results, and large ones cost less for each row. In arrival order the loop asks for few rows
-    when evaluations are slow, so `block` only caps them. A repeatable run has no clock, and always takes it.
+    Small blocks use fresher results and find better points; large ones cost less for each row. In arrival order the
+    loop fills the window only when evaluations take milliseconds, and two blocks at a time then pay for the trip to an
+    actor. A repeatable run has no clock, and always takes one.
     """
 
     block: int
 
     def window(self, workers: int) -> int:
-        ahead = self.block if self.problem.workers > 1 else 1  # a second block hides the trip to the actor
-        return max(super().window(workers), ahead) if self.config.ordered else max(2 * workers, self.block)
+        if self.config.ordered:
+            return super().window(workers)
+        return max(2 * workers, self.block * min(self.problem.workers, 2))
 
     def rows_for(self, request: Request) -> int:
-        cheap = request.n + len(request.pending) >= max(self.block, 2 * request.workers + 1)
-        return max(request.n, self.block) if self.config.ordered or (cheap and self.problem.workers > 1) else request.n
+        if self.config.ordered:
+            return max(request.n, self.block)
+        cheap = self.problem.workers > 1 and request.n + len(request.pending) >= 2 * max(
+            self.block, request.workers + 1
+        )
+        return max(request.n, 2 * self.block) if cheap else request.n

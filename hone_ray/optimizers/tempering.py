@@ -83,9 +83,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         self._exact = isinstance(config.temperatures, tuple)
         self.memo_size = 3 + space.dimension
         rows = budget_of(problem) // (500 if problem.workers == 1 else 100)  # on Ray a block costs about 10 ms
-        self.block = max(
-            count, min(rows, min(config.n_iter_swap, 10) * count, 50) if problem.workers == 1 else min(rows, 100)
-        )
+        self.block = max(count, min(rows, min(config.n_iter_swap, 10) * count, 50))
         gene = max(0.15, 0.6 * np.isfinite(space.levels).mean()) if len(self._ranges) else 1
         along, again = (0.2 * (count > 1), 0.15 * config.noise) if not self._exact else (0, 0)
         others = np.array([gene, along, again, 0.65 * bool(len(self._ranges))])
