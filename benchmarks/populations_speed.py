@@ -59,7 +59,8 @@ def main(n=10_000):
         "a ratio of 2.",
         table(["Method", "hone_ray", "Peer", "Its rate", "Ratio"], inline),
         "Evaluations a second when each computes for 1 ms, without the first quarter of a run. On Ray there are two "
-        "workers and two actors. The target is a ratio of 1.7.",
+        "workers and two actors. The target is a ratio of 1.7. A repeatable run cannot tell cheap evaluations from "
+        "dear ones, and keeps to small blocks, which find better points.",
         table(["Method", "Order", "Inline", "On Ray", "Ratio"], actors),
         packages=["ray", "pymoo", "gradient-free-optimizers"],
     )
