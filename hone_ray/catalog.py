@@ -163,18 +163,20 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
     space = study.problem.space
     if functions:
         at_hand = {name: rule.check for rule, name in space.functions.items()}
-        for parameter in space:
-            held = getattr(parameter, "choices", getattr(parameter, "value", None))
-            if not _placeholders(held):
-                at_hand[parameter.name] = held
+        at_hand |= {name: held for name, held in _objects(space).items() if not _placeholders(held)}
         space = load_space(dump_space(space), {**at_hand, **functions})
     settings = {**codec.decode(study.settings, functions), **budget}
     missing = [name for rule, name in space.functions.items() if rule.check is None]
-    missing += _placeholders([settings, [getattr(each, "choices", getattr(each, "value", None)) for each in space]])
+    missing += _placeholders([settings, _objects(space)])
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
     return _make(cls, space, cls.config_class(**settings), space.decode(study.problem.starts))
+
+
+def _objects(space: SearchSpace) -> dict[str, Any]:
+    """Each parameter's choices or fixed value."""
+    return {each.name: getattr(each, "choices", getattr(each, "value", None)) for each in space}
 
 
 def _placeholders(value: Any) -> list[str]:

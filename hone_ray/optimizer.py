@@ -102,7 +102,7 @@ class Optimizer:
     def optimize(self, objective: Callable[..., Any], **run_options: Any) -> Result:
         """Evaluate `objective` until a stop rule holds. `RunOptions` lists the options."""
         options = RunOptions(**run_options)
-        if not (self.config.max_evaluations or self.config.max_time or not self._method.needs_budget):
+        if self._method.needs_budget and not (self.config.max_evaluations or self.config.max_time):
             raise ValueError("A run needs max_evaluations or max_time.")
         self._check_contexts(options.contexts)
         if self.method_class and type(self).run_step is not Optimizer.run_step:
@@ -149,8 +149,13 @@ class Optimizer:
         self._conductor.check_open()
         return self._open_desk(n, 0 if contexts is None else contexts.shape[1]).ask(int(n), contexts, options or None)
 
+    @property
+    def _in_mid_run(self) -> bool:
+        """Whether the caller is a callback or a custom `run_step`."""
+        return self._running or self._told is not None
+
     def _open_desk(self, workers: int = 1, context_size: int = 0) -> Desk:
-        if self._running or self._told is not None:
+        if self._in_mid_run:
             raise RuntimeError("ask and tell cannot be called from a callback or from run_step.")
         run = self._conductor.begin(workers, context_size)
         if self._desk is None or self._desk.run is not run:
@@ -174,15 +179,14 @@ class Optimizer:
     def pending(self) -> list[Trial]:
         """The trials that have been handed out and not told; in mid-run, all that have not finished."""
         run = self._conductor.run
-        if run and (self._running or self._told is not None):
+        if run and self._in_mid_run:
             return trials_of(run, run.table.having(PENDING))
         return self._open_desk().pending if run else []
 
     @property
     def done(self) -> bool:
         """Whether a stop rule holds."""
-        at_rest = not self._running and self._told is None
-        return at_rest and self._conductor.run is not None and self._open_desk().verdict() is not None
+        return not self._in_mid_run and self._conductor.run is not None and self._open_desk().verdict() is not None
 
     @property
     def history(self) -> pd.DataFrame:

@@ -48,7 +48,7 @@ class Tally:
             return Outcomes(ids[:n], np.array(answers)[:, None], status, *timing)
         outcomes = Outcomes(ids[:n], np.full((n, objectives), np.nan), status, *timing)
         for row, answer in enumerate(answers):
-            status[row], values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
+            status[row], values, extras = in_full(answer)
             if values:
                 outcomes.values[row] = values
             for key, item in extras.items():
@@ -57,6 +57,11 @@ class Tally:
                 else:
                     (outcomes.extras.get(key) or outcomes.extras.setdefault(key, [None] * n))[row] = item
         return outcomes
+
+
+def in_full(answer: Answer) -> tuple[int, list[float] | None, dict[str, Any]]:
+    """Any answer as (status, values, extras)."""
+    return answer if isinstance(answer, tuple) else (OK, [answer], {})
 
 
 def worker_name(pid: int | None = None) -> str:
@@ -161,7 +166,7 @@ def _failure(error: BaseException) -> Answer:
 def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
     if not (job.takes_trial and (curve := params["trial"].curve)):
         return answer
-    status, values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
+    status, values, extras = in_full(answer)
     if params["trial"].pruned:  # whatever the objective made of the exception
         status, extras = PRUNED, {}
     if status == PRUNED and not math.isfinite(curve[-1][1]):
@@ -170,7 +175,7 @@ def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
 
 
 def _reaches(answer: Answer, sign: float, cost: float) -> bool:
-    values = answer[1] if isinstance(answer, tuple) else [answer]
+    values = in_full(answer)[1]
     return bool(values and sign * values[0] <= cost)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.errors import ExhaustedSearchSpaceError
-from hone_ray.executors.evaluate import Answer, Tally, interpret
+from hone_ray.executors.evaluate import Answer, Tally, in_full, interpret
 from hone_ray.executors.trial import seeds
-from hone_ray.journal.table import FAILED, OK, PENDING
+from hone_ray.journal.table import FAILED, PENDING
 from hone_ray.run.run import Run
 
 
@@ -108,7 +108,7 @@ class Desk:
         if variance is not None:
             if not isinstance(variance, Real) or not 0 <= variance < math.inf:
                 raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
-            status, values, extras = answer if isinstance(answer, tuple) else (OK, [answer], {})
+            status, values, extras = in_full(answer)
             answer = status, values, {**extras, "variance": float(variance)}
         tally = Tally([answer], [self._asked_at.pop(int(id)), time.time()])
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
