@@ -151,6 +151,10 @@ class Method(Generic[Config]):
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         """Learn from finished rows."""
 
+    def favourites(self) -> Array:
+        """(k, dimension) feasible points that it believes best under noise, the very best first. They may be new."""
+        return np.zeros((0, self.space.dimension))
+
     def export(self) -> Any:
         """The little that the exchange needs to know of this shard. It must share no array with the state."""
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hone_ray.codec import state
+from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
 from hone_ray.optimizers.cma.generation import STAMP, EvolutionConfig, best_of
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
@@ -85,6 +85,10 @@ class CMA(Method[CMAESConfig]):
         if self.config.noise and now.count % 3:  # it was most likely noise that stopped it, which more rows overcome
             mean, step = old.gaussian.mean, min(step, 3 * float(old.gaussian.scale.max()))
         now.descent = self.strategy.start(mean, step, 2 * round(self._population * growth / 2), old)
+
+    def favourites(self) -> Array:
+        descent = self.state.descent
+        return self.space.from_unit(self.strategy.region.pull(descent.gaussian.mean[None], descent.best_row))
 
     def summary(self) -> dict[str, Any]:
         gaussian = self.state.descent.gaussian

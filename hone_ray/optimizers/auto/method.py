@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hone_ray.codec import state
+from hone_ray.codec import Array, state
 from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
 from hone_ray.optimizers.auto.portfolio import Portfolio
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
@@ -97,6 +97,9 @@ class Auto(Method[OptimizerConfig]):
         method = self._current
         method.tell(dataclasses.replace(told, memo=self._own(told.memo)), rng)
         now.inner = method.state
+
+    def favourites(self) -> Array:
+        return self._current.favourites()
 
     def summary(self) -> dict[str, Any]:
         if not self.state.stage:
