@@ -42,6 +42,7 @@ from hone_ray.run.by_hand import Trial
 from hone_ray.run.pruning import ASHA, MedianPruner
 from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
 
+__version__ = "0.1.0"
 __all__ = [
     "ACMES",
     "ASHA",

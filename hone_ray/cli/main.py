@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from hone_ray.catalog import optimize
+from hone_ray import __version__, optimize
 from hone_ray.journal.files import segments
 from hone_ray.results import summary
 from hone_ray.results.result import Result
@@ -40,7 +40,7 @@ def _harmless(line: str) -> str:
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="hone-ray")
+@click.version_option(__version__)
 def main() -> None:
     """Tune any program, and look at runs. RUN is a checkpoint folder, also a live one, or a saved result."""
 
