@@ -1,31 +1,44 @@
-PYTHON ?= python3
-BIN := .venv/bin
+# The environment is made from the first of these that is supported. `make PYTHON=/path/to/python` names another.
+PYTHON = python3 python3.13 python3.12 python3.11
+SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
+RUN := .venv/bin/python
+# An install holds this folder's path, so it is out of date after a move too.
+INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml | cksum))
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench clean
 
-install: .venv/.installed
+install: $(INSTALLED)
 
-.venv/.installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+$(INSTALLED):
+	@$(RUN) $(SUPPORTED) && exit; \
+	for python in $(PYTHON); do "$$python" $(SUPPORTED) && exec "$$python" -m venv --clear .venv; done; \
+	echo "hone_ray needs Python 3.11 to 3.13, and none of these is one: $(PYTHON)." >&2; \
+	echo "Install one, or name it: make PYTHON=/path/to/python $(MAKECMDGOALS)" >&2; exit 1
+	@echo "Installing hone_ray and its dependencies in .venv, which takes a few minutes once."
+	@rm -f .venv/.installed*
+	@$(RUN) -m pip --version >/dev/null 2>&1 || $(RUN) -m ensurepip
+	$(RUN) -m pip install --quiet --editable ".[dev]"
+	@touch $@
 
-.venv/.peers: .venv/.installed
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
-	touch $@
+.venv/.peers: $(INSTALLED)
+	$(RUN) -m pip install --quiet --editable ".[bench]"
+	@touch $@
 
 demo: install
-	$(BIN)/python examples/choose_a_model.py
+	$(RUN) examples/choose_a_model.py
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(RUN) -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(RUN) .venv/bin/lint-imports
 
 bench: .venv/.peers
-	$(BIN)/python -m compileall -q hone_ray benchmarks
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(RUN) -m compileall -q hone_ray benchmarks
+	$(RUN) -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv
