@@ -1,5 +1,6 @@
 # The environment is made from the first of these that is supported. `make PYTHON=/path/to/python` names another.
 PYTHON = python3 python3.13 python3.12 python3.11
+JOBS = 2
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 RUN := .venv/bin/python
 # An install holds this folder's path, so it is out of date after a move too.
@@ -28,7 +29,7 @@ demo: install
 	$(RUN) examples/choose_a_model.py
 
 test: install
-	$(RUN) -m pytest --numprocesses 2 --dist loadfile
+	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
 
 lint: install
 	$(RUN) -m ruff check .
