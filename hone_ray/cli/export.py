@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from hone_ray.cli.cells import guard
 from hone_ray.results.frame import column_names
 from hone_ray.results.result import Result
+from hone_ray.run.history.spelling import guard
 
 
 def export(result: Result, path: Path) -> None:

@@ -15,13 +15,14 @@ from hone_ray import __version__, optimize
 from hone_ray.journal.files import segments
 from hone_ray.results import summary
 from hone_ray.results.result import Result
+from hone_ray.run.history.places import about
 
 _RUN = click.argument("run", type=click.Path(exists=True, path_type=Path))
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @contextlib.contextmanager
-def _one_line(about: str = "") -> Iterator[None]:
+def _one_line(start: str = "") -> Iterator[None]:
     """Bad input ends the command with status 1 and no traceback."""
     try:
         yield
@@ -32,7 +33,7 @@ def _one_line(about: str = "") -> Iterator[None]:
     except OSError as error:
         raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
     except (ValueError, TypeError) as error:
-        raise click.ClickException(about + summary.plain(str(error), 2000)) from None
+        raise click.ClickException(start + summary.plain(str(error), 2000)) from None
 
 
 def _harmless(line: str) -> str:
@@ -56,8 +57,11 @@ def run_study(study: Path, **overrides: Any) -> None:
     from hone_ray.cli.study import read_study
 
     given = {key: value for key, value in overrides.items() if value is not None and value is not False}
-    with _one_line(f"{study}: "), contextlib.chdir(study.parent):
-        result = optimize(**read_study(Path(study.name), **given))
+    with _one_line(), contextlib.chdir(study.parent):
+        with about(study):
+            arguments = read_study(Path(study.name), **given)
+        with _one_line(f"{study}: "):
+            result = optimize(**arguments)
     click.echo(summary.text(result))
     if result.stop_reason == "interrupted":
         sys.exit(130)

@@ -5,17 +5,21 @@ from __future__ import annotations
 import ast
 import itertools
 import operator
+import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from hone_ray.errors import suggest
 from hone_ray.space import ChoiceParameter, Output, Parameter
-from hone_ray.space.expressions import Expression, Formula, program_of
+from hone_ray.space.expressions import Expression, Formula
 from hone_ray.space.rules import ChoiceTest, Comparison, Test
 
 MAX_CHARACTERS, MAX_DEPTH = 10_000, 200
+MAX_GUARDED = 20  # comparisons under one test, which each of them repeats
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _ARITHMETIC[ast.Pow] = operator.pow
 _ORDER = {ast.Lt: operator.le, ast.LtE: operator.le, ast.Gt: operator.ge, ast.GtE: operator.ge}
@@ -27,8 +31,7 @@ class Parser:
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self._parameters = {parameter.name: parameter for parameter in parameters}
-        # Python reads the micro sign in a name as the Greek letter, and so on.
-        self._spellings = {unicodedata.normalize("NFKC", name): name for name in self._parameters}
+        self._spellings = {_as_read(name): name for name in self._parameters}
 
     def constraints(self, text: Any) -> list[Any]:
         """`a + b <= 5`, `0 <= a - b <= 5` or `test >> (a <= 5)`."""
@@ -52,7 +55,10 @@ class Parser:
             case ast.BoolOp(ast.And(), parts):
                 return [rule for part in parts for rule in self._constraints(part)]
             case ast.BinOp(test, ast.RShift(), guarded):
-                return [self._test(test) >> rule for rule in self._constraints(guarded)]
+                holds, rules = self._test(test), self._constraints(guarded)
+                if len(rules) > MAX_GUARDED:
+                    raise ValueError(f"a test guards at most {MAX_GUARDED} comparisons: split them over several items")
+                return [holds >> rule for rule in rules]
             case ast.Compare():
                 return self._comparisons(node)
         raise ValueError(f"{_quoted(node)} is not a comparison with <= or >=")
@@ -60,43 +66,43 @@ class Parser:
     def _comparisons(self, node: ast.Compare) -> list[Comparison]:
         if not all(type(op) in _ORDER for op in node.ops):
             raise ValueError("numbers are compared with <= or >=; an equality would leave nothing to sample")
-        sides = itertools.pairwise(map(self._number, [node.left, *node.comparators]))
-        rules = [_ORDER[type(op)](*pair) for op, pair in zip(node.ops, sides, strict=True)]
-        if not all(rule.names or rule.outputs for rule in rules):
+        if len(node.ops) > 1 and node.lineno != node.end_lineno:  # "x <= 1" above "-y <= 2" reads x <= 1 - y <= 2
+            raise ValueError("give each constraint as an item of the list, and keep a chain of comparisons on one line")
+        sides = list(itertools.pairwise(map(self._number, [node.left, *node.comparators])))
+        if not all(isinstance(left, Expression) or isinstance(right, Expression) for left, right in sides):
             raise ValueError(f"{_quoted(node)} compares two plain numbers")
-        return rules
+        return [_ORDER[type(op)](*pair) for op, pair in zip(node.ops, sides, strict=True)]
 
     def _test(self, node: ast.expr) -> Test:
         match node:
             case ast.Subscript(name, values):
-                return self._choice(name)[_literal(values)]
-            case ast.Compare(name, [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn() as op], [values]):
                 choice, listed = self._choice(name), _literal(values)
-                if isinstance(op, ast.Eq | ast.NotEq):
-                    listed = [listed]
-                elif not isinstance(listed, list | tuple):
+                several = isinstance(listed, list | tuple) and choice.find(listed) is None
+                return _choice_test(node, choice, listed if several else [listed])
+            case ast.Compare(ast.Constant() as value, [ast.In()], [name]) if self._choice(name).choose_n:
+                return _choice_test(node, self._choice(name), [_literal(value)])
+            case ast.Compare(name, [ast.Eq() | ast.NotEq() as op], [value]):
+                return _choice_test(node, self._choice(name), [_literal(value)], isinstance(op, ast.NotEq))
+            case ast.Compare(name, [ast.In() | ast.NotIn() as op], [values]):
+                if not isinstance(listed := _literal(values), list | tuple):
                     raise ValueError(f"`in` needs a list, not {_quoted(values)}")
-                wanted = {choice.find(each) for value in listed for each in choice[value].values}
-                if isinstance(op, ast.NotEq | ast.NotIn):
-                    if choice.choose_n:
-                        raise ValueError(
-                            f"with choose_n, a test can only ask whether {choice.name!r} includes a choice"
-                        )
-                    wanted = {i for i in range(len(choice.choices)) if i not in wanted}
-                if not wanted:
-                    raise ValueError(f"{_quoted(node)} is never true")
-                return ChoiceTest(choice.name, tuple(each for i, each in enumerate(choice.choices) if i in wanted))
+                return _choice_test(node, self._choice(name), listed, isinstance(op, ast.NotIn))
             case ast.Compare(ops=[_]):
                 return self._comparisons(node)[0]
         raise ValueError(f"{_quoted(node)} is not one test, such as model == 'svm' or layers >= 3")
 
-    def _number(self, node: ast.expr) -> Expression:
-        """Plain numbers become formulae too, so that Python never works out 9 ** 9 ** 9."""
+    def _number(self, node: ast.expr) -> Any:
+        """An Expression or a finite float. Python would take for ever over the integer 9 ** 9 ** 9."""
+        with np.errstate(all="ignore"):
+            value = self._term(node)
+        if not isinstance(value, Expression) and not np.isfinite(value):
+            raise ValueError(f"{_quoted(node)} is too large for a float, or has no value")
+        return value
+
+    def _term(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(int() | float() as value) if not isinstance(value, bool):
-                if abs(value) > 1.7e308:
-                    raise ValueError("a number is too large for a float")
-                return Formula(program_of(value))
+                return np.float64(value if value <= sys.float_info.max else np.inf)
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](self._number(left), self._number(right))
             case ast.BinOp(op=ast.RShift()):
@@ -134,9 +140,33 @@ class Parser:
         return parameter
 
 
+def _choice_test(node: ast.expr, parameter: ChoiceParameter, values: Iterable[Any], negated: bool = False) -> Test:
+    choices, wanted = parameter.choices, set()
+    for value in values:
+        position = parameter.find(value)
+        if position is None:  # it may only look the same, as when an accent is stored apart
+            alike = [i for i, each in enumerate(choices) if _as_read(each) == _as_read(value)] * isinstance(value, str)
+            if len(alike) != 1:
+                raise ValueError(f"{value!r:.80} is not one of the choices of {parameter.name!r}, {choices!r:.300}")
+            position = alike[0]
+        wanted.add(position)
+    if negated and parameter.choose_n:
+        raise ValueError(f"with choose_n, a test can only ask whether {parameter.name!r} includes a choice")
+    if not (kept := tuple(each for i, each in enumerate(choices) if (i in wanted) != negated)):
+        raise ValueError(f"{_quoted(node)} is never true")
+    return ChoiceTest(parameter.name, kept)
+
+
+def _as_read(text: Any) -> Any:
+    """Python reads the micro sign in a name as the Greek letter, and so on."""
+    return unicodedata.normalize("NFKC", text) if isinstance(text, str) else text
+
+
 def _tree(text: Any) -> ast.expr:
     if not isinstance(text, str):
         raise ValueError(f"it must be text in quotes, not {text!r:.80}")
+    if not text.strip():
+        raise ValueError("it is empty")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"it is longer than {MAX_CHARACTERS:,} characters")
     try:
@@ -149,6 +179,8 @@ def _tree(text: Any) -> ast.expr:
             raise ValueError(_TOO_DEEP) from None
         hint = ". Write a name that Python reserves as Parameter('lambda')" * ("lambda" in text)
         raise ValueError(f"{text!r:.80} cannot be read: {error.msg}{hint}") from None
+    if (tree.lineno, tree.col_offset) == (1, 0) and not isinstance(tree, ast.Tuple | ast.GeneratorExp):
+        raise ValueError(f"{text!r:.80} cannot be read: a ')' comes before its '('")  # and has paired with ours
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH + 1):  # a name's context is one more
         level = [child for node in level for child in ast.iter_child_nodes(node)]

@@ -14,20 +14,17 @@ from typing import Any
 import cloudpickle
 
 from hone_ray.catalog import METHODS
-from hone_ray.cli import sheets
-from hone_ray.cli.reading import about, decode
 from hone_ray.cli.rules import Parser
 from hone_ray.command import CommandObjective
 from hone_ray.errors import suggest
 from hone_ray.executors.ray.options import RayExecutor
-from hone_ray.journal.files import from_line
 from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.results.result import Result
+from hone_ray.run.history.places import about
 from hone_ray.run.options import RunOptions
 from hone_ray.run.pruning import ASHA, MedianPruner
 from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
 
-MAX_BYTES, MAX_NESTING = 1_000_000, 32
+MAX_CHARACTERS, MAX_NESTING = 1_000_000, 32
 _OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
 _SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
 _KEYS = [*_OWN, "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
@@ -37,6 +34,7 @@ _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (ChoiceParameter, ["choices"], ["choose_n"]),
     (FixedParameter, ["value"], []),
 ]
+_ONLY_WITH = {"command": ["templates"], "objective": ["pruner", "vectorized", "contexts"]}
 _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
 # tomllib takes time and memory by the square of a dotted key's length.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
@@ -57,24 +55,21 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     if "pruner" in study:
         with about("pruner"):
             study["pruner"] = _pruner(study["pruner"])
-    if isinstance(study.get("initial_points"), str):
+    if "initial_points" in study:
         with about("initial_points"):
-            study["initial_points"] = sheets.read_points(Path(study["initial_points"]).expanduser(), space)
-    elif not isinstance(study.get("initial_points", []), list | dict):
-        raise ValueError("initial_points: give the path of a CSV file, or a list such as [{ x = 1 }]")
+            study["initial_points"] = _starts(study["initial_points"], space)
     if "history" in study:
         with about("history"):
-            study["history"] = _history(study["history"], space, list(config.signs))
+            study["history"] = _history(study["history"], space, config)
     study["objective"] = _objective(study)
     return study
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES:,} bytes. Put starting points and history in CSV files")
-    text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    with path.open(encoding="utf-8-sig") as file:
+        text = file.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"it has more than {MAX_CHARACTERS:,} characters. Put long tables in CSV files")
     too_deep = ValueError(f"its tables or lists are nested more than {MAX_NESTING} deep")
     if _LONG_KEY.search(text):
         raise too_deep
@@ -147,32 +142,36 @@ def _pruner(fields: Any) -> Any:
     return _PRUNERS[fields.pop("kind")](**fields)
 
 
-def _history(name: Any, space: SearchSpace, objectives: list[str]) -> Any:
-    if not isinstance(name, str):
-        raise ValueError(f"give the path of a CSV file or a stored run, not {name!r:.80}")
-    path = Path(name).expanduser()
-    if path.is_dir() or (path.is_file() and _is_saved_result(path)):
-        return Result.load(path)
-    return sheets.read_scores(path, space, objectives)
+def _starts(given: Any, space: SearchSpace) -> Any:
+    if isinstance(given, list | dict):
+        return given
+    if not isinstance(given, str):
+        raise ValueError("give the path of a CSV file, or a list such as [{ x = 1 }]")
+    from hone_ray.run.history.sheets import read_points  # pandas is slow to import
+
+    return read_points(Path(given).expanduser(), space)
 
 
-def _is_saved_result(path: Path) -> bool:
-    with path.open("rb") as file:
-        return from_line(file.readline()) is not None
+def _history(given: Any, space: SearchSpace, config: OptimizerConfig) -> Any:
+    from hone_ray.run.history.sources import open_history
+
+    return open_history(given, space, config)
 
 
 def _objective(study: dict[str, Any]) -> Any:
     if ("command" in study) == ("objective" in study):
         raise ValueError('give either command = ["program", ...] or objective = "file.py:function"')
+    kind, other = ("command", "objective") if "command" in study else ("objective", "command")
+    for key in _ONLY_WITH[other]:
+        if study.get(key):
+            raise ValueError(f"{key}: it goes with {other}, not with {kind}")
     executor, templates = study.get("executor"), study.pop("templates", {})
-    on_ray = executor == "ray" or isinstance(executor, RayExecutor) or (not executor and os.environ.get("RAY_ADDRESS"))
+    if "objective" in study:
+        with about("objective"):
+            return _function(study["objective"])
     if not isinstance(templates, dict) or not all(isinstance(each, str) for each in templates.values()):
         raise ValueError('templates: write { "file to make" = "path of its template" }')
-    if "objective" in study:
-        if templates:
-            raise ValueError("templates: they go with a command, not with an objective")
-        with about("objective"):
-            return _function(study["objective"], by_value=bool(on_ray))
+    on_ray = executor == "ray" or isinstance(executor, RayExecutor) or (not executor and os.environ.get("RAY_ADDRESS"))
     command = study.pop("command")
     with about("command and templates" if templates else "command"):
         objective = CommandObjective(command, templates)
@@ -184,8 +183,7 @@ def _objective(study: dict[str, Any]) -> Any:
     return objective
 
 
-def _function(reference: Any, by_value: bool) -> Any:
-    """With `by_value`, its module travels with it, since a cluster's other nodes may not see the file."""
+def _function(reference: Any) -> Any:
     where, _, name = reference.rpartition(":") if isinstance(reference, str) else ("", "", "")
     if not where or not name:
         raise ValueError(f'write "file.py:function" or "package.module:function", not {reference!r:.80}')
@@ -200,6 +198,6 @@ def _function(reference: Any, by_value: bool) -> Any:
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
         raise ValueError(f"{where} has no function {name!r}. {suggest(name, functions)}")
-    if file and by_value:
+    if file and not file.stem.isidentifier():  # such as my-model.py, which Ray's workers are not sent as a module
         cloudpickle.register_pickle_by_value(module)
     return functions[name]

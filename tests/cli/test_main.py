@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hone_ray import Result
 from hone_ray.cli.main import main
-from hone_ray.cli.study import MAX_BYTES, read_study
+from hone_ray.cli.study import MAX_CHARACTERS, read_study
 from tests.support import ROOT, assert_same_rows, run_script, wait_until
 
 HEAD = 'command = ["echo", "{x}"]\nmethod = "random"\nseed = 1\nmax_evaluations = 5\n'
@@ -76,13 +76,14 @@ def test_a_study_saved_on_windows_gives_the_same_run():
         (HEAD + "initial_points = [{ x = 9 }]\n" + X, "Starting point 1"),
         (HEAD + "executor = { gpu = 1 }\n" + X, "executor: RayExecutor has no setting 'gpu'"),
         (HEAD + "pruner = { kind = 'asha' }\n" + X, "pruner: "),
+        (HEAD + "pruner = { kind = 'median' }\n" + X, "pruner: it goes with objective, not with command"),
         (HEAD.replace("{x}", "{xx}") + X, "placeholder {xx} is not a parameter"),
         (HEAD.replace("echo", "./absent") + X, "command: the program './absent' was not found"),
         (HEAD.replace('"random"', "“random”") + X, r"(at line 2, column 10): 'method = \u201crandom\u201d'"),
         ("objective = 'absent.py:f'\n" + X, "objective: cannot read"),
         ("objective = 'json:lods'\n" + X, "objective: json has no function 'lods'. Did you mean 'loads'?"),
         (X, "give either command"),
-        ("#" * (MAX_BYTES + 1), "larger than 1,000,000 bytes"),
+        ("#" * (MAX_CHARACTERS + 1), "more than 1,000,000 characters"),
         ("a = " + "[" * 100_000, "nested more than 32 deep"),
         ("a = " + "[" * 40 + "]" * 40, "nested more than 32 deep"),
         ("a" + ".'='" * 200_000 + " = 1", "nested more than 32 deep"),

@@ -54,7 +54,8 @@ def test_any_text_gives_rules_or_a_value_error(text):
         ("(model == true) >> (x <= 0)", lambda p: p["model"] is not True or p["x"] <= 0),
         ("(model not in ['svm', 'tree']) >> (x <= 0)", lambda p: p["model"] in ("svm", "tree") or p["x"] <= 0),
         ("(y >= 1) >> (x <= 0)", lambda p: p["y"] < 1 or p["x"] <= 0),
-        ("x <= 9 ** 9 ** 9 ** 9", lambda p: False),
+        ("x <= 2 ** -1 * (3 - abs(-1))", lambda p: p["x"] <= 1),
+        ("(model != 'ｓｖｍ') >> (x <= 0)", lambda p: p["model"] == "svm" or p["x"] <= 0),
         (" + ".join(["x"] * (MAX_DEPTH - 1)) + " <= 0", lambda p: p["x"] <= 0),
     ],
 )
@@ -76,9 +77,16 @@ def test_forms(text, holds):
         ("model <= 1", "not a range"),
         ("1 <= 2", "plain numbers"),
         ("x <= 1e999", "too large"),
+        ("x <= 9 ** 9 ** 9 ** 9", "too large"),
+        ("x <= 1 / 0", "no value"),
+        ("x + y) * 2 <= (3", "comes before"),
+        ("x <= 1\n-y <= 2", "each constraint as an item"),
+        (" ", "empty"),
+        ("(y <= 1) >> (x" + " <= y" * 1000 + ")", "at most 20 comparisons"),
+        ("(model == ['svm', 'tree']) >> (x <= 0)", "not one of the choices"),
         ("y >= 1 >> x <= 0", "needs brackets"),
         ("(model == svm) >> (x <= 0)", "put text in quotes"),
-        ("model['svn'] >> (x <= 0)", "not one of its choices"),
+        ("model['svn'] >> (x <= 0)", "not one of the choices"),
         ("x" + "+x" * MAX_DEPTH + " <= 0", "nested"),
         ("x" + "+x" * 4000 + " <= 0", "nested"),
         ("(" * 4000 + "x" + ")" * 4000, "nested"),
@@ -90,3 +98,11 @@ def test_forms(text, holds):
 def test_refusals(text, words):
     with pytest.raises(ValueError, match=words):
         PARSER.constraints(text)
+
+
+def test_a_subset_is_tested_for_what_it_includes():
+    parser = Parser([ChoiceParameter("pair", ["a", "b", "c"], choose_n=2)])
+    assert parser.test("'b' in pair").values == parser.test("pair['b']").values == ("b",)
+    for text in "pair == ['a', 'b']", "pair != 'a'":
+        with pytest.raises(ValueError, match="'pair'"):
+            parser.test(text)

@@ -1,5 +1,7 @@
 import io
 import math
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ from hone_ray import (
     SearchSpace,
     optimize,
 )
+from hone_ray.cli.export import export
 from tests.support import assert_same_rows, box
 
 X, Y = RangeParameter("x", 0, 1), RangeParameter("y", 0, 1)
@@ -37,7 +40,28 @@ def through_csv(df):
     return pd.read_csv(io.StringIO(df.to_csv()))
 
 
-FORMS = {"result": lambda result: result, "df": lambda result: result.df, "csv": lambda result: through_csv(result.df)}
+def as_file(write):
+    def form(result):
+        path = Path(tempfile.mkdtemp(dir="."), "rows.csv")
+        write(result, path)
+        return path
+
+    return form
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+FORMS = {
+    "result": lambda result: result,
+    "df": lambda result: result.df,
+    "dicts": lambda result: result.df.astype(object).apply(dict, axis=1).tolist(),
+    "csv": lambda result: through_csv(result.df),
+    "file": as_file(lambda result, path: result.df.to_csv(path)),
+    "export": as_file(export),
+}
 each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
@@ -101,7 +125,7 @@ def test_choices_are_matched_by_value_not_by_position(form):
 def test_a_new_parameter_needs_a_value_where_it_is_on(form):
     old = search([X, ChoiceParameter("model", ["a", "b"])])
     model = ChoiceParameter("model", ["a", "b", "c"])
-    with pytest.raises(ValueError, match=r"40 have no value for 'y'.*assign\(y="):
+    with pytest.raises(ValueError, match=r"40 have no value for 'y'.*add a column|no column 'y'"):
         imported(form(old), [X, model, Y])
     assert set(imported(old.df.assign(y=0.5), [X, model, Y]).y) == {0.5}
     space = SearchSpace([X, model, Y, FixedParameter("z", 1)], conditions=[model["b", "c"] >> Y])
@@ -113,14 +137,14 @@ def test_a_parameter_that_was_fixed_can_be_searched_or_left_out(form):
     old = search([X, FixedParameter("y", 0.25)])
     assert_kept(imported(form(old), [X, Y]), old.df, "xy")
     assert_kept(imported(form(old), [X]), old.df, "x")
-    with pytest.raises(ValueError, match=r"'y' that is not in the space, such as 0\.25"):
+    with pytest.raises(ValueError, match=r"'y' that is not in the space, such as '?0\.25"):
         imported(form(old), [X, FixedParameter("y", 0.5)])
 
 
 @each_form
 def test_scores_that_depend_on_a_removed_parameter_are_left_out(form):
     old = search([X, Y])
-    with pytest.raises(ValueError, match=r"depend on 'y'.*drop\(columns='y'\)"):
+    with pytest.raises(ValueError, match=r"depend on 'y'.*remove its column"):
         imported(form(old), [X])
     assert len(imported(old.df.drop(columns="y"), [X])) == 40
     old = search(SearchSpace([X, Y], conditions=[(X >= 0.5) >> Y]))
@@ -163,16 +187,17 @@ def test_the_ends_of_a_range_survive_a_csv_file(low, ratio):
 def test_choices_that_look_alike_are_kept_apart_or_refused():
     space = [X, ChoiceParameter("c", [None, 1, True, "1"])]
     old = search(space)
-    for history in (old, old.df):
+    for history in (old, old.df, FORMS["dicts"](old), FORMS["export"](old)):
         assert list(map(repr, imported(history, space).c)) == list(map(repr, old.df.c))
-    with pytest.raises(ValueError, match=r"could be any of the choices \[1, '1'\]"):
-        imported(through_csv(old.df), space)
+    for history in (through_csv(old.df), FORMS["file"](old)):
+        with pytest.raises(ValueError, match=r"could be any of the choices \[1, '1'\]"):
+            imported(history, space)
 
 
 def test_a_parameter_that_was_off_is_not_taken_for_none():
     c = ChoiceParameter("c", [None, "a"])
     old = search(SearchSpace([X, c], conditions=[(X >= 0.5) >> c]))
-    for history in (old, old.df):
+    for history in (old, old.df, FORMS["export"](old)):
         assert_kept(imported(history, [X, c]), old.df.query("x >= 0.5"), "xc")
 
 
@@ -185,7 +210,10 @@ def test_objects_are_found_by_their_labels(tmp_path):
     old.save(tmp_path / "saved")
     loaded, sines = Result.load(tmp_path / "saved"), old.df[old.df.f == math.sin]
     assert_kept(imported(loaded, space(math.cos, first, second, math.sin)), old.df, "xf")
-    assert_kept(imported(loaded, space(math.sin, second)), sines, "xf")
+    for history in (loaded, tmp_path / "saved", str(tmp_path / "saved")):
+        assert_kept(imported(history, space(math.sin, second)), sines, "xf")
+    for history in (loaded.df, FORMS["export"](loaded)):
+        assert_kept(imported(history, space(math.cos, math.sin)), sines, "xf")
     assert_kept(imported(loaded, space(math.sin, third, first, second)), sines, "xf")
     for history in (old, old.df):
         assert_kept(imported(history, space(second, first, math.sin)), old.df, "xf")
@@ -218,7 +246,7 @@ def test_an_output_can_become_the_objective_or_get_a_limit(form):
     assert df.error.dropna().tolist() == pytest.approx(old.df.output_error.dropna().tolist())
     df = imported(form(old), SearchSpace([X], [Output("size") >= 10]))
     assert df.feasible.tolist() == (old.df["size"] >= 10).fillna(False).tolist()
-    with pytest.raises(ValueError, match="no scores called 'stress'"):
+    with pytest.raises(ValueError, match=r"no (scores called|column) 'stress'"):
         imported(form(old), SearchSpace([X], [Output("stress") >= 10]))
 
 
@@ -229,7 +257,7 @@ def test_objectives_are_matched_by_name(form):
     df = imported(form(old), [X], objectives=dict(reversed(both.items())))
     assert np.allclose(df[["error", "size"]], old.df[["error", "size"]])
     assert np.allclose(imported(form(old), [X], objectives={"error": "minimize"})["size"], old.df["size"])
-    with pytest.raises(ValueError, match=r"no scores called 'value'.*rename"):
+    with pytest.raises(ValueError, match=r"no scores called 'value'.*rename|no column 'value'"):
         imported(form(old), [X])
 
 
@@ -283,10 +311,19 @@ def test_ray_tunes_table():
     assert RandomSearch([X], history=table, objectives={"loss": "minimize"}).result().best_params == {"x": 0.2}
 
 
+def test_a_list_of_dicts():
+    c = ChoiceParameter("c", [None, 1, True])
+    space = SearchSpace([X, c, Y], conditions=[c[None] >> Y])
+    rows = [{"x": 0, "c": True, "value": 2, "note": "a"}, {"x": 1, "c": None, "y": 0.5, "value": 1}, {"x": 0.5, "c": 1}]
+    result = RandomSearch(space, history=rows).result()
+    assert result.best_params == {"x": 1, "c": None, "y": 0.5} and repr(result.df.c.tolist()) == "[True, None, 1]"
+    assert result.df.status.tolist() == ["ok", "ok", "failed"] and imported([], space).empty
+
+
 def test_a_typed_table():
     table = pd.read_csv(io.StringIO("x, kind, value, note\n0.5, a, 2, fine\n.25, b , , broke\n\n1, B, 1,\n"))
     df = imported(table, [X, ChoiceParameter("kind", ["a", "b"])])
-    assert df[["x", "kind", "status"]].values.tolist() == [[0.5, "a", "ok"], [0.25, "b", "failed"]]
+    assert df[["x", "kind", "status"]].values.tolist() == [[0.5, "a", "ok"], [0.25, "b", "failed"], [1, "b", "ok"]]
 
 
 def test_bad_tables():
@@ -296,7 +333,10 @@ def test_bad_tables():
         (table.assign(value="0,5"), "'0,5', which is not a number"),
         (table.assign(status="aborted"), "the status 'aborted'"),
         (pd.concat([table, table.x], axis=1), "two columns called 'x'"),
-        ("runs/old", "Result.load"),
+        ({"x": 0.5, "value": 1}, r"a list of rows such as \{'x': ..., 'value': ...\}"),
+        ([({"x": 0.5}, 1)], "a list of rows"),
+        ("rows.xlsx", "Save this table as CSV"),
+        (table.assign(x=None), "1 have no value for 'x'"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             imported(history, [X])

@@ -32,7 +32,7 @@ class History:
 
 
 def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool = False) -> History | None:
-    """The rows of a Result or a DataFrame whose scores belong to points of the space. A notice counts the others."""
+    """The rows whose scores belong to points of the space. A notice counts the others."""
     from hone_ray.run.history.rows import read_rows  # pandas is slow to import
 
     rows = read_rows(history, space, config, contextual)

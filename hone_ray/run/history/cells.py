@@ -16,10 +16,10 @@ import pandas as pd
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.run.history.spelling import BLANKS, folded, number, unguard
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
 
 _ROUNDING = 1e-11  # relative; pandas.read_csv keeps as few as 13 digits
-_BLANKS = {"", "None", "nan", "NaN", "NA", "N/A", "n/a", "<NA>", "null", "NULL"}  # it reads these as missing
 _ANONYMOUS = re.compile(r"<lambda>| object>")
 
 
@@ -50,7 +50,7 @@ def _number(cell: Any) -> float:
 
 
 def is_blank(cell: Any) -> bool:
-    return cell is None or cell is pd.NA or (isinstance(cell, str | float) and str(cell).strip() in _BLANKS)
+    return cell is None or cell is pd.NA or (isinstance(cell, str | float) and str(cell).strip() in BLANKS)
 
 
 def _literal(cell: Any) -> Any:
@@ -61,15 +61,15 @@ def _literal(cell: Any) -> Any:
     return cell.tolist() if isinstance(cell, np.ndarray) else cell
 
 
-def _as_text(value: Any) -> Any:
-    """What is left of a value in a CSV file: the same for a value and for what is read back."""
+def _gist(value: Any) -> Any:
+    """What is left of a value that has been typed, or saved and read back."""
     if is_blank(value):
         return ""
     text = codec.label(_Text(str(_literal(value)).strip()))
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    number = _number(text)
-    return text if number != number else number if number.is_integer() else float(f"{number:.11g}")
+    amount = number(text, ".")
+    if amount is None or math.isnan(amount):
+        return folded(text)
+    return amount if amount.is_integer() else float(f"{amount:.11g}")
 
 
 class _Text(str):
@@ -108,7 +108,7 @@ def parameter_columns(parameter: Parameter, column: pd.Series, earlier: Paramete
     """
     if isinstance(parameter, RangeParameter):
         return _on_range(parameter, numbers(column))[:, None]
-    choice = _as_choice(parameter)
+    choice = as_choice(parameter)
     find = _Finder(choice, column, earlier)
     if not choice.choose_n:
         return convert(column, find, float)[:, None]
@@ -124,6 +124,14 @@ def parameter_columns(parameter: Parameter, column: pd.Series, earlier: Paramete
     return convert(column, members, np.dtype((float, (choice.width,))))
 
 
+def parameter_values(parameter: Parameter, column: pd.Series) -> list[Any]:
+    """Each cell's value, with pd.NA for an empty one. One that is no value of the parameter stays as it is."""
+    found = parameter_columns(parameter, column, None)
+    known = ~np.isnan(found[:, 0]) & (column != "").to_numpy()
+    values = iter(parameter.to_values(found[known, : parameter.width]))
+    return [next(values) if ok else pd.NA if is_blank(cell) else cell for ok, cell in zip(known, column, strict=True)]
+
+
 def _on_range(parameter: RangeParameter, values: Array) -> Array:
     """A value moves only by what rounding explains: its score would not hold anywhere else."""
     nearest = np.clip(values, parameter.minimum, parameter.maximum)
@@ -134,7 +142,7 @@ def _on_range(parameter: RangeParameter, values: Array) -> Array:
     return np.where(np.abs(nearest - values) <= room, nearest, np.nan)
 
 
-def _as_choice(parameter: Any) -> ChoiceParameter:
+def as_choice(parameter: Any) -> ChoiceParameter:
     return parameter if isinstance(parameter, ChoiceParameter) else ChoiceParameter(parameter.name, [parameter.value])
 
 
@@ -147,29 +155,43 @@ def _by_label(choices: list[Any]) -> dict[str, list[int]]:
     return groups
 
 
+def _by_identity(choices: list[Any], old: list[Any]) -> dict[int, float]:
+    """The position of each such object, or of the one that took its place among `old`, by its id."""
+    groups, kept = _by_label(choices), {id(each) for each in old}
+    found: dict[int, float] = {}
+    for label, positions in _by_label(old).items():
+        # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
+        heirs = groups[label] if len(groups[label]) == len(positions) else [None] * len(positions)
+        for position, heir in zip(positions, heirs, strict=True):
+            found[id(old[position])] = np.nan if heir is None or id(choices[heir]) in kept else heir
+    return found | {id(choices[position]): position for positions in groups.values() for position in positions}
+
+
 class _Finder:
-    """The position of the choice that a cell stands for, or NaN."""
+    """The position of the choice that a cell stands for, or NaN: by identity, value, spelling, and last by gist."""
 
     def __init__(self, parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> None:
         self._parameter, self._exact = parameter, earlier is not None
-        choices = parameter.choices
-        self._by_id: dict[int, float] = {}
-        if earlier is not None and not isinstance(earlier, RangeParameter):
-            # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
-            old, groups = _as_choice(earlier).choices, _by_label(choices)
-            for label, positions in _by_label(old).items():
-                same = len(groups[label]) == len(positions)
-                self._by_id.update({id(old[p]): groups[label][k] if same else np.nan for k, p in enumerate(positions)})
-            kept = {id(each) for each in old} & {id(each) for each in choices}
-            taken = {position for position, each in enumerate(choices) if id(each) in kept}
-            self._by_id = {key: np.nan if position in taken else position for key, position in self._by_id.items()}
-        self._by_id.update({id(choices[p]): p for positions in _by_label(choices).values() for p in positions})
-        self._by_text = defaultdict(list)
-        for position, choice in enumerate(choices):
-            self._by_text[_as_text(choice)].append(position)
+        old = [] if earlier is None or isinstance(earlier, RangeParameter) else as_choice(earlier).choices
+        self._by_id = _by_identity(parameter.choices, old)
+        self._by_spelling: dict[str, list[int]] = defaultdict(list)
+        self._by_gist: dict[Any, list[int]] = defaultdict(list)
+        for position, choice in enumerate(parameter.choices):
+            self._by_gist[_gist(choice)].append(position)
+            self._by_spelling[str(choice)].append(position)
+        spelled = set(self._by_spelling)
+        for position, choice in enumerate(parameter.choices):
+            if choice is None:
+                self._by_spelling[""].append(position)
+            elif not isinstance(choice, str) and (label := codec.label(choice)) not in spelled:
+                self._by_spelling[label].append(position)  # as a stored run exports an object
         # A column that was read from a file holds numbers alone, or text alone.
         self._objects = column.dtype == object
         self._typed = bool(parameter.choose_n) or (self._objects and pd.api.types.infer_dtype(column) != "string")
+        # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
+        texts = {cell for cell in column.tolist() if type(cell) is str}
+        self._guarded = any(unguard(text) != text for text in texts)
+        self._spells_none = "None" in texts and parameter.find("None") is None
 
     def __call__(self, cell: Any) -> Any:
         if id(cell) in self._by_id:
@@ -177,16 +199,24 @@ class _Finder:
         exact = self._parameter.find(cell)
         if self._exact or (cell is pd.NA and self._objects):
             return np.nan if exact is None else exact
-        text = _as_text(cell)
-        if type(cell) is not str and _ANONYMOUS.search(str(text)):
+        if type(cell) is not str and _ANONYMOUS.search(str(cell)):
             return np.nan
-        alike = self._by_text.get(text, [])
-        if exact is not None and (self._typed or len(alike) < 2):
+        alike = self._spelled(cell) if type(cell) is str else self._by_gist[_gist(cell)]
+        if exact is not None and (self._typed or (len(alike) < 2 and type(cell) is not str)):
             return exact
         if len(alike) > 1:
             raise ValueError(
-                f"In history, {cell!r} could be any of the choices {[self._parameter.choices[i] for i in alike]} of "
-                f"{self._parameter.name!r}, which look the same as text. Pass the Result, or put the choices "
-                "themselves in that column."
+                f"{cell!r} could be any of the choices {[self._parameter.choices[i] for i in alike]} of "
+                f"{self._parameter.name!r}, which look the same as text. Use the stored run, or a table that holds the "
+                "choices themselves."
             )
         return alike[0] if alike else np.nan
+
+    def _spelled(self, cell: str) -> list[int]:
+        if not cell:
+            return [] if self._guarded or self._spells_none else self._by_spelling[""]
+        text, spelled = unguard(cell), self._by_spelling
+        alike = spelled.get(text) or spelled.get(text.strip()) or spelled.get(cell) or self._by_gist[_gist(text)]
+        if self._guarded and len(alike) > 1:
+            return [i for i in alike if isinstance(self._parameter.choices[i], str) == (text != cell)] or alike
+        return alike

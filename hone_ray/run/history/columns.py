@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import pandas as pd
 
@@ -12,9 +11,24 @@ from hone_ray.results.frame import RESERVED, column_names
 from hone_ray.results.result import Result
 from hone_ray.space import SearchSpace
 
-_PARAMETER_PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
+PARAMETER_PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
 _ROW_NUMBERS = re.compile(r"id|index|level_\d+|Unnamed: \d+")
 _OPTUNA_STATES = {"COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING"}
+
+
+def find_parameters(space: SearchSpace, columns: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+    """The column of each parameter that has one. Those in `taken` hold something else."""
+    free, found = set(columns).difference(taken), {}
+    for name in space.names:
+        prefixed = [prefix + name for prefix in PARAMETER_PREFIXES if prefix + name not in space.columns]
+        if column := next((each for each in (*prefixed, name) if each in free), None):
+            found[name] = column
+    return found
+
+
+def score_names(space: SearchSpace, objectives: Iterable[str]) -> list[str]:
+    """The columns that a run needs as numbers: its objectives, and the outputs that limits use."""
+    return list(dict.fromkeys([*objectives, *(name for limit in space.limits for name in limit.outputs)]))
 
 
 class Columns:
@@ -29,13 +43,8 @@ class Columns:
         objectives: those of `measured` that the rows' statuses and curves may be about.
     """
 
-    def __init__(self, history: Any, space: SearchSpace, signs: dict[str, float]) -> None:
+    def __init__(self, history: Result | pd.DataFrame, space: SearchSpace, signs: dict[str, float]) -> None:
         frame = history.df if isinstance(history, Result) else history
-        if not isinstance(frame, pd.DataFrame):
-            raise TypeError(
-                f"history must be a Result or a DataFrame, not a {type(history).__name__}. "
-                "Open a stored run with Result.load, and a table with pandas.read_csv."
-            )
         self.size, self.names = len(frame), [str(name).strip() for name in frame.columns]
         self._left = {name: frame.iloc[:, i] for i, name in enumerate(self.names)}
         if len(self._left) < len(self.names):
@@ -58,7 +67,7 @@ class Columns:
         self.contexts: list[pd.Series] = []
         while (name := f"context_{len(self.contexts)}") in self._left:
             self.contexts.append(self._left.pop(name))
-        needed = {*signs, *(name for limit in space.limits for name in limit.outputs)}
+        needed = score_names(space, signs)
         noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in needed]
         notes = {name: self._take([f"run_{name}", name] if ours else [name]) for name in noted}
         self.notes = {name: column for name, column in notes.items() if column is not None}
@@ -76,13 +85,9 @@ class Columns:
         return next((self._left.pop(name) for name in names if name in self._left), None)
 
     def _parameters(self, space: SearchSpace, taken: list[str], front: list[str]) -> dict[str, pd.Series]:
-        found = {}
-        for name in space.names:
-            prefixed = [prefix + name for prefix in _PARAMETER_PREFIXES if prefix + name not in space.columns]
-            if (column := self._take(prefixed + [name] * (name not in taken))) is not None:
-                found[name] = column
+        found = {name: self._left.pop(column) for name, column in find_parameters(space, self.names, taken).items()}
         if not any(name in front for name in space.names):  # a prefix marks every parameter, so also those now gone
-            found.update({name: self._left.pop(name) for name in [*self._left] if name.startswith(_PARAMETER_PREFIXES)})
+            found.update({name: self._left.pop(name) for name in [*self._left] if name.startswith(PARAMETER_PREFIXES)})
         return found
 
     def needed(self, name: str) -> pd.Series:
@@ -90,8 +95,7 @@ class Columns:
         if name not in self.measured:
             raise ValueError(
                 f"history has no scores called {name!r}; besides parameters it holds {list(self.measured)[:30]}. "
-                f"If one of those is the same thing, pass table.rename(columns={{...: {name!r}}}), "
-                "where table is the DataFrame or result.df."
+                f"If one of those is the same thing, pass a table with that column renamed to {name!r}."
             )
         return self.measured[name]
 

@@ -12,7 +12,8 @@ from hone_ray.codec import Array
 from hone_ray.journal.table import CRASHED, FAILED, OK, OUTPUT, PENDING, PRUNED, TIMEOUT, Outcomes
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.run.history import cells
-from hone_ray.run.history.columns import Columns
+from hone_ray.run.history.columns import Columns, score_names
+from hone_ray.run.history.sources import open_history
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -31,7 +32,7 @@ class Sieve:
         """`column` gives an example of what is wrong."""
         rows = rows & self.kept
         if rows.any():
-            example = "" if column is None else f", such as {column.iloc[[rows.argmax()]].tolist()[0]!r:.80}"
+            example = "" if column is None else _example(column.iloc[[rows.argmax()]])
             self._reasons.append(f"{rows.sum()} {reason}{example}")
             self.kept &= ~rows
 
@@ -43,11 +44,18 @@ class Sieve:
             log.warning("Using %d of %d rows of history. Of the others, %s.", self.kept.sum(), len(self.kept), reasons)
 
 
+def _example(one: pd.Series) -> str:
+    (cell,) = one.tolist()
+    words = "" if cells.is_blank(cell) else f" {cell!r:.80}"
+    words += f" in line {one.index[0]}" if one.index.name == "line" else ""
+    return words and f", such as{words}"
+
+
 def read_rows(
     history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool
 ) -> tuple[Array, Outcomes, Array] | None:
     """Points, outcomes and contexts."""
-    columns = Columns(history, space, config.signs)
+    columns = Columns(open_history(history, space, config), space, config.signs)
     if not columns.size:
         return None
     sieve = Sieve(columns.size)
@@ -70,16 +78,18 @@ def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
             found = cells.parameter_columns(parameter, column.iloc[rows], earlier[name] if earlier else None)
             points[rows, space.columns[name]] = found[:, : parameter.width]
             on[rows] = np.isnan(found[:, 0])
+            blank = np.zeros(columns.size, bool)
+            blank[on] = cells.convert(column[on], cells.is_blank, bool)
+            sieve.drop(blank, f"have no value for {name!r}", column)
             sieve.drop(on, f"have a value for {name!r} that is not in the space", column)
         elif parameter.width:
-            way = f"if they were all scored at one, pass result.df.assign({name}=...)"
-            sieve.drop(on, f"have no value for {name!r} ({way})")
+            sieve.drop(on, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
     for name, column in columns.parameters.items():
         if name not in space.columns:
             # The objective now uses some value of its own for it, and there is no telling which rows had that one.
             on = cells.convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
             if (earlier[name].count if earlier else len(set(cells.convert(column, repr, object)))) > 1:
-                way = f"keep it as a FixedParameter or, if it has no effect, pass result.df.drop(columns={name!r})"
+                way = "keep it as a fixed parameter or, if it has no effect, remove its column"
                 sieve.drop(on, f"depend on {name!r}, which the space lacks ({way})")
     broken = np.zeros(columns.size, bool)
     broken[sieve.kept] = ~space.feasible(points[sieve.kept])
@@ -105,7 +115,7 @@ def _outcomes(columns: Columns, space: SearchSpace, objectives: list[str], sieve
     extras: dict[str, Any] = {
         OUTPUT + name: cells.plain(column) for name, column in columns.measured.items() if name not in objectives
     }
-    for name in {name for limit in space.limits for name in limit.outputs} - {*objectives}:
+    for name in score_names(space, objectives)[len(objectives) :]:
         extras[OUTPUT + name] = cells.plain(pd.Series(_scores(columns, name)))
     if "variance" in notes and objectives[0] in columns.objectives:
         extras["variance"] = cells.plain(pd.Series(cells.numbers(notes["variance"])))
@@ -134,7 +144,7 @@ def _scores(columns: Columns, name: str) -> Array:
     if len(text := unread[~cells.convert(unread, cells.is_blank, bool)]):
         raise ValueError(
             f"In history, {name!r} holds {text.iloc[0]!r:.80}, which is not a number. Leave a failure's cell empty; "
-            "for decimal commas, use pandas.read_csv(..., decimal=',')."
+            "for a file with decimal commas and the like, pass its path."
         )
     return scores
 

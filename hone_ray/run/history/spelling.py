@@ -2,13 +2,16 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
-BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# What pandas.read_csv takes as missing, and the dashes that people type.
+BLANKS = {"", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "-", "–", "—"}
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value; and our own spellings.
 _NOT_TEXT = re.compile(
-    rf"[\s=+\-@'#＝＋－＠].*|(?=.*\d)[\d\s.,:/%$€£()eE+-]+|(?i:true|false|(?:{_MONTHS})[a-z]{{0,6}}[ -]?\d+)|None|",
+    r"[\s=+\-@'#＝＋－＠].*|(?=.*\d)[\d\s.,:/%$€£()eE+-]+|None||"
+    rf"(?i:true|false|{_MONTH}[ -]?\d+|\d+[ -]?{_MONTH}(?:[ -]\d+)?|[\d:]+ [ap]m)",
     re.DOTALL,
 )
 _SIGNS = str.maketrans("−－．，", "--.,")
@@ -31,6 +34,11 @@ def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NOT_TEXT.fullmatch(cell[1:]) else cell
 
 
+def folded(text: str) -> str:
+    """Without what people do not tell apart: case, spacing, and how an accent is stored."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
 def number(cell: str, mark: str) -> float | None:
     """The number in a cell whose decimal mark is `mark`: NaN if it is blank, and None if it holds something else."""
     if mark == "." and cell and "_" not in cell:
@@ -41,9 +49,9 @@ def number(cell: str, mark: str) -> float | None:
     cell = cell.strip().removeprefix("'").translate(_SIGNS)
     if _FORMS[mark].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[mark]))
-    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+    if re.fullmatch("[+-]?(?:inf|infinity|nan)", cell.lower()):
         return float(cell)
-    return math.nan if cell.lower() in BLANKS else None
+    return math.nan if cell in BLANKS else None
 
 
 def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
