@@ -16,14 +16,6 @@ from hone_ray.results.result import Result
 from hone_ray.run.history.spelling import guard
 
 
-def export(result: Result, path: Path) -> None:
-    """The suffix of `path` chooses the format."""
-    writers = {".csv": _csv, ".json": _json, ".parquet": _parquet}
-    if path.suffix.lower() not in writers:
-        raise ValueError(f"The name {path.name!r} must end in .csv, .json or .parquet.")
-    writers[path.suffix.lower()](result.df.reset_index(), set(column_names(result._table).values()), path)
-
-
 def _values(column: pd.Series, parameter: bool) -> list[Any]:
     """Python values, with pd.NA where there is none. In a parameter's column, None is a choice."""
     if column.dtype.kind == "M":
@@ -81,3 +73,11 @@ def _parquet(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
             values = [value if value is pd.NA else json.dumps(_plain(value)) for value in values]
         frame[name] = pd.array(values, dtype="string")
     frame.to_parquet(path, index=False)
+
+
+WRITERS = {".csv": _csv, ".json": _json, ".parquet": _parquet}
+
+
+def export(result: Result, path: Path) -> None:
+    """The suffix of `path` chooses the format."""
+    WRITERS[path.suffix.lower()](result.df.reset_index(), set(column_names(result._table).values()), path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from hone_ray.results import summary
 from hone_ray.results.result import Result
 from hone_ray.run.history.places import about
 
-_RUN = click.argument("run", type=click.Path(exists=True, path_type=Path))
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -40,10 +39,23 @@ def _harmless(line: str) -> str:
     return " " * (len(line) - len(line.lstrip())) + summary.plain(line, 2000)
 
 
+def _stored(context: click.Context, argument: click.Parameter, path: Path) -> Path:
+    """A study file stands for its checkpoint."""
+    if path.suffix.lower() != ".toml":
+        return path
+    from hone_ray.cli.study import checkpoint_of
+
+    with _one_line(), about(path):
+        return checkpoint_of(path)
+
+
+_RUN = click.argument("run", type=click.Path(exists=True, path_type=Path), callback=_stored)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Tune any program, and look at runs. RUN is a checkpoint folder, also a live one, or a saved result."""
+    """Tune any program, and look at runs. RUN is a checkpoint folder, also a live one, its study, or a saved result."""
 
 
 @main.command("run")
@@ -109,10 +121,10 @@ def _under_way(result: Result, written: float) -> str:
 @click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
 def export_run(run: Path, output: Path) -> None:
     """Write a run's rows as a table."""
-    from hone_ray.cli.export import export
+    from hone_ray.cli.export import WRITERS, export
 
     with _one_line():
-        export(_load_for(run, output), output)
+        export(_load_for(run, output, WRITERS), output)
 
 
 @main.command()
@@ -123,16 +135,16 @@ def report(run: Path, output: Path) -> None:
     from hone_ray.results.report import page
 
     with _one_line():
-        output.write_text(page(_load_for(run, output), run.resolve().name), encoding="utf-8", errors="replace")
+        result = _load_for(run, output, [".html", ".htm"])
+        output.write_text(page(result, run.resolve().name), encoding="utf-8", errors="replace")
 
 
-def _load_for(run: Path, output: Path) -> Result:
+def _load_for(run: Path, output: Path, suffixes: Collection[str]) -> Result:
+    """The run, once it is clear that `output` can be written without harm to it or to a study."""
+    if output.suffix.lower() not in suffixes:
+        raise ValueError(f"The name {output.name!r} must end in {' or '.join(suffixes)}.")
     result = Result.load(run)
-    if output.exists() and (output.samefile(run) or output.resolve() in _stored_files(run.resolve())):
+    if output.resolve() in (run.resolve(), run.resolve() / "snapshot.json"):
         raise ValueError(f"{output} is part of the run itself. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
     return result
-
-
-def _stored_files(run: Path) -> list[Path]:
-    return [*segments(run), run / "snapshot.json"]

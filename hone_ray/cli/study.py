@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
 import shutil
 import sys
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import cloudpickle
 
 from hone_ray.catalog import METHODS
 from hone_ray.cli.rules import Parser
+from hone_ray.cli.toml import read_toml
 from hone_ray.command import CommandObjective
 from hone_ray.errors import suggest
 from hone_ray.executors.ray.options import RayExecutor
@@ -24,7 +23,6 @@ from hone_ray.run.options import RunOptions
 from hone_ray.run.pruning import ASHA, MedianPruner
 from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
 
-MAX_CHARACTERS, MAX_NESTING = 1_000_000, 32
 _OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
 _SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
 _KEYS = [*_OWN, "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
@@ -34,15 +32,14 @@ _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (ChoiceParameter, ["choices"], ["choose_n"]),
     (FixedParameter, ["value"], []),
 ]
+_OTHERS_SAY = {"low": "minimum", "lower": "minimum", "high": "maximum", "upper": "maximum", "values": "choices"}
 _ONLY_WITH = {"command": ["templates"], "objective": ["pruner", "vectorized", "contexts"]}
 _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
-# tomllib takes time and memory by the square of a dotted key's length.
-_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
 
 
 def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     """Raises ValueError, naming the key. Its paths start at the current folder, so go to the file's first."""
-    study = {"checkpoint": f"{path.stem}.run", **_read_toml(path), **overrides}
+    study = _keys(path) | overrides
     for key in study:
         if key not in _KEYS:
             raise ValueError(f"{key}: there is no such key. {suggest(key, _KEYS)}")
@@ -65,31 +62,16 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     return study
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    with path.open(encoding="utf-8-sig") as file:
-        text = file.read(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"it has more than {MAX_CHARACTERS:,} characters. Put long tables in CSV files")
-    too_deep = ValueError(f"its tables or lists are nested more than {MAX_NESTING} deep")
-    if _LONG_KEY.search(text):
-        raise too_deep
-    try:
-        study = tomllib.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except tomllib.TOMLDecodeError as error:
-        place = re.search(r"at line (\d+), column (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        start = max(int(place[2]) - 80, 0) if place else 0
-        hint = ". In double quotes, write \\ as \\\\" * ("\\" in line)
-        raise ValueError(f"it is not valid TOML: {error}: {line[start:].strip()[:120]!a}{hint}") from None
-    level: list[Any] = [study]
-    for _ in range(MAX_NESTING + 1):
-        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        level = [item for items in nested for item in items]
-    if level:
-        raise too_deep
-    return study
+def checkpoint_of(path: Path) -> Path:
+    """The folder where a study has been run."""
+    folder = path.parent / Path(_keys(path)["checkpoint"]).expanduser()
+    if not folder.exists():
+        raise ValueError(f"it has not been run: there is no {folder}")
+    return folder
+
+
+def _keys(path: Path) -> dict[str, Any]:
+    return {"checkpoint": f"{path.stem}.run", **read_toml(path)}
 
 
 def _space(tables: Any, constraints: Any, conditions: Any) -> SearchSpace:
@@ -118,8 +100,10 @@ def _parameter(name: str, fields: Any) -> Parameter:
     known = [key for _, needed, optional in _KINDS for key in needed + optional] + ["when"]
     for key in fields if isinstance(fields, dict) else ():
         if key not in known:
-            misplaced = f"Move it above the first [table]. {suggest(key, known)}"
-            raise ValueError(f"it has no key {key!r}. {misplaced if key in _KEYS else suggest(key, known)}")
+            hint = suggest(_OTHERS_SAY.get(key, key), known)
+            if isinstance(fields[key], dict):
+                hint = f'Put a name with a dot in quotes: "{name}.{key}"'
+            raise ValueError(f"it has no key {key!r}. {'Move it above the first [table]' if key in _KEYS else hint}")
     for cls, needed, optional in _KINDS:
         if isinstance(fields, dict) and fields.keys() & needed:
             if missing := [key for key in needed if key not in fields]:
@@ -172,11 +156,10 @@ def _objective(study: dict[str, Any]) -> Any:
     if not isinstance(templates, dict) or not all(isinstance(each, str) for each in templates.values()):
         raise ValueError('templates: write { "file to make" = "path of its template" }')
     on_ray = executor == "ray" or isinstance(executor, RayExecutor) or (not executor and os.environ.get("RAY_ADDRESS"))
-    command = study.pop("command")
     with about("command and templates" if templates else "command"):
-        objective = CommandObjective(command, templates)
-        program = command[0]  # on a cluster, only the workers need to have it
-        if not on_ray and isinstance(program, str) and "{" not in program and not shutil.which(program):
+        objective = CommandObjective(study.pop("command"), templates)
+        program = objective.program  # on a cluster, only the workers need to have it
+        if not on_ray and "{" not in program and not shutil.which(program):
             local = f". For the file in this folder, write './{program}'" * os.path.isfile(f"./{program}")
             problem = "is not executable" if "/" in program and os.path.exists(program) else f"was not found{local}"
             raise ValueError(f"the program {program!r} {problem}")

@@ -55,6 +55,7 @@ class CommandObjective:
         self._templates = {name: self._template(name, path) for name, path in (templates or {}).items()}
         patterns = [pattern for group in (*self._groups, *self._templates.values()) for pattern in group]
         self._fields = list(dict.fromkeys(field for pattern in patterns for field in pattern.fields))
+        self._texts = ["".join(part for part in each.parts if isinstance(part, str)) for each in patterns]
         self._names = {name for name, _ in self._fields}
         if self._templates and not any("{scratch}" in word for group in self._words for word in group):
             raise ValueError(
@@ -63,6 +64,10 @@ class CommandObjective:
         self._takes_trial = bool(self._names & {"trial.id", "trial.seed"})
         trial = [inspect.Parameter("trial", inspect.Parameter.KEYWORD_ONLY)] * self._takes_trial
         self.__signature__ = inspect.Signature([*trial, inspect.Parameter("params", inspect.Parameter.VAR_KEYWORD)])
+
+    @property
+    def program(self) -> str:
+        return self._words[0][0]
 
     def _template(self, name: str, path: Word) -> list[Pattern]:
         if not Path(name).name or Path(name).is_absolute() or ".." in Path(name).parts:
@@ -85,6 +90,9 @@ class CommandObjective:
                     spell(value, spec)
                 except (TypeError, ValueError) as error:
                     raise ValueError(f"The placeholder {{{name}:{spec}}} cannot show {value!r}: {error}.") from None
+        for name in space.names:
+            if not parse([f"{{{name}}}"])[0].fields and any(f"{{{name}}}" in text for text in self._texts):
+                raise ValueError(f"A placeholder's name holds only letters, digits and _ . -: rename {name!r}.")
         used = self._names.union(*(test.names for test in space.tests.values()))
         if unused := [each.name for each in space if each.width and each.name not in used]:
             log.warning("The command has no placeholder for %s, so the program never sees it.", ", ".join(unused))
@@ -129,7 +137,8 @@ class CommandObjective:
 
 
 def _grouped(command: Any) -> list[list[str]]:
-    if not isinstance(command, list | tuple) or not command or not command[0]:
+    first = command[0] if isinstance(command, list | tuple) and command else None
+    if not first or (isinstance(first, str) and " {" in first):
         raise TypeError(f"No shell splits a command. Give a list, as in ['./sim', '-w', '{{w}}'], not {command!r:.80}.")
     groups: list[list[str]] = []
     after_option = False
@@ -141,6 +150,7 @@ def _grouped(command: Any) -> list[list[str]]:
         else:
             groups.append(words)
         after_option = not inner and bool(re.fullmatch(r"--?\w[\w.-]*", words[0]))
+    groups[0][0] = os.path.expanduser(groups[0][0])
     return groups
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from hone_ray import Result
 from hone_ray.cli.main import main
-from hone_ray.cli.study import MAX_CHARACTERS, read_study
+from hone_ray.cli.study import read_study
+from hone_ray.cli.toml import MAX_CHARACTERS
 from tests.support import ROOT, assert_same_rows, run_script, wait_until
 
 HEAD = 'command = ["echo", "{x}"]\nmethod = "random"\nseed = 1\nmax_evaluations = 5\n'
@@ -66,6 +67,10 @@ def test_a_study_saved_on_windows_gives_the_same_run():
         (HEAD + "workers = 0\n" + X, "workers=0"),
         (HEAD + X + "workers = 2", "parameters.workers: this setting stands below [parameters]"),
         (HEAD + X.replace("minimum", "min"), "parameters.x: it has no key 'min'. Did you mean 'minimum'?"),
+        (HEAD + X.replace("minimum", "low"), "no key 'low'. Did you mean 'minimum'?"),
+        (HEAD + X.replace("x =", "model.x ="), 'Put a name with a dot in quotes: "model.x"'),
+        (HEAD + X.replace("-5", "-.5"), "Write .5 as 0.5"),
+        (HEAD + "maximize = True\n" + X, "'maximize = True'. Write true and false in lower case"),
         (HEAD + X.replace("-5", "7"), "parameters.x: the minimum 7.0 must be below"),
         (HEAD + X.replace("-5", "9" * 400), "parameters.x: "),
         (HEAD + X.replace(", maximum = 5", ""), "parameters.x: maximum is missing"),
@@ -150,11 +155,14 @@ def test_status_loads_no_heavy_library(tmp_path):
 
 def test_readers_refuse_what_is_no_run_and_never_overwrite_one():
     Path("s.toml").write_text(HEAD + X)
+    assert "has not been run" in hone_ray("status", "s.toml", status=1)
     assert "holds no run" in hone_ray("status", ".", status=1)
     hone_ray("run", "s.toml")
     Result.load("s.run").save("saved.json")
-    assert ".csv, .json or .parquet" in hone_ray("export", "s.run", "-o", "rows.xlsx", status=1)
+    assert ".csv or .json or .parquet" in hone_ray("export", "s.run", "-o", "rows.xlsx", status=1)
     assert "part of the run" in hone_ray("export", "saved.json", "-o", "saved.json", status=1)
-    assert "part of the run" in hone_ray("report", "s.run", "-o", "s.run/journal-000001.jsonl", status=1)
+    assert "part of the run" in hone_ray("export", "s.toml", "-o", "s.run/snapshot.json", status=1)
+    assert "must end in .html" in hone_ray("report", "s.run", "-o", "s.toml", status=1)
+    assert "5 evaluations" in hone_ray("status", "s.toml")
     hone_ray("report", "saved.json")
     assert "5 evaluations" in Path("report.html").read_text()

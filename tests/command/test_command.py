@@ -147,6 +147,7 @@ def test_templates_fill_a_private_folder_that_is_then_removed(tmp_path):
     ("command", "templates", "words"),
     [
         ("sim {x}", None, "Give a list"),
+        (["sim {x}"], None, "Give a list"),
         (["touch", "ran", "{xx}"], None, r"\{xx\} is not a parameter. Did you mean 'x'"),
         (["touch", "ran", "{x:d}"], None, "cannot show -1.0"),
         (["touch", "ran", "{scratch}"], {"in": "deck"}, r"\{width\} is not a parameter"),
@@ -159,6 +160,17 @@ def test_mistakes_are_refused_before_any_evaluation(tmp_path, command, templates
     with pytest.raises((TypeError, ValueError), match=words):
         optimize(CommandObjective(command, templates), X, max_evaluations=1)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_name_that_no_placeholder_can_hold_is_refused():
+    with pytest.raises(ValueError, match="rename 'adam/rate'"):
+        CommandObjective(["sim", "--rate={adam/rate}"]).check_space(SearchSpace([RangeParameter("adam/rate", 0, 1)]))
+
+
+def test_the_program_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "say").symlink_to("/bin/echo")
+    assert CommandObjective(["~/say", "{x}"])(x=1.5) == 1.5
 
 
 def test_an_unused_parameter_is_named_unless_it_is_a_switch(caplog):
