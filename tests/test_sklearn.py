@@ -137,16 +137,19 @@ def test_distributions():
             "array": np.array([8, 2, 4, 2]),
             "range": range(9, 0, -4),
             "mixed": [1, 1.0, 0.5],
+            "set": {"b", "a"},
+            "ours": RangeParameter("any", 1, 2, integer=True),
         }
     )
     drawn = [candidates(point) for point in candidates.space.sample(500, 0)]
+    assert candidates.space["set"].choices == ["a", "b"]  # in every process, so that a seed repeats
     df = pd.DataFrame(drawn)
     assert 2 < df.uniform.min() < 2.1 and 4.9 < df.uniform.max() < 5
     assert 0.005 < df.log.median() < 0.02 and 5.005 < df.shifted.median() < 5.02
     assert stats.kstest(df.normal, stats.norm(10, 2).cdf).pvalue > 0.01
     assert set(range(8)) < set(df.poisson) and df.poisson.dtype == int
     expected = {"integer": [1, 2, 3], "one": [7], "own": [(1,), (2,), (3,)], "array": [2, 4, 8], "range": [1, 5, 9]}
-    for key, values in {**expected, "mixed": [1, 1.0, 0.5]}.items():
+    for key, values in {**expected, "mixed": [1, 1.0, 0.5], "set": "ab", "ours": [1, 2]}.items():
         assert {repr(each[key]) for each in drawn} == set(map(repr, values))
 
 
@@ -213,8 +216,10 @@ def test_errors_keep_their_types(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"space": None}, "either search_space or param_distributions"),
-        ({"space": {"kernel": "rbf"}}, r"Write \['rbf'\]"),
+        ({"space": None}, "either search_space .* or param_distributions"),
+        ({"space": {"kernel": "rbf"}}, "single value in a list"),
+        ({"space": {"C": stats.loguniform(0, 1)}}, "loguniform distribution of 'C' are out of its bounds"),
+        ({"settings": {"seed": 1}}, "pass random_state="),
         ({"space": {"C": []}}, "no choices"),
         ({"n_iter": 0}, "n_iter"),
         ({"settings": {"maximize": False}}, "no 'maximize'"),

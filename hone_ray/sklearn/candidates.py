@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -84,22 +84,37 @@ class _Quantile:
 
 
 def _parameter(name: str, values: Any) -> tuple[Parameter, Read]:
+    if isinstance(values, Parameter):
+        return dataclasses.replace(values, name=name), None
     if hasattr(values, "rvs"):
-        family = getattr(getattr(values, "dist", None), "name", None)
-        if family in ("uniform", "loguniform", "reciprocal", "randint"):
-            low, high = map(float, values.support())
-            if low == high:
-                return FixedParameter(name, int(low)), None
-            if family == "uniform":
-                return RangeParameter(name, low + _INSIDE * (high - low), high - _INSIDE * (high - low)), None
-            if family == "randint" or np.isclose(values.median(), np.sqrt(low * high), atol=0):  # not shifted by loc
-                return RangeParameter(name, low, high, integer=family == "randint", log=family != "randint"), None
-        if hasattr(values, "pdf") and hasattr(values, "ppf"):
-            return RangeParameter(f"quantile of {name}", 1e-3, 1 - 1e-3), _Quantile(values)
-        state = np.random.RandomState(0)
-        values = [values.rvs(random_state=state) for _ in range(_DRAWS)]
+        return _from_distribution(name, values)
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-        raise TypeError(f"The values of {name!r} must be a list or a distribution, not {values!r}. Write [{values!r}].")
+        raise TypeError(
+            f"The values of {name!r} must be a list, a RangeParameter or a distribution with rvs, not {values!r}. "
+            "Put a single value in a list."
+        )
+    return _from_list(name, sorted(values, key=repr) if isinstance(values, Set) else values)
+
+
+def _from_distribution(name: str, values: Any) -> tuple[Parameter, Read]:
+    family = getattr(getattr(values, "dist", None), "name", None)
+    if family and np.isnan(values.support()).any():
+        raise ValueError(f"The arguments of the {family} distribution of {name!r} are out of its bounds.")
+    if family in ("uniform", "loguniform", "reciprocal", "randint"):
+        low, high = map(float, values.support())
+        if low == high:
+            return FixedParameter(name, int(low)), None
+        if family == "uniform":
+            return RangeParameter(name, low + _INSIDE * (high - low), high - _INSIDE * (high - low)), None
+        if family == "randint" or np.isclose(values.median(), np.sqrt(low * high), atol=0):  # not shifted by loc
+            return RangeParameter(name, low, high, integer=family == "randint", log=family != "randint"), None
+    if hasattr(values, "pdf") and hasattr(values, "ppf"):
+        return RangeParameter(f"quantile of {name}", 1e-3, 1 - 1e-3), _Quantile(values)
+    state = np.random.RandomState(0)
+    return _from_list(name, [values.rvs(random_state=state) for _ in range(_DRAWS)])
+
+
+def _from_list(name: str, values: Iterable[Any]) -> tuple[Parameter, Read]:
     if isinstance(values, range) and len(values) > 2:
         ends = sorted((values[0], values[-1]))
         return RangeParameter(name, *ends, integer=True, step=abs(values.step)), None

@@ -23,6 +23,9 @@ from hone_ray.results.result import Result
 from hone_ray.sklearn.candidates import Candidates
 from hone_ray.sklearn.validation import FOLDS, CrossValidation, original
 
+_ARGUMENTS = {"seed": "random_state", "workers": "n_jobs", "on_error": "error_score", "objectives": "scoring"}
+_ARGUMENTS |= {key: key for key in ("method", "max_evaluations", "executor", "checkpoint")}
+
 
 class HoneSearchCV(BaseSearchCV):
     """RandomizedSearchCV with a search that learns from the scores so far.
@@ -99,7 +102,7 @@ class HoneSearchCV(BaseSearchCV):
         """Search, then refit. `params` go to the estimator's fit, the splitter and the scorer as in scikit-learn."""
         # The base class's fit would score candidates in joblib's batches, each waiting for its slowest.
         if (self.search_space is None) == (self.param_distributions is None):
-            raise ValueError("HoneSearchCV needs either search_space or param_distributions.")
+            raise ValueError("HoneSearchCV needs either search_space (its second argument) or param_distributions.")
         candidates = Candidates(self.param_distributions if self.search_space is None else self.search_space)
         scorers, metric = self._get_scorers()
         X, y = indexable(X, y)
@@ -166,8 +169,10 @@ class HoneSearchCV(BaseSearchCV):
             "on_error": "raise",  # what error_score covers never gets this far
             "callback": watch,
         }
-        for key in settings.keys() & {*own, "history", "objectives", "vectorized"}:
-            raise ValueError(f"HoneSearchCV takes no {key!r} in settings.")
+        if refused := settings.keys() & {*own, "history", "objectives", "vectorized"}:
+            key = min(refused)
+            way = f": pass {argument}=" if (argument := _ARGUMENTS.get(key)) else ""
+            raise ValueError(f"HoneSearchCV takes no {key!r} in settings{way}.")
         try:
             result = optimize(
                 objective, objective.candidates.space, **own, **{"progress": bool(self.verbose), **settings}
