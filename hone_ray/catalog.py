@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
+import contextlib
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hone_ray import codec
-from hone_ray.errors import suggest
+from hone_ray.errors import ExhaustedSearchSpaceError, suggest
 from hone_ray.journal.study import Study
 from hone_ray.optimizer import Optimizer, Points
 from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
@@ -16,7 +16,6 @@ from hone_ray.optimizers.baseline import Baseline
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
 from hone_ray.optimizers.ccmaes import CCMAESConfig, ContextualCMA
 from hone_ray.optimizers.cmaes import CMA, CMAESConfig
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.creps import ContextualRelativeEntropy, CREPSConfig
 from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
 from hone_ray.optimizers.grid import Grid, GridSearchConfig
@@ -27,9 +26,6 @@ from hone_ray.results.result import Result
 from hone_ray.run.options import RunOptions
 from hone_ray.space import Parameter, SearchSpace
 from hone_ray.space.stored import dump_space, load_space
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class AutoOptimizer(Optimizer):
@@ -48,6 +44,15 @@ class RandomSearch(Optimizer):
     """Draws points at random."""
 
     name, method_class, config_class = "random", Random, RandomSearchConfig
+
+    def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
+        """Unlike `ask`, it goes on with repeats once a finite space is used up."""
+        points = []
+        with contextlib.suppress(ExhaustedSearchSpaceError):
+            points = super().run_step(batch_size, **options)
+        if self._open_desk().run.loop.rows.used_up:
+            points += self.search_space.sample(batch_size - len(points), self.rng)
+        return points
 
 
 class GridSearch(Optimizer):
@@ -119,38 +124,27 @@ def optimize(
     *,
     method: str | type[Optimizer] = "auto",
     initial_points: Points | None = None,
-    history: Result | pd.DataFrame | None = None,
+    history: Any = None,
     **settings: Any,
 ) -> Result:
     """Search for the parameters that minimize `objective`, or with `maximize=True` maximize it.
 
         optimize(lambda x: (x - 2) ** 2, [RangeParameter("x", -5, 5)], max_evaluations=50).best_params
 
-    `settings` holds the method's settings (see OptimizerConfig) and the run's options (see RunOptions).
+    `settings` holds the method's settings (see OptimizerConfig) and the run's options (see RunOptions). `history` holds
+    rows that are already scored: a Result, a table, or the path of one.
     """
-    make = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
-    if make is None:
+    cls = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
+    if cls is None:
         raise ValueError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-    known = [*make.config_class.model_fields, *RunOptions.model_fields]
+    known = ["method", *cls.config_class.model_fields, *RunOptions.model_fields]
     for key in settings:
         if key not in known:
-            owners = [name for name, cls in METHODS.items() if key in cls.config_class.model_fields]
+            owners = [name for name, other in METHODS.items() if key in other.config_class.model_fields]
             hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
             raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
-    return _make(make, search_space, make.config_class(**settings), initial_points, history).optimize(
-        objective, **options
-    )
-
-
-def _make(cls: type[Optimizer], space: Any, config: OptimizerConfig, starts: Any, history: Any = None) -> Optimizer:
-    if cls.__init__ is Optimizer.__init__:
-        return cls(space, config, starts, history)
-    # A custom constructor need not take these, or pass them on.
-    takes = inspect.signature(cls).parameters
-    optimizer = cls(space, config=config) if "config" in takes else cls(space)
-    Optimizer.__init__(optimizer, space, config, starts, history)
-    return optimizer
+    return cls._make(search_space, settings, initial_points, history).optimize(objective, **options)
 
 
 def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> Optimizer:
@@ -166,12 +160,14 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
         at_hand |= {name: held for name, held in _objects(space).items() if not _placeholders(held)}
         space = load_space(dump_space(space), {**at_hand, **functions})
     settings = {**codec.decode(study.settings, functions), **budget}
+    if cls.name:  # this release may have dropped a setting
+        settings = {key: value for key, value in settings.items() if key in cls.config_class.model_fields}
     missing = [name for rule, name in space.functions.items() if rule.check is None]
     missing += _placeholders([settings, _objects(space)])
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
-    return _make(cls, space, cls.config_class(**settings), space.decode(study.problem.starts))
+    return cls._make(space, settings, space.decode(study.problem.starts))
 
 
 def _objects(space: SearchSpace) -> dict[str, Any]:

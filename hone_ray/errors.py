@@ -3,6 +3,20 @@
 import difflib
 from collections.abc import Iterable
 
+# What other tuners call our settings and methods.
+_ELSEWHERE = {
+    "max_evaluations": ("n_trials", "num_samples", "n_iter", "n_calls", "budget"),
+    "max_time": ("time_budget_s",),
+    "workers": ("n_jobs", "max_concurrent_trials"),
+    "maximize": ("direction", "mode"),
+    "objectives": ("directions",),
+    "checkpoint": ("storage", "storage_path"),
+    "method": ("sampler", "search_alg"),
+    "seed": ("random_state",),
+    "bayesian": ("tpe", "gp"),
+    "genetic": ("nsga2",),
+}
+
 
 class InfeasibleSearchSpace(ValueError):
     """The constraints leave nothing to search, or too little to find."""
@@ -26,6 +40,7 @@ class CheckpointError(ValueError):
 
 def suggest(word: object, known: Iterable[str]) -> str:
     """The end of an error message about an unknown name: the nearest right one, or all of them."""
-    names = list(known)
-    nearest = difflib.get_close_matches(str(word), names, n=1)
+    names, lower = list(known), str(word).lower()
+    nearest = [name for name in names if lower == name.lower() or lower in _ELSEWHERE.get(name, ())]
+    nearest = nearest or difflib.get_close_matches(str(word), names, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(names[:30])}."

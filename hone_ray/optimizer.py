@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -46,16 +47,22 @@ class Optimizer:
     name: ClassVar[str | None] = None  # a built-in one's `method=`
     method_class: ClassVar[type[Method[Any]] | None] = None
     config_class: ClassVar[type[OptimizerConfig]] = OptimizerConfig
+    _given: tuple[dict[str, Any], Points | None, Any] | None = None  # see `_make`
 
     def __init__(
         self,
         search_space: SearchSpace | Iterable[Parameter],
         config: OptimizerConfig | None = None,
         initial_points: Points | None = None,
-        history: Result | pd.DataFrame | None = None,
+        history: Any = None,
         **settings: Any,
     ) -> None:
-        """Settings come in `config`, as keywords, or both."""
+        """Settings come in `config`, as keywords, or both. `history` is as for `optimize`."""
+        if self._given:
+            imposed, starts, scored = self._given
+            settings, self._given = settings | imposed, None
+            initial_points = initial_points if starts is None else starts
+            history = history if scored is None else scored
         self.search_space = space = SearchSpace.of(search_space)
         self.config = self._complete(config, settings)
         self.state: dict[str, Any] = getattr(self, "state", {})
@@ -70,12 +77,24 @@ class Optimizer:
         if space.constraints:
             space.anchors  # noqa: B018 (raises InfeasibleSearchSpace)
         scored = None if history is None else read_history(history, space, self.config, self._method.contextual)
-        self._recipe = Recipe(self.name or type(self).__name__, self._build, space, self.config, starts, scored)
+        name = self.name or type(self).__name__
+        self._recipe = Recipe(name, self._method, self._build, space, self.config, starts, scored)
         self._conductor = Conductor(self._recipe)
         self._desk: Desk | None = None
         self._running = False
         self._first_state: dict[str, Any] | None = None
         self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
+
+    @classmethod
+    def _make(cls, space: Any, settings: dict[str, Any], starts: Points | None, history: Any = None) -> Self:
+        """An instance with these arguments, although a custom constructor need not take them or pass them on."""
+        optimizer: Any = cls.__new__(cls)
+        optimizer._given = settings, starts, history
+        takes_config = "config" in inspect.signature(cls).parameters
+        optimizer.__init__(space, **({"config": cls.config_class(**settings)} if takes_config else {}))
+        if optimizer._given:  # it did not call super().__init__
+            Optimizer.__init__(optimizer, space)
+        return optimizer
 
     def _complete(self, config: OptimizerConfig | None, settings: dict[str, Any]) -> Any:
         cls = self.config_class
@@ -85,6 +104,8 @@ class Optimizer:
             return config
         if config is not None and not (isinstance(config, OptimizerConfig) and issubclass(cls, type(config))):
             raise TypeError(f"{type(self).__name__} takes a {cls.__name__}, not a {type(config).__name__}.")
+        if misplaced := sorted(settings.keys() & RunOptions.model_fields.keys() - cls.model_fields.keys()):
+            raise ValueError(f"{misplaced[0]} is a run option: give it to .optimize(), not to the constructor.")
         return cls(**{**dict(config or {}), **settings})
 
     def _build(self, problem: Problem) -> Method[Any]:
@@ -101,12 +122,11 @@ class Optimizer:
 
     def optimize(self, objective: Callable[..., Any], **run_options: Any) -> Result:
         """Evaluate `objective` until a stop rule holds. `RunOptions` lists the options."""
-        options = RunOptions(**run_options)
-        if self._method.needs_budget and not (self.config.max_evaluations or self.config.max_time):
-            raise ValueError("A run needs max_evaluations or max_time.")
-        self._check_contexts(options.contexts)
-        if self.method_class and type(self).run_step is not Optimizer.run_step:
-            raise TypeError(f"optimize would not call {type(self).__name__}.run_step. Subclass Optimizer itself.")
+        options, name = self._run_options(run_options), type(self).__name__
+        if self.method_class and not self.run_step.__module__.startswith("hone_ray."):
+            raise TypeError(f"optimize would not call {name}.run_step. Subclass Optimizer itself.")
+        if self._in_mid_run:
+            raise RuntimeError("optimize cannot be called from its own callback, objective or run_step.")
         self._desk, self._running = None, True
         try:
             result = self._conductor.optimize(objective, options)
@@ -115,13 +135,24 @@ class Optimizer:
         if (run := self._conductor.run) and isinstance(run.loop.method, Custom):
             run.loop.method.restore(run.loop.counters[0].cursor)
         if result.stop_reason == "converged" and not result.evaluations and not self._recipe.history:
-            raise ValueError(
-                f"{type(self).__name__}.run_step proposed no points, or only ones that break a constraint."
-            )
+            raise ValueError(f"{name}.run_step proposed no points, or only ones that break a constraint.")
         limits = self.search_space.limits
         if limits and result.evaluations and not result.feasible:
             log.warning("No row is feasible under %s, so there is no best point.", ", ".join(map(repr, limits)))
         return result
+
+    def _run_options(self, given: dict[str, Any]) -> RunOptions:
+        cls = type(self)
+        if misplaced := sorted(given.keys() & type(self.config).model_fields.keys() - RunOptions.model_fields.keys()):
+            raise ValueError(f"{misplaced[0]} is a setting: write {cls.__name__}(space, {misplaced[0]}=...).")
+        options = RunOptions(**given)
+        if self._method.needs_budget and not (self.config.max_evaluations or self.config.max_time):
+            hint = f" {cls.__name__}.__init__ must pass its settings on to super().__init__."
+            raise ValueError(
+                f"A run needs max_evaluations or max_time.{hint * (cls.__init__ is not Optimizer.__init__)}"
+            )
+        self._check_contexts(options.contexts)
+        return options
 
     def _check_contexts(self, contexts: Any) -> None:
         if self._method.contextual and contexts is None:
@@ -163,13 +194,21 @@ class Optimizer:
         return self._desk
 
     def tell(
-        self, trial: Trial | int, value: Any = None, variance: float | None = None, *, failed: bool = False
+        self,
+        trial_or_id: Trial | int | Mapping[str, Any],
+        value: Any = None,
+        variance: float | None = None,
+        *,
+        failed: bool = False,
     ) -> None:
-        """Give a trial's result, in any order: what an objective would return, or `failed=True`."""
+        """Give a trial's result, in any order: what an objective would return, or `failed=True`.
+
+        A parameter dict, as from `run_step`, stands for the oldest pending trial with those parameters.
+        """
         if self._conductor.run is None:
             raise ValueError("No trial has been handed out. Call ask first.")
         self._conductor.check_open()
-        self._open_desk().tell(trial, value, variance, failed)
+        self._open_desk().tell(trial_or_id, value, variance, failed)
 
     def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
         """The next points as parameter dicts. Their trials are in `pending`."""
@@ -214,6 +253,8 @@ class Optimizer:
 
     def reset(self) -> None:
         """Forget the run. A checkpoint on disk is left as it is."""
+        if self._in_mid_run:
+            raise RuntimeError("reset cannot be called from a callback or from run_step.")
         self._conductor.forget()
         self._desk = None
         if self._first_state is not None:

@@ -4,7 +4,20 @@ import numpy as np
 import pytest
 
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
-from hone_ray import CMAES, CMAESConfig, Optimizer, OptimizerConfig, RandomSearch, RangeParameter, Result, SearchSpace
+from hone_ray import (
+    CMAES,
+    CMAESConfig,
+    ExhaustedSearchSpaceError,
+    FixedParameter,
+    GridSearch,
+    Optimizer,
+    OptimizerConfig,
+    RandomSearch,
+    RangeParameter,
+    Result,
+    SearchSpace,
+    optimize,
+)
 from tests.support import assert_same_rows, box
 
 x = RangeParameter("x", 0, 1)
@@ -28,6 +41,8 @@ def test_ask_stops_at_the_budget_and_tell_takes_ids_dicts_and_variances():
     [
         (lambda o: o.tell(0, 1.0), "already been told"),
         (lambda o: o.tell(2, 1.0), "No trial with the id 2"),
+        (lambda o: o.tell({"x": 0.5}, 1.0), "No pending trial has the parameters"),
+        (lambda o: o.tell(o.pending, 1.0), "ask gives a list"),
         (lambda o: o.tell(1), "either a value or failed"),
         (lambda o: o.tell(1, "high"), "must be a number"),
         (lambda o: o.tell(1, 1.0, variance=-1), "variance"),
@@ -139,3 +154,76 @@ def test_a_custom_optimizers_mistake_is_named(proposal, cause):
 def test_a_custom_optimizer_that_proposes_only_infeasible_points_is_told_so():
     with pytest.raises(ValueError, match="Fixed.*break a constraint"):
         custom(lambda self: [{"x": 0.0}], SearchSpace([x], [x >= 0.5])).optimize(distance)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_rows_told_past_the_threshold_stay_when_optimize_goes_on(stored, tmp_path):
+    def make():
+        return RandomSearch([x], max_evaluations=50, threshold=-1, seed=0)
+
+    optimizer = make()
+    with optimizer.checkpoint(tmp_path):
+        for trial, value in zip(optimizer.ask(5)[1:], [-2.0, 3.0, -5.0, 4.0], strict=True):
+            optimizer.tell(trial, value)
+    result = make().optimize(distance, checkpoint=tmp_path) if stored else optimizer.optimize(distance)
+    assert (result.stop_reason, result.best_value, list(result.df.index)) == ("threshold", -5, [0, 1, 2, 3, 4])
+
+
+def test_a_look_by_hand_does_not_bring_back_rows_past_the_threshold():
+    optimizer = RandomSearch([x], max_evaluations=500, threshold=0.01, seed=0)
+    result = optimizer.optimize(distance, executor=VirtualExecutor(8, lognormal(1, 1)))
+    assert optimizer.done and optimizer.result().df.equals(result.df)
+
+
+def test_what_run_step_gives_can_be_told_and_random_search_repeats_a_small_space():
+    optimizer = RandomSearch([RangeParameter("n", 1, 3, integer=True)])
+    for _ in range(2):
+        points = optimizer.run_step(10)
+        assert len(points) == 10
+        for params in points:
+            optimizer.tell(trial_or_id=params, value=params["n"])
+    assert sorted(optimizer.result().df.value) == [1, 2, 3]
+
+
+def test_only_a_grid_says_that_nothing_is_left_while_trials_are_out():
+    space = [RangeParameter("n", 1, 3, integer=True)]
+    grid, random = GridSearch(space, max_evaluations=9), RandomSearch(space)
+    assert len(grid.ask(4)) == len(random.ask(4)) == 3 and random.ask() == []
+    with pytest.raises(ExhaustedSearchSpaceError):
+        grid.ask()
+
+
+def test_a_custom_constructor_runs_once_and_sees_the_settings():
+    seen = []
+
+    class Narrow(Shrink):
+        def __init__(self, space):
+            super().__init__([RangeParameter("x", 0, 1), FixedParameter("added", 1)], noise=True)
+            seen.append((self.config.max_evaluations, self.config.noise))
+            self.state["radius"] = np.full(1, 1e-3)
+
+    df = optimize(lambda x, added: x, [x], method=Narrow, max_evaluations=5, initial_points={"x": 0.2}).df
+    assert seen == [(5, True)] and np.allclose(df.x, 0.2, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda: CMAES([x]).optimize(distance, max_evaluations=5), r"write CMAES\(space, max_evaluations="),
+        (lambda: CMAES([x], workers=2), r"workers is a run option: give it to \.optimize"),
+        (lambda: optimize(distance, [x], n_trials=5), "Did you mean 'max_evaluations'"),
+        (lambda: optimize(distance, [x], method="CMAES"), "Did you mean 'cmaes'"),
+        (lambda: (o := CMAES([x], max_evaluations=5)).optimize(distance, callback=lambda r: o.reset()), "callback"),
+        (lambda: (o := CMAES([x], max_time=5)).optimize(distance, callback=lambda r: o.optimize(distance)), "callback"),
+    ],
+)
+def test_a_misplaced_or_foreign_word_is_put_right(mistake, cause):
+    with pytest.raises((ValueError, RuntimeError), match=cause):
+        mistake()
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_tuple_gives_the_objectives_in_their_order(vectorized):
+    settings = {"objectives": {"a": "minimize", "b": "maximize"}, "method": "random", "vectorized": vectorized}
+    df = optimize(lambda x: (x, -x), [x], max_evaluations=2, **settings).df
+    assert df.a.equals(df.x) and df.b.equals(-df.x)

@@ -110,6 +110,8 @@ def evaluate(
 def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answer:
     """The answer for what an objective returned. Raises TypeError if that is not what the run needs."""
     extras = {}
+    if len(objectives) > 1 and isinstance(returned, tuple | list) and len(returned) == len(objectives):
+        returned = dict(zip(objectives, returned, strict=True))
     if type(returned) is dict or isinstance(returned, Mapping):
         for name in objectives + outputs:
             if name not in returned:
@@ -229,13 +231,17 @@ def _split(returned: Any, n: int, job: Job) -> list[Answer]:
             )
         return array.tolist()
 
+    if isinstance(returned, tuple) and len(returned) == len(job.objectives) > 1:  # a column each, even if there are n
+        returned = dict(zip(job.objectives, returned, strict=True))
     if isinstance(returned, Mapping):
         columns = [
             listed(each) if key in job.objectives or np.ndim(each) else [each] * n for key, each in returned.items()
         ]
         items = [dict(zip(returned, row, strict=True)) for row in zip(*columns, strict=True)]
         return [interpret(item, job.objectives, job.outputs) for item in items or [{}]]
-    bare = len(job.objectives) == 1 and not job.outputs
+    if len(job.objectives) > 1:  # a square array could be read either way
+        raise TypeError(f"A vectorized objective must return a dict with an array for each of {job.objectives}.")
+    bare = not job.outputs
     return [
         value if bare and type(value) is float and value - value == 0 else interpret(value, job.objectives, job.outputs)
         for value in listed(returned)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
@@ -53,8 +54,7 @@ class Desk:
             run.loop.rows.ready.push(waiting[waiting >= run.notes.get("asked", 0)])
 
     def verdict(self) -> str | None:
-        out_of_time = time.monotonic() - self._zero >= (self.run.loop.config.max_time or math.inf)
-        return self.run.loop.verdict() or ("time" if out_of_time else None)
+        return self.run.verdict(time.monotonic() - self._zero)
 
     def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
         run, loop, table = self.run, self.run.loop, self.run.table
@@ -74,7 +74,7 @@ class Desk:
             elif table.issued == issued:
                 break
         ids = loop.rows.ready.take(0 if self.verdict() else n)
-        owed = self._asked_at and loop.method.needs_budget  # a grid says so at once
+        owed = self._asked_at and loop.method.needs_budget
         if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.rows.limit and not owed:
             raise ExhaustedSearchSpaceError(
                 "Every point of the search space has been handed out. reset() starts again."
@@ -93,13 +93,9 @@ class Desk:
 
     def tell(self, trial: Any, value: Any, variance: float | None, failed: bool) -> None:
         run, table = self.run, self.run.table
-        id = trial.id if isinstance(trial, Trial) else trial
-        if not isinstance(id, Integral) or not 0 <= int(id) < run.notes.get("asked", 0):
-            raise ValueError(f"No trial with the id {id!r} has been handed out.")
-        if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]):
-            raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
-        if table.status[int(id)] != PENDING:
-            raise ValueError(f"Trial {id} has already been told.")
+        id = self._id_with(trial) if isinstance(trial, Mapping) else self._id_of(trial)
+        if id is None:
+            return
         if failed == (value is not None):
             raise ValueError("tell takes either a value or failed=True.")
         answer: Answer = (
@@ -110,12 +106,35 @@ class Desk:
                 raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
             status, values, extras = in_full(answer)
             answer = status, values, {**extras, "variance": float(variance)}
-        tally = Tally([answer], [self._asked_at.pop(int(id)), time.time()])
+        tally = Tally([answer], [self._asked_at.pop(id), time.time()])
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
         assert outcomes
         with run.lock:
             run.loop.rows.record(outcomes)
         self._commit()
+
+    def _id_of(self, trial: Any) -> int:
+        table, id = self.run.table, trial.id if isinstance(trial, Trial) else trial
+        if isinstance(trial, list):
+            raise TypeError("ask gives a list of trials. Tell each of them in a call of its own.")
+        if not isinstance(id, Integral) or not 0 <= int(id) < self.run.notes.get("asked", 0):
+            raise ValueError(f"No trial with the id {id!r} has been handed out.")
+        if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]):
+            raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
+        if table.status[int(id)] != PENDING:
+            raise ValueError(f"Trial {id} has already been told.")
+        if id not in self._asked_at:
+            raise ValueError(f"No trial with the id {id} has been handed out.")
+        return int(id)
+
+    def _id_with(self, params: Mapping[str, Any]) -> int | None:
+        """None for a repeat from a space that is used up, whose first result stands."""
+        table = self.run.table
+        point = table.space.encode(params)
+        id = next((id for id in self._asked_at if np.array_equal(table.points[id], point, equal_nan=True)), None)
+        if id is None and not self.run.loop.rows.used_up:
+            raise ValueError(f"No pending trial has the parameters {params!r:.200}.")
+        return id
 
     def _commit(self, **notes: Any) -> None:
         self.run.note(elapsed=time.monotonic() - self._zero, stop_reason=self.verdict(), **notes)

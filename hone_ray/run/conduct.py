@@ -97,8 +97,7 @@ class Conductor:
                 if run.loop.verdict():  # after a run without a success, the cause may be gone
                     run.retry_failures()
                 run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
-                out_of_time = run.notes.get("elapsed", 0) >= (run.loop.config.max_time or float("inf"))
-                reason = run.loop.verdict() or ("time" if out_of_time else None)
+                reason = run.verdict(run.notes.get("elapsed", 0.0))
             reason = reason or self._start(executor, job, options, signals)
             if self.run is None:
                 if reason:  # the number of workers is unknown, so the run is not kept

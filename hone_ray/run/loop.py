@@ -32,25 +32,29 @@ _BLOCKS = 16, 4096  # rows at a time from a method that does not adapt
 
 class Loop:
     def __init__(
-        self, study: Study, table: Table, config: OptimizerConfig, build: Callable[[Problem], Method[Any]]
+        self,
+        study: Study,
+        table: Table,
+        config: OptimizerConfig,
+        kind: type[Method[Any]],
+        build: Callable[[Problem], Method[Any]],
     ) -> None:
-        self.study, self.table, self.config, self._build = study, table, config, build
+        """`build` makes a method of the class `kind` for each shard."""
+        self.study, self.table, self.config, self._kind, self._build = study, table, config, kind, build
         self.space = study.problem.space
         self.contexts: Contexts | None = None
         self.events: list[Event] | None = None  # the steps applied since the journal last took them
         self.saves: dict[int, tuple[Any, ...]] | None = None  # see `ask_for_saves`
         self._streams = Streams(study.problem.seed, "loop")
-        method = build(study.problem)
-        self.rows = Rows(study, table, config, config.noise or method.repeats or method.contextual)
-        self._tells = method.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
-        self._first = method
+        self.rows = Rows(study, table, config, config.noise or kind.repeats or kind.contextual)
+        self._tells = kind.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
         self.begin(0, study.imported)
 
     def begin(self, epoch: int, known: int) -> None:
         """Start the method afresh, and let it learn from the first `known` rows."""
         self.epoch, self.known = epoch, known
         problem = self.study.problem
-        self.exchange = self._first.exchange(problem, self._first.config)
+        self.exchange = self._kind.exchange(problem, self.config)
         count = self.exchange.shards if self.exchange else 1
         starts = problem.starts
         problems = [

@@ -115,8 +115,7 @@ class Rows:
         ids = ids[ids < self.limit]
         hits = self._confirmed(ids) if self._averages else ids[self._reach(ids)]
         if len(hits):
-            self.reached = True
-            self.limit = max(int(hits.min()) + 1, self._imported) if self.ordered else self.limit
+            self.reached, self.limit = True, max(int(hits.min()) + 1, self._imported)
 
     def _reach(self, ids: Array) -> Array:
         table = self._table

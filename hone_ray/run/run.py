@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -36,6 +37,7 @@ class Recipe:
     """What the script asks for."""
 
     method: str
+    method_class: type[Method[Any]]
     build: Callable[[Problem], Method[Any]]
     space: SearchSpace
     config: OptimizerConfig
@@ -64,7 +66,7 @@ class Run:
 
     def __init__(self, recipe: Recipe, study: Study, table: Table, notes: dict[str, Any]) -> None:
         self.study, self.table, self.notes = study, table, notes
-        self.loop = Loop(study, table, recipe.config, recipe.build)
+        self.loop = Loop(study, table, recipe.config, recipe.method_class, recipe.build)
         self.lock = threading.RLock()
         self.recorder: Recorder | None = None
         self.path: Path | None = None  # of the checkpoint that holds all of it
@@ -164,10 +166,16 @@ class Run:
             )
         self.note(objective=wanted)
 
+    def verdict(self, elapsed: float) -> str | None:
+        """Why the run is over after so many seconds, if it is."""
+        return self.loop.verdict() or ("time" if elapsed >= (self.loop.config.max_time or math.inf) else None)
+
     def conclude(self, reason: str | None) -> None:
         """Note how it ended, and what the method reports."""
-        loop = self.loop
-        cutoff = loop.rows.limit if reason == "threshold" and loop.rows.ordered else None
+        loop, cutoff = self.loop, None
+        if reason == "threshold" and loop.config.ordered:
+            # Which later rows have finished depends on timing, so they are left out, but for those told by hand.
+            cutoff = max(loop.rows.limit, self.notes.get("asked", 0))
         self.note(stop_reason=reason, cutoff=cutoff, settings=self.budgets)
         if self.whole and (info := loop.info()):
             self.note(info=info)
