@@ -89,11 +89,8 @@ def _culprit(value: Any, seen: set[int]) -> str:
     if inspect.ismethod(value):
         parts = {"self": value.__self__}
     elif inspect.isfunction(value):
-        parts.update({**(value.__kwdefaults__ or {}), **_globals(value.__code__, value.__globals__)})
-        positional = value.__code__.co_varnames[: value.__code__.co_argcount]
-        parts.update(zip(reversed(positional), reversed(value.__defaults__ or ()), strict=False))
-        with contextlib.suppress(ValueError):  # an empty cell
-            parts.update(inspect.getclosurevars(value).nonlocals)
+        enclosed, others = captured(value)
+        parts |= others | enclosed
     for name, part in parts.items():
         if id(part) not in seen:
             try:
@@ -101,6 +98,16 @@ def _culprit(value: Any, seen: set[int]) -> str:
             except Exception:
                 return _culprit(part, seen) or f"{name!r} ({codec.label(type(part))})"
     return ""
+
+
+def captured(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """By name, the values in a function's closure; and its defaults and the globals that it mentions."""
+    code, enclosed = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell
+            enclosed[name] = cell.cell_contents
+    defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    return enclosed, {**_globals(code, function.__globals__), **dict(defaults), **(function.__kwdefaults__ or {})}
 
 
 def _globals(code: Any, known: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from hone_ray.results.result import Result
 from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.driver import Driver
 from hone_ray.run.failures import Failures
+from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.run.options import RunOptions, context_source, make_job
 from hone_ray.run.pruning import Referee
 from hone_ray.run.run import Recipe, Run
@@ -89,11 +90,11 @@ class Conductor:
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
             if options.checkpoint is not None:
                 stack.enter_context(self.checkpoint(options.checkpoint, context_size))
-            reason = None
+            reason, fingerprint = None, Fingerprint(objective)
             if self.run:
                 run = self.begin(1, context_size)
                 run.path = run.path if self._checkpoint else None
-                run.check_objective(objective, options.keep_results)
+                run.check_objective(fingerprint, options.keep_results)
                 if run.loop.verdict():  # after a run without a success, the cause may be gone
                     run.retry_failures()
                 run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
@@ -104,7 +105,8 @@ class Conductor:
                     run = Run.start(self.recipe, job.seed, 1, context_size)
                 else:
                     run = self.begin(executor.workers, context_size, job.seed)
-                run.check_objective(objective, options.keep_results)
+                run.check_objective(fingerprint, options.keep_results)
+            stack.callback(lambda: run.note(objective=fingerprint.after_run()))
             failures = Failures(run, options.on_error)
             if not reason:
                 run.loop.rows.ordered, run.loop.contexts = run.loop.config.ordered, contexts

@@ -24,6 +24,7 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
 from hone_ray.run import changes, replay
 from hone_ray.run.checkpoint import Checkpoint
+from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.run.history import History
 from hone_ray.run.loop import Loop
 from hone_ray.run.recorder import Recorder
@@ -154,17 +155,20 @@ class Run:
             self.reopen(self.study.imported + np.flatnonzero(own != PENDING))
         return hopeless
 
-    def check_objective(self, objective: Callable[..., Any], keep_results: bool) -> None:
+    def check_objective(self, objective: Fingerprint, keep_results: bool) -> None:
         """Refuse a changed objective. If the old one never succeeded, its failures run again."""
-        wanted = changes.identify(objective)
-        change = "objective" in self.notes and changes.objective_change(self.notes["objective"], wanted)
+        change, around = objective.compare(self.notes["objective"]) if "objective" in self.notes else (None, [])
         if change and not self.retry_failures() and not keep_results:
             fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
             raise CheckpointError(
                 f"{self.path or 'This optimizer'} holds results of another objective: {change}. "
                 f"If they still hold, pass keep_results=True; otherwise {fresh}."
             )
-        self.note(objective=wanted)
+        if around and not keep_results:
+            log.warning(
+                "The objective uses %s, which changed since the stored results. They are kept.", ", ".join(around)
+            )
+        self.note(objective=dict(objective.note))
 
     def verdict(self, elapsed: float) -> str | None:
         """Why the run is over after so many seconds, if it is."""

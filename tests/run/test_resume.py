@@ -1,11 +1,9 @@
-import functools
 import shutil
 
 import pytest
 
 from hone_ray import CheckpointError, ChoiceParameter, RangeParameter, Result, SearchSpace, optimize
 from hone_ray.optimizers.cmaes import CMA
-from hone_ray.run.changes import identify, objective_change
 from tests.support import assert_same_rows, box, run_script
 
 x, size = RangeParameter("x", 0, 1), ChoiceParameter("size", [64, 128])
@@ -83,34 +81,6 @@ def test_a_mended_objective_gets_the_failed_points_again(tmp_path):
     with pytest.raises(RuntimeError, match="None of the 10"):
         search(tmp_path, lambda x, size: float("nan"))
     assert list(search(tmp_path).df.status) == ["ok"] * 10 == list(Result.load(tmp_path).df.status)
-
-
-@pytest.mark.parametrize("in_file", [True, False])
-@pytest.mark.parametrize(
-    ("one", "other", "changed"),
-    [
-        ("def f(x):\n    return x+1", "\n\ndef f( x ):\n    # a note\n    return (x +\n        1)", False),
-        ("def f(x):\n    return x+1", 'def f(x):\n    """Says more."""\n    return x+1', False),
-        ("def f(x):\n    return x+1", "def f(x):\n    return x+2", True),
-        ("def f(x):\n    return x+1", "def f(x):\n    return x-1", True),
-        ("g, f, n = lambda: 1, lambda x: x, 1", "g, f, n = lambda: 2, lambda x: x, 2", False),
-        ("g, f = lambda: 1, lambda x: x", "g, f = lambda: 1, lambda x: -x", True),
-        (
-            "class F:\n  def __call__(self, x): return x\nf = F()",
-            "class F:\n  def __call__(self, x): return -x\nf = F()",
-            True,
-        ),
-    ],
-)
-def test_only_a_change_of_code_changes_an_objective(one, other, changed, in_file, tmp_path):
-    def define(source, name):
-        if in_file:
-            (tmp_path / name).write_text(source)
-        scope = {}
-        exec(compile(source, str(tmp_path / name) if in_file else "<string>", "exec"), scope)
-        return identify(functools.partial(scope["f"]))
-
-    assert bool(objective_change(define(one, "one.py"), define(other, "other.py"))) == changed
 
 
 def test_a_checkpoint_can_move_and_its_workers_change(tmp_path):
