@@ -25,6 +25,7 @@ from hone_ray.errors import (
     ObjectiveError,
 )
 from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.executors.trial import RunningTrial
 from hone_ray.optimizer import Optimizer
 from hone_ray.optimizers.acmes import ACMESConfig
 from hone_ray.optimizers.bayesian.method import BayesianConfig
@@ -83,6 +84,7 @@ __all__ = [
     "RangeParameter",
     "RayExecutor",
     "Result",
+    "RunningTrial",
     "SearchSpace",
     "Trial",
     "choose_optimizer",

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import Pipeline
@@ -68,7 +68,9 @@ def calling(function):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("estimator", "key"), [(Ridge(), "alpha"), (LogisticRegression(), "C")], ids=["alpha", "C"])
+@pytest.mark.parametrize(
+    ("estimator", "key"), [(Ridge(), "alpha"), (RidgeClassifier(), "alpha")], ids=["regressor", "classifier"]
+)
 def test_it_passes_the_estimator_checks(estimator, key):
     checks = check_estimator(HoneSearchCV(estimator, {key: [0.1, 1.0]}, cv=2, error_score="raise"), on_fail=None)
     assert len(checks) > 40
@@ -259,9 +261,9 @@ def test_the_first_ctrl_c_raises_and_the_checkpoint_resumes(tmp_path):
 
 
 def test_a_checkpoint_answers_only_for_the_same_search(tmp_path):
-    first = search(LogisticRegression(), {"C": [0.01, 0.02, 0.03]}, checkpoint=tmp_path).fit(X, y)
+    first = search(SVC(), {"C": [0.01, 0.02, 0.03]}, checkpoint=tmp_path).fit(X, y)
     changes = [
-        {"estimator__tol": 1e-3},
+        {"estimator__tol": 1e-2},
         {"cv": KFold(2, shuffle=True)},
         {"scoring": "f1_macro"},
         {"search_space": {"C": [0.04, 0.05, 0.06]}},
