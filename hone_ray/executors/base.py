@@ -42,7 +42,7 @@ class Chunk:
     ids: Array
     points: Array
     contexts: Array | None = None
-    final: Array | None = None  # which rows measure a leader again, and so must not be pruned
+    final: Array | None = None  # not 0 for the rows of the finals, which must not be pruned
 
 
 @dataclass(slots=True)

@@ -44,7 +44,9 @@ def issued_record(table: Table, first: int, end: int) -> Record:
     if table.contexts.shape[1]:
         columns["contexts"] = table.contexts[first:end]
     if (table.twin[first:end] != np.arange(first, end)).any():
-        columns["twin"], columns["final"] = table.twin[first:end], table.final[first:end]
+        columns["twin"] = table.twin[first:end]
+    if table.final[first:end].any():
+        columns["final"] = table.final[first:end]
     return codec.encode(columns)
 
 

@@ -14,6 +14,8 @@ from hone_ray.journal.study import Study
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
 PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED = range(7)
 STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned")
+# A row of the finals measures a leader of a noisy run again, or begins to measure the method's own favourite.
+FINAL, FAVOURITE = 1, 2
 OUTPUT = "output:"  # the prefix of an output's key among the extras
 _UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
 
@@ -53,7 +55,7 @@ class Table:
         self.points = np.zeros((0, self.space.dimension))
         self.contexts = np.zeros((0, problem.context_size))
         self.twin = np.zeros(0, np.int64)  # the first row with the same point
-        self.final = np.zeros(0, bool)  # whether it measures a leader of a noisy run again
+        self.final = np.zeros(0, np.int8)  # 0, FINAL or FAVOURITE
         self.values = np.zeros((0, len(self.signs)))
         self.status = np.zeros(0, np.int8)
         self.start, self.duration = np.zeros(0), np.zeros(0)
@@ -143,24 +145,3 @@ class Table:
         excess = np.array([limit.excess(self.space, points, outputs) for limit in limits]).T
         excess[self.status[ids] != OK] = np.nan
         return excess
-
-    def means(self, ids: Array) -> tuple[Array, Array, Array]:
-        """For the distinct points among successful rows: each one's first id, mean cost, and number of rows.
-
-        A point is left out unless it meets each limit on average, with a margin that is wide for few rows: leaders
-        lie at the limits, where a point that is beyond one is easily measured inside it by luck.
-        """
-        ids = ids[self.status[ids] == OK]
-        twins, first, group, counts = np.unique(
-            self.twin[ids], return_index=True, return_inverse=True, return_counts=True
-        )
-        costs = self.values[ids, 0] * self.signs[0]
-        means = (
-            costs[first] + np.bincount(group, costs - costs[first][group], len(twins)) / counts
-        )  # exact if all equal
-        kept = np.ones(len(twins), bool)
-        for column in self.excess(ids).T if self.space.limits else ():
-            sums, measured = np.bincount(group, column, len(twins)), np.isfinite(column) & (counts[group] > 1)
-            scatter = column[measured] - (sums / counts)[group[measured]]
-            kept &= sums + 2 * np.sqrt(scatter @ scatter / max(len(scatter) - len(np.unique(group[measured])), 1)) <= 0
-        return twins[kept], means[kept], counts[kept]

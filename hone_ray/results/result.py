@@ -11,6 +11,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
 from hone_ray.journal import records
+from hone_ray.journal.standings import standings
 from hone_ray.journal.study import Study
 from hone_ray.journal.table import Table
 from hone_ray.results import summary
@@ -121,11 +122,8 @@ class Result:
         return min(best, self._leader or best)
 
     def _best_mean(self, ids: Array) -> tuple[float, int] | None:
-        """Once the leaders have been measured again, a point with a single lucky value no longer competes."""
-        twins, means, counts = self._table.means(np.sort(ids))
-        if (self._table.final[ids].any() or (counts[twins < self._study.imported] > 1).any()) and (counts > 1).any():
-            means = np.where(counts > 1, means, np.inf)
-        return (float(means.min()), int(twins[means.argmin()])) if len(twins) else None
+        twins, costs, _ = standings(self._study, self._table, ids)
+        return (float(costs[0]), int(twins[0])) if len(twins) else None
 
     @property
     def df(self) -> pd.DataFrame:

@@ -1,25 +1,43 @@
-"""The end of a noisy run: the leaders are measured again, fewer of them in each round."""
+"""The end of a noisy run: the leaders and the method's favourites are measured, fewer of them in each round."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import Table
+from hone_ray.journal.standings import standings
+from hone_ray.journal.study import Study
+from hone_ray.journal.table import FAVOURITE, FINAL, Table
 
-SHARE = 0.1  # of the budget
+SHARE = 0.1  # of the budget, at most
+_FINALISTS = 8
 
 
 def reserve(budget: int) -> int:
     """How many evaluations are kept for the finals."""
-    return 0 if budget < 10 else max(2, int(SHARE * budget))
+    return 0 if budget < 10 else max(2, int(min(SHARE * budget, 2 * budget**0.5)))
 
 
-def next_round(table: Table, total: int, left: int, workers: int) -> Array:
-    """The ids of the rows whose points are measured next, when `left` of `total` evaluations remain."""
-    twins, means, counts = table.means(np.arange(table.issued))
-    if not len(twins):
-        return twins
-    if left < total and (counts > 1).any():
-        twins, means = twins[counts > 1], means[counts > 1]
-    width = max(2, round(min(total // 2, 64) * 8.0 ** (min(left / total, 1) - 1)))
-    leaders = twins[np.argsort(means, kind="stable")[:width]]
-    return np.tile(leaders, max(1, workers // len(leaders), total // (8 * len(leaders))))[:left]
+def next_round(
+    study: Study, table: Table, total: int, left: int, workers: int, favourites: Callable[[], Array]
+) -> tuple[Array, Array]:
+    """The points that are measured next and their `Table.final`, when `left` of `total` evaluations remain."""
+    opening = left >= total
+    twins, _, tested = standings(study, table, np.arange(table.issued), singles=opening)
+    if not opening and tested.any():
+        twins = twins[tested]
+    width = max(2, round(min(total // 2, _FINALISTS) * 4.0 ** (min(left / total, 1) - 1)))
+    points = table.points[twins[:width]]
+    if not len(points):
+        return points, twins
+    nominees = favourites()[: width // 2] if opening else points[:0]
+    points = np.vstack([nominees, points])[:width]
+    points = np.tile(points, (max(1, workers // len(points), total // (8 * len(points))), 1))[:left]
+    final = np.full(len(points), FINAL)
+    if len(nominees) and _rows_at(table, nominees[0]) < 2:  # with more, its own rows speak for it
+        final[0] = FAVOURITE
+    return points, final
+
+
+def _rows_at(table: Table, point: Array) -> int:
+    return int(((table.points[: table.issued] == point) | np.isnan(point)).all(axis=1).sum())

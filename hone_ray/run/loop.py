@@ -89,7 +89,8 @@ class Loop:
     def plan(self, workers: int, demand: int) -> list[Step]:
         """The steps that can start now. `demand` is how many rows the executor could use, running and queued."""
         if not self.rows.searching:
-            self.rows.hold_finals(workers, wait=True)
+            if self.exchange or not self._out:  # the method must be at rest to name its favourites
+                self.rows.hold_finals(workers, wait=True, favourites=self._favourites)
             return []
         method, count = self.method, len(self.shards)
         if not self._tells:
@@ -136,7 +137,7 @@ class Loop:
     def plan_by_hand(self, n: int, workers: int, options: dict[str, Any] | None = None) -> Step | None:
         """A step toward n more rows, whatever is pending."""
         if not self.rows.searching:
-            self.rows.hold_finals(workers, wait=False)
+            self.rows.hold_finals(workers, wait=False, favourites=self._favourites)
             return None
         count = len(self.shards)
         for s in ((self.turn + i) % count for i in range(count)):
@@ -310,6 +311,13 @@ class Loop:
 
     def info(self) -> dict[str, Any]:
         """What the method and the exchange report, with all results taken into account."""
+        return {**self.shards[0].summary(self._last_step()), **(self.exchange.summary() if self.exchange else {})}
+
+    def _favourites(self) -> Array:
+        """Shards that take turns have none: how far each has got when the search ends depends on timing."""
+        return self.table.points[:0] if self.exchange else self.shards[0].favourites(self._last_step())
+
+    def _last_step(self) -> Step:
+        """The step that would tell shard 0 all that has finished."""
         told = None if 0 in self._out else self.told(self.untold[0], self._finished(0)[0])
-        last = Step(0, self.counters[0].steps, told)
-        return {**self.shards[0].summary(last), **(self.exchange.summary() if self.exchange else {})}
+        return Step(0, self.counters[0].steps, told)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.journal.standings import CONFIRMED, evidence
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import OK, PENDING, Outcomes, Table
+from hone_ray.journal.table import FINAL, PENDING, Outcomes, Table
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.run import finals
 from hone_ray.run.ready import Ready
 from hone_ray.run.seen import Seen
-
-CONFIRMED = 4  # rows of one point whose mean must reach the threshold of a noisy run
 
 
 class Rows:
@@ -24,8 +24,7 @@ class Rows:
     """
 
     def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
-        self._table, self._config, self._imported, self._every_row = table, config, study.imported, every_row
-        self._averages = study.averages
+        self._study, self._table, self._config, self._every_row = study, table, config, every_row
         self.ordered = config.ordered  # whether results are used in the order of their ids
         self.reached = False  # the threshold
         self.closing = False  # a noisy run is near its max_time
@@ -59,7 +58,7 @@ class Rows:
         """Whether every row that may run has finished."""
         return PENDING not in self._table.status[: min(self._table.issued, self.limit)].tobytes()
 
-    def issue(self, points: Array, contexts: Array | None = None, final: bool | None = None) -> Array:
+    def issue(self, points: Array, contexts: Array | None = None, final: Array | int | None = None) -> Array:
         """Each point's id: that of a new row, which is queued, or of the row that it repeats."""
         table = self._table
         twins = self.seen.add(points, table.issued, self._every_row)
@@ -68,7 +67,7 @@ class Rows:
         else:
             distinct, first = np.unique(twins, return_index=True)
             ids, new = twins, table.issue(points[first[distinct >= table.issued]])
-        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=bool(final))
+        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=final is not None)
         if len(self.seen) >= table.space.size and not self._every_row:
             self.used_up = True
         return ids
@@ -80,21 +79,21 @@ class Rows:
         self.used_up = not len(fresh)
         return self.issue(fresh) if len(fresh) else np.zeros(0, np.int64)
 
-    def hold_finals(self, workers: int, wait: bool) -> None:
+    def hold_finals(self, workers: int, wait: bool, favourites: Callable[[], Array]) -> None:
         """Issue the next round, if the search has ended and, with `wait`, the round before has too."""
         table = self._table
         if not self.has_finals or self.reached or table.issued >= self.limit or (self.room and not self.closing):
             return
-        final, pending = table.final[: table.issued], table.status[: table.issued] == PENDING
+        final, pending = table.final[: table.issued] > 0, table.status[: table.issued] == PENDING
         if wait and (pending & final if self.closing else pending).any():
             return
         total, left = self.reserve, self.limit - table.issued
         if self.closing:  # how much time is left is unknown here, so each round is like one in the middle
             total = max(4, int(finals.SHARE * table.finished))
             left = min(left, max(total - int(final.sum()), total // 4, 2))
-        leaders = finals.next_round(table, total, left, workers)
-        if len(leaders):
-            self.issue(table.points[leaders], final=True)
+        points, marks = finals.next_round(self._study, table, total, left, workers, favourites)
+        if len(points):
+            self.issue(points, final=marks)
         elif not self.closing:  # nothing has succeeded, so the search gets the rest
             self.reserve = 0
 
@@ -113,9 +112,9 @@ class Rows:
         if self._config.threshold is None:
             return
         ids = ids[ids < self.limit]
-        hits = self._confirmed(ids) if self._averages else ids[self._reach(ids)]
+        hits = self._confirmed(ids) if self._study.averages else ids[self._reach(ids)]
         if len(hits):
-            self.reached, self.limit = True, max(int(hits.min()) + 1, self._imported)
+            self.reached, self.limit = True, max(int(hits.min()) + 1, self._study.imported)
 
     def _reach(self, ids: Array) -> Array:
         table = self._table
@@ -126,11 +125,10 @@ class Rows:
         table, hits = self._table, []
         for twin in np.unique(table.twin[ids[(table.twin[ids] != ids) | self._reach(ids)]]):
             rows = np.flatnonzero(table.twin[: table.issued] == twin)
-            rows = rows[np.cumprod(table.status[rows] != PENDING, dtype=bool) & (table.status[rows] == OK)]
+            rows = evidence(table, rows[np.cumprod(table.status[rows] != PENDING, dtype=bool)])
             excess = np.cumsum(table.values[rows, 0] - self._config.threshold) * table.signs[0]
-            hits += rows[(excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)][
-                :1
-            ].tolist()
+            reached = (excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)
+            hits += rows[reached][:1].tolist()
         return np.array(hits, np.int64)
 
     @property
@@ -141,6 +139,6 @@ class Rows:
         """Measure again the points of the rows that reach the threshold, since one value may be luck."""
         table = self._table
         for twin in np.unique(table.twin[ids[self._reach(ids)]]):
-            missing = min(CONFIRMED - int(np.count_nonzero(table.twin[: table.issued] == twin)), self.room)
+            missing = min(1 + CONFIRMED - int(np.count_nonzero(table.twin[: table.issued] == twin)), self.room)
             if missing > 0:
-                self.issue(table.points[[twin] * missing], final=True)
+                self.issue(table.points[[twin] * missing], final=FINAL)

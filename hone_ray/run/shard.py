@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import hashlib
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.codec import Array
 from hone_ray.optimizers.base import Method, Proposal, Request, Told
 
 
@@ -95,13 +97,23 @@ class Shard:
 
     def summary(self, step: Step) -> dict[str, Any]:
         """The method's summary as it would be after a last step, which is not taken."""
-        if step.told is None or type(self.method).summary is Method.summary:
-            return self.method.summary()
+        return {} if type(self.method).summary is Method.summary else self._after(step).summary()
+
+    def favourites(self, step: Step) -> Array:
+        """The method's feasible favourites as they would be after a last step, which is not taken."""
+        method = self.method if type(self.method).favourites is Method.favourites else self._after(step)
+        with _blas().limit(limits=1) if method.slow else contextlib.nullcontext():
+            points = method.favourites()
+        return points[method.space.feasible(points)]
+
+    def _after(self, step: Step) -> Method[Any]:
+        if step.told is None:
+            return self.method
         twin = copy.copy(self)
         twin.method = copy.copy(self.method)
         twin.method.state = copy.deepcopy(self.method.state)
         twin.step(step)
-        return twin.method.summary()
+        return twin.method
 
 
 @functools.cache

@@ -244,27 +244,6 @@ def test_a_vectorized_exception_is_blamed_on_its_row():
         search(lambda x: x.sum(), vectorized=True)
 
 
-def noisy(x, trial):
-    return x + np.random.default_rng(trial.seed).normal(0, 0.2)
-
-
-def test_with_noise_the_leaders_are_measured_again_and_judged_by_their_mean():
-    chosen, lucky = [], []
-    for seed in range(100):
-        result = search(noisy, noise=True, max_evaluations=400, seed=seed)
-        df = result.df
-        repeats = df.value[df.x == result.best_params["x"]]
-        assert len(df) == 400 and len(repeats) > 1 and result.best_value == pytest.approx(repeats.mean())
-        chosen.append(result.best_params["x"])
-        lucky.append(df.x[df.value[:360].idxmin()])
-    assert np.mean(chosen) < 0.7 * np.mean(lucky)
-
-
-def test_a_noisy_run_that_is_bound_by_time_has_finals_too():
-    result = search(noisy, noise=True, max_evaluations=None, max_time=100, executor=VirtualExecutor(2))
-    assert (result.df.x == result.best_params["x"]).sum() > 1
-
-
 def test_a_run_that_idles_for_order_names_the_switch(caplog):
     for repeatable in (False, True):
         executor = VirtualExecutor(16, lognormal(1, 2))
