@@ -75,7 +75,7 @@ class Optimizer:
         self._method.check(space, self.config)
         starts = _starting_points(initial_points, space)
         if space.constraints:
-            space.anchors  # noqa: B018 (raises InfeasibleSearchSpace)
+            self.search_space = space = space.anchored(starts)
         scored = None if history is None else read_history(history, space, self.config, self._method.contextual)
         name = self.name or type(self).__name__
         self._recipe = Recipe(name, self._method, self._build, space, self.config, starts, scored)

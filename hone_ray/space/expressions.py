@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+import operator
+import sys
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +15,7 @@ from hone_ray.codec import Array
 if TYPE_CHECKING:
     from hone_ray.space.rules import Comparison
 
-Token = tuple[str, Any]  # ("parameter", name), ("output", name), ("number", value) or ("operator", symbol)
+Token = tuple[str, Any]  # ("parameter" or "output", name), ("number", value), or ("operator" or "unary", symbol)
 Program = tuple[Token, ...]
 
 MAX_TOKENS = 100_000
@@ -28,12 +29,25 @@ NO_EQUALITY = (
 )
 _UNARY: dict[str, Any] = {"abs": np.abs, "-": np.negative}
 _BINARY: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
+_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}  # a sign binds as 3, and a name as 5
+_FROM_NUMPY: dict[np.ufunc, Any] = {
+    **dict(zip(_BINARY.values(), (operator.add, operator.sub, operator.mul, operator.truediv, pow), strict=True)),
+    **dict.fromkeys((np.less, np.less_equal), operator.le),
+    **dict.fromkeys((np.greater, np.greater_equal), operator.ge),
+    np.abs: abs,
+    np.negative: operator.neg,
+    np.equal: operator.is_,
+    np.not_equal: operator.is_not,
+    np.right_shift: operator.rshift,
+}
+_ROUNDING = 1e-12  # of its terms, up to which a sum of discrete values counts as 0
+_LONGEST_TEXT = 300
 
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
     def apply(self: Expression, other: Any) -> Expression:
-        left, right = (other, self) if reflected else (self, other)
-        return Formula((*program_of(left), *program_of(right), ("operator", symbol)))
+        left, right = (Formula(program_of(other)), self) if reflected else (self, other)
+        return left._followed_by(*program_of(right), ("operator", symbol))
 
     return apply
 
@@ -41,11 +55,12 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[[Expression, Any
 class Expression:
     """Anything that combines with +, -, *, /, ** and abs(), and compares to make a constraint."""
 
-    __array_ufunc__ = None  # numpy numbers then leave `np.float64(2) * width` to us
-
     @property
     def program(self) -> Program:
         raise NotImplementedError
+
+    def _followed_by(self, *tokens: Token) -> Expression:
+        return Formula(self.program + tokens)
 
     __add__, __radd__ = _operator("+"), _operator("+", True)
     __sub__, __rsub__ = _operator("-"), _operator("-", True)
@@ -54,10 +69,10 @@ class Expression:
     __pow__, __rpow__ = _operator("**"), _operator("**", True)
 
     def __abs__(self) -> Expression:
-        return Formula((*self.program, ("unary", "abs")))
+        return self._followed_by(("unary", "abs"))
 
     def __neg__(self) -> Expression:
-        return Formula((*self.program, ("unary", "-")))
+        return self._followed_by(("unary", "-"))
 
     def __pos__(self) -> Expression:
         return self
@@ -77,25 +92,45 @@ class Expression:
         raise TypeError(NO_EQUALITY if isinstance(other, bool) else BRACKETS)
 
     def __float__(self, *_: Any) -> NoReturn:
-        raise TypeError(f"{self!r} has no value yet. For what an expression cannot say, use Constraint.function.")
+        raise TypeError(
+            f"{self!r} has no value yet. Expressions have + - * / ** and abs(), so a square root is ** 0.5. "
+            "For anything else, use Constraint.function."
+        )
 
-    __mod__ = __rmod__ = __floordiv__ = __rfloordiv__ = __round__ = __float__
+    __mod__ = __rmod__ = __floordiv__ = __rfloordiv__ = __round__ = __int__ = __float__
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *terms: Any, **options: Any) -> Any:
+        """numpy calls this for `np.sqrt(width)`, and also for `np.float64(2) * width`."""
+        if function not in _FROM_NUMPY or method != "__call__" or options:
+            self.__float__()
+        if any(np.ndim(term) for term in terms):
+            raise TypeError(f"{self!r} combines with one number at a time, not with an array.")
+        return _FROM_NUMPY[function](*(term.item() if hasattr(term, "dtype") else term for term in terms))
 
 
 class Formula(Expression):
-    """The result of combining expressions."""
+    """The result of combining expressions.
 
-    def __init__(self, program: Program) -> None:
-        if len(program) > MAX_TOKENS:
+    Its program is the start of a list that it shares with the formulae built from it, so a long sum takes linear time.
+    """
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        if len(tokens) > MAX_TOKENS:
             raise ValueError(f"An expression holds at most {MAX_TOKENS:,} terms. Use Constraint.function.")
-        self._program = program
+        self._tokens, self._length = tokens if isinstance(tokens, list) else list(tokens), len(tokens)
 
     @property
     def program(self) -> Program:
-        return self._program
+        return tuple(self._tokens[: self._length])
+
+    def _followed_by(self, *tokens: Token) -> Expression:
+        if len(self._tokens) > self._length:
+            return super()._followed_by(*tokens)
+        self._tokens.extend(tokens)
+        return Formula(self._tokens)
 
     def __repr__(self) -> str:
-        return text_of(self._program)
+        return text_of(self.program)
 
 
 class Output(Formula):
@@ -116,21 +151,53 @@ def _compare(smaller: Any, larger: Any) -> Comparison:
 def program_of(term: Any) -> Program:
     if isinstance(term, Expression):
         return term.program
-    if isinstance(term, Real) and math.isfinite(term):
+    if is_finite(term):
         return (("number", float(term)),)
-    raise TypeError(f"Expressions combine range parameters and finite numbers, not {term!r}. Use Constraint.function.")
+    raise TypeError(
+        f"Expressions combine range parameters and finite numbers, not {term!r:.80}. Use Constraint.function."
+    )
 
 
-def run(program: Program, read: Callable[[Token], Array]) -> Array:
-    """The program's value for each row, NaN where it cannot be computed. `read` gives a name's column."""
+def is_finite(value: Any) -> bool:
+    """Whether it is a number that a float can hold."""
+    number: Any = value.item() if isinstance(value, np.number) else value
+    return isinstance(number, Real) and abs(number) <= sys.float_info.max  # type: ignore[operator]
+
+
+def read_program(stored: Any) -> Program:
+    """A program from its JSON form. Raises ValueError unless it leaves one value."""
+    program, depth = Formula([(kind, item) for kind, item in stored]).program, 0
+    for kind, item in program:
+        if kind in ("operator", "unary"):
+            known = item in (_BINARY if kind == "operator" else _UNARY)
+            depth -= kind == "operator"
+        else:
+            known = is_finite(item) if kind == "number" else kind in ("parameter", "output") and isinstance(item, str)
+            depth += 1
+        if not known or depth < 1:
+            raise ValueError(f"an expression cannot hold {[kind, item]!r:.80} where it does")
+    if depth != 1:
+        raise ValueError(f"an expression leaves {depth} values")
+    return tuple((kind, float(item) if kind == "number" else item) for kind, item in program)
+
+
+def run(program: Program, read: Callable[[Token], Array], discrete: bool) -> Array:
+    """The program's value for each row, NaN where it cannot be computed. `read` gives a name's column.
+
+    `discrete` values often lie exactly on a boundary, so rounding must not decide: 0.1 + 0.2 - 0.3 is then 0.
+    """
     stack: list[Any] = []
     for token in program:
         kind, item = token
         if kind == "operator":
             right, left = stack.pop(), stack.pop()
             value = _BINARY[item](left, right)
-            # x * 0 is NaN unless x is finite, so no later step can turn 1 / 0 or NaN ** 0 back into a number.
-            stack.append(value + (value * 0 + left * 0 + right * 0) if item in ("/", "**") else value)
+            if item in ("/", "**"):
+                # x * 0 is NaN unless x is finite, so no later step can turn 1 / 0 or NaN ** 0 back into a number.
+                value = value + (value * 0 + left * 0 + right * 0)
+            elif discrete and item != "*":
+                value = value * (abs(value) > np.minimum(_ROUNDING * abs(right), 0.5))
+            stack.append(value)
         elif kind == "unary":
             stack.append(_UNARY[item](stack.pop()))
         else:
@@ -139,13 +206,24 @@ def run(program: Program, read: Callable[[Token], Array]) -> Array:
 
 
 def text_of(program: Program) -> str:
-    stack: list[str] = []
+    """As Python would write it, without the middle if it is long."""
+    stack: list[tuple[str, int]] = []
+
+    def operand(least: int) -> str:
+        text, binding = stack.pop()
+        return text if binding >= least else f"({text})"
+
     for kind, item in program:
         if kind == "operator":
-            right, left = stack.pop(), stack.pop()
-            stack.append(f"({left} {item} {right})")
+            binding = _BINDING[item]
+            right, left = operand(binding + 1), operand(binding + (item == "**"))
+            text = right if (left, item) == ("0", "+") else f"{left} {item} {right}"  # `sum` starts at 0
         elif kind == "unary":
-            stack.append(f"{item}({stack.pop()})")
+            text, binding = (f"-{operand(4)}", 3) if item == "-" else (f"abs({operand(0)})", 5)
+        elif kind == "number":
+            text, binding = f"{item:.15g}", 3 if item < 0 else 5
         else:
-            stack.append(f"{item:.15g}" if kind == "number" else f"Output({item!r})" if kind == "output" else item)
-    return stack[0][1:-1] if program[-1][0] == "operator" else stack[0]
+            text, binding = f"Output({item!r})" if kind == "output" else item, 5
+        half = _LONGEST_TEXT // 2
+        stack.append((text if len(text) <= _LONGEST_TEXT else f"{text[:half]} … {text[-half:]}", binding))
+    return stack[0][0]

@@ -1,5 +1,6 @@
 """Walks through every point of a space in order, a piece at a time."""
 
+import itertools
 import math
 
 import numpy as np
@@ -33,22 +34,29 @@ def _expand(space: SearchSpace, after: Cell | None, n: int, rng: np.random.Gener
     """Grow the tree of values a level at a time, and keep just its first branches. The first leads to `after`."""
     wanted = n + (after is not None)
     points, cells = np.full((1, space.dimension), np.nan), np.zeros((1, len(space)), np.int64)
+    drawn = space.cube.to_points(rng.random((wanted, space.dimension)))
+    sizes = [min(space[name].count, MAX_INTEGER) if name in space.discrete else 1 for name in space.order]
+    least = [1 if name in space.tests else size for name, size in zip(space.order, sizes, strict=True)]
+    leaves = list(itertools.accumulate(least[:0:-1], lambda a, b: min(a * b, wanted), initial=1))[::-1]  # of a branch
     for depth, name in enumerate(space.order):
-        parameter = space[name]
         on = space.tests[name].holds(space, points) if name in space.tests else np.ones(len(points), bool)
-        counts = np.where(on, 1 if parameter.count == math.inf else min(parameter.count, MAX_INTEGER), 1)
-        first = np.zeros(len(points), np.int64)
+        counts, first = np.where(on, sizes[depth], 1), np.zeros(len(points), np.int64)
         first[0] = 0 if after is None else min(after[depth], counts[0] - 1)
-        ends = np.minimum(np.cumsum(np.minimum(counts - first, wanted)), wanted)
+        kept = 1 + math.ceil((wanted - 1) / leaves[depth])  # the first branch may have just one leaf left
+        ends = np.minimum(np.cumsum(np.minimum(counts - first, kept)), kept)
         children = np.diff(ends, prepend=0)
         parents = np.repeat(np.arange(len(points)), children)
-        points, cells, on = points[parents], cells[parents], on[parents]
+        if (children != 1).any():
+            points, cells, on = points[parents], cells[parents], on[parents]
         cells[:, depth] = np.arange(len(parents)) - (ends - children - first)[parents]
-        if parameter.count == math.inf:
-            drawn = space.cube.to_points(rng.random((int(on.sum()), space.dimension)))
-            points[on, space.columns[name]] = drawn[:, space.columns[name]]
-        elif parameter.width:
-            points[on, space.columns[name]] = _nth(parameter, cells[on, depth])
+        if name not in space.discrete:
+            points[on, space.columns[name]] = drawn[: len(on), space.columns[name]][on]
+        elif space[name].width:
+            points[on, space.columns[name]] = _nth(space[name], cells[on, depth])
+    # Branches share the values that were drawn above them. Only those that a condition has read need to stay.
+    free = np.isinf(space.levels)
+    free[[space.columns[name].start for test in space.tests.values() for name in test.names if space[name].width]] = 0
+    points = np.where(free & ~np.isnan(points), drawn[: len(points)], points)
     return points[wanted - n :], cells[wanted - n :]
 
 
@@ -59,13 +67,14 @@ def _nth(parameter: Parameter, positions: Array) -> Array:
         return positions[:, None]
     members = np.zeros((len(positions), parameter.width))
     for row, position in enumerate(positions.tolist()):
-        missing = parameter.choose_n
-        for choice in range(parameter.width):
-            with_it = math.comb(parameter.width - choice - 1, missing - 1) if missing else 0
+        missing, choice = parameter.choose_n, 0
+        while missing:
+            with_it = math.comb(parameter.width - choice - 1, missing - 1)
             if position < with_it:
                 members[row, choice], missing = 1, missing - 1
             else:
                 position -= with_it
+            choice += 1
     return members
 
 
@@ -97,7 +106,7 @@ def _skip_dead_end(space: SearchSpace, point: Array, cell: Cell) -> Cell:
     """The last cell that shares the first values of `point`, if these alone break a constraint."""
     partial = np.full((len(space), space.dimension), np.nan)
     for depth, name in enumerate(space.order):
-        if space[name].count < math.inf:
+        if name in space.discrete:
             partial[depth:, space.columns[name]] = point[space.columns[name]]
     broken = np.flatnonzero(~_could_be_feasible(space, partial))
     kept = int(broken[0]) + 1 if len(broken) else len(cell)

@@ -16,7 +16,7 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.space.expressions import Expression, Program
+from hone_ray.space.expressions import Expression, Program, is_finite
 from hone_ray.space.rules import ChoiceTest
 
 MAX_INTEGER = 2**53  # points are float64
@@ -63,18 +63,22 @@ class RangeParameter(Parameter):
     """A number from `minimum` to `maximum`, both included.
 
     `integer` keeps to whole numbers, `step` to minimum, minimum + step, ..., and `log` spreads values evenly in their
-    logarithm: `RangeParameter("trees", 10, 1000, integer=True, log=True)`.
+    logarithm: `RangeParameter("trees", 10, 1000, integer=True, log=True)`. Left out, `integer` is true if the ends and
+    a step are all written as integers.
     """
 
     minimum: float
     maximum: float
     _: KW_ONLY
-    integer: bool = False
+    integer: bool | None = None
     log: bool = False
     step: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.integer is None:
+            whole = all(isinstance(number, Integral) for number in (self.minimum, self.maximum, self.step))
+            object.__setattr__(self, "integer", whole)
         for key in ("integer", "log"):
             if not isinstance(getattr(self, key), bool):
                 raise self._refuse(f"{key} must be True or False, not {getattr(self, key)!r}")
@@ -90,37 +94,39 @@ class RangeParameter(Parameter):
             raise self._refuse(f"a log range needs a positive minimum, not {self.minimum}")
         if self.step is not None and not 0 < self.step <= self.maximum - self.minimum + 1e-9 * self.step:
             raise self._refuse(f"step must be positive and fit in the range, not {self.step}")
+        if self.step and (self.maximum - self.minimum) / self.step > 2 * MAX_INTEGER:
+            raise self._refuse(f"a step of {self.step} is finer than a float can tell apart; leave it out")
 
     def _number(self, what: str, value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-            raise self._refuse(f"{what} must be a finite number, not {value!r}")
-        number: Any = value
-        if self.integer and (number != int(number) or abs(number) > MAX_INTEGER):
+        if isinstance(value, bool) or not is_finite(value):
+            raise self._refuse(f"{what} must be a finite number, not {value!r:.80}")
+        if self.integer and (value != int(value) or abs(value) > MAX_INTEGER):
             raise self._refuse(f"with integer=True, {what} must be a whole number within ±2**53, not {value!r}")
-        return int(number) if self.integer else float(number)
+        return int(value) if self.integer else float(value)
 
     @property
     def spacing(self) -> float:
         """The distance between neighbouring values; 0 if it is continuous."""
-        return self.step or int(self.integer)
+        return self.step or (1 if self.integer else 0)
 
     @cached_property
     def count(self) -> float:
         if not self.spacing:
             return math.inf
-        steps = (self.maximum - self.minimum) / self.spacing
-        return math.floor(steps if self.integer else steps + 1e-9) + 1
+        if self.integer:
+            return (self.maximum - self.minimum) // self.spacing + 1
+        rounding = 1e-15 * max(abs(self.minimum), abs(self.maximum)) / self.spacing
+        return math.floor((self.maximum - self.minimum) / self.spacing + min(max(rounding, 1e-9), 0.5)) + 1
 
     @cached_property
-    def _decimals(self) -> int:
-        return max(-int(Decimal(repr(number)).as_tuple().exponent) for number in (self.minimum, self.spacing))
+    def scale(self) -> float:
+        """The power of ten that makes a stepped range's values whole, or 0 if a float has too few digits for that."""
+        decimals = max(0, *(-int(Decimal(repr(each)).as_tuple().exponent) for each in (self.minimum, self.spacing)))
+        return 10.0**decimals if decimals < min(15 - math.log10(max(abs(self.minimum), abs(self.maximum))), 23) else 0
 
     def nth(self, index: Any) -> Array:
-        """The values at whole positions of a stepped range: 0.3, not 0.30000000000000004."""
-        values = self.minimum + index * float(self.spacing)
-        if self._decimals + math.log10(max(abs(self.minimum), abs(self.maximum))) < 15:
-            values = np.round(values, self._decimals)
-        return np.clip(values, self.minimum, self.maximum)
+        """The values at whole positions of a stepped range."""
+        return np.clip(tidy(self.minimum + index * float(self.spacing), self.scale), self.minimum, self.maximum)
 
     def to_columns(self, value: Any) -> list[float]:
         number = self._number("the value", value)
@@ -159,10 +165,9 @@ class ChoiceParameter(Parameter):
         for position, choice in enumerate(choices):
             if self._positions[_key(self.stored[position])] != position and not codec.labels_in(self.stored[position]):
                 raise self._refuse(f"the choice {choice!r} is given twice")
-        if self.choose_n is not None and not (
-            isinstance(self.choose_n, Integral) and 1 <= self.choose_n <= len(choices)
-        ):
-            raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {self.choose_n!r}")
+        n: Any = self.choose_n
+        if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= len(choices)):
+            raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {n!r}")
 
     @cached_property
     def stored(self) -> list[Any]:
@@ -250,8 +255,8 @@ class FixedParameter(Parameter):
 
     @property
     def program(self) -> Program:
-        if not _is_number(self.value):
-            raise TypeError(f"{self.name!r} is not a number, so it cannot be part of an expression.")
+        if not (_is_number(self.value) and is_finite(self.value)):
+            raise TypeError(f"{self.name!r} is not a finite number, so it cannot be part of an expression.")
         return super().program
 
     @property
@@ -272,6 +277,11 @@ class FixedParameter(Parameter):
         return (
             [_own(self.value) for _ in columns] if _own(self.value) is not self.value else [self.value] * len(columns)
         )
+
+
+def tidy(values: Array, scale: Any) -> Array:
+    """Values as a person would write them: 0.3, not 0.30000000000000004. See `RangeParameter.scale`."""
+    return np.where(scale, np.rint(values * scale) / np.maximum(scale, 1), values)
 
 
 def _stored(value: Any) -> Any:

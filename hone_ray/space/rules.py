@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("hone_ray")
 Outputs = Mapping[str, Array]
+MAX_GUARDS = 100  # tests in front of one constraint
 
 
 class Rule:
@@ -30,7 +31,8 @@ class Rule:
     def __bool__(self) -> NoReturn:
         raise TypeError(
             f"{self!r} is neither true nor false until there is a point. Python reads a chained comparison such as "
-            "0 <= x <= 5 as two joined by `and`, and would keep one half: write two constraints."
+            "0 <= x <= 5 as two joined by `and`, and would keep one half: write two constraints. "
+            "For min, max or if, use Constraint.function."
         )
 
     def __le__(self, other: Any) -> NoReturn:
@@ -77,7 +79,7 @@ class ChoiceTest(Test):
         return [self.name]
 
     def holds(self, space: SearchSpace, points: Array) -> Array:
-        columns, positions = points[:, space.columns[self.name]], space.positions(self)
+        columns, positions = points[:, space.columns[self.name]], space.positions[self]
         if space[self.name].choose_n:
             return (columns[:, positions] == 1).any(axis=1)
         return (columns == positions).any(axis=1)
@@ -129,7 +131,11 @@ class Comparison(Constraint, Test):
     larger: Program
 
     def _leaves(self, wanted: str) -> list[str]:
-        return list(dict.fromkeys(item for kind, item in self.smaller + self.larger if kind == wanted))
+        return list(dict.fromkeys(item for kind, item in self._program if kind == wanted))
+
+    @cached_property
+    def _program(self) -> Program:
+        return (*self.smaller, *self.larger, ("operator", "-"))
 
     @cached_property
     def names(self) -> list[str]:
@@ -144,17 +150,16 @@ class Comparison(Constraint, Test):
             return space.numbers(token[1], points) if token[0] == "parameter" else (outputs or {})[token[1]]
 
         with np.errstate(all="ignore"):
-            return run(self.smaller, read) - run(self.larger, read)
+            return run(self._program, read, not self.outputs and space.discrete.issuperset(self.names))
 
     def holds(self, space: SearchSpace, points: Array) -> Array:
         return self._difference(space, points, None) <= 0
 
     def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
         excess = self._difference(space, points, outputs)
-        unknown = ~np.isfinite(excess)
-        if unknown.any():
-            excess[unknown] = np.where(space.all_on(self.names, points[unknown]), np.inf, -np.inf)
-        return excess
+        if (known := np.isfinite(excess)).all():
+            return excess
+        return np.where(known, excess, np.where(space.all_on(self.names, points), np.inf, -np.inf))
 
     def __repr__(self) -> str:
         return f"({text_of(self.smaller)} <= {text_of(self.larger)})"
@@ -210,6 +215,14 @@ class FunctionConstraint(Constraint):
 class ConditionalConstraint(Constraint):
     test: Test
     constraint: Constraint
+
+    def __post_init__(self) -> None:
+        if self.guards > MAX_GUARDS:
+            raise ValueError(f"A constraint is under at most {MAX_GUARDS} tests. Use Constraint.function.")
+
+    @cached_property
+    def guards(self) -> int:
+        return 1 + getattr(self.constraint, "guards", 0)
 
     @property
     def names(self) -> list[str]:

@@ -14,21 +14,30 @@ if TYPE_CHECKING:
 
 MAX_DRAWS = 100_000
 DRAWS_PER_POINT = 500
+_ANCHORS = 8  # several, so that a region in several pieces is likely to have one in each
 _MAX_CELLS = 1 << 20  # of one batch of draws
 
 
 def find_anchors(space: SearchSpace) -> Array:
     rng = np.random.default_rng(0)
-    found = _reject(space, 1, MAX_DRAWS, rng)
+    found = _reject(space, _ANCHORS, MAX_DRAWS, rng)
     if len(found):
         return found
     broken = (space.excess(space.from_unit(rng.random((200, space.dimension)))) > 0).mean(axis=0)
-    shares = "; ".join(f"{rule!r} rules out {share:.0%}" for rule, share in zip(space.constraints, broken, strict=True))
+    worst = np.argsort(-broken, kind="stable")[:10]
+    shares = "; ".join(f"{space.constraints[i]!r} rules out {broken[i]:.0%}" for i in worst)
     errors = "".join(f" {rule.name} raised {rule.last_error}." for rule in space.functions if rule.last_error)
     raise InfeasibleSearchSpace(
         f"None of {MAX_DRAWS:,} random points meets every constraint: {shares}.{errors} "
-        "Loosen a constraint, or narrow the ranges round the feasible region."
+        "Loosen a constraint, narrow the ranges round the feasible region, or give a point in it as initial_points."
     )
+
+
+def spread_from(space: SearchSpace, points: Array) -> Array:
+    """Anchors from feasible points. These often lie on an edge, so the anchors walk away from them."""
+    unit = np.nan_to_num(space.to_unit(points), nan=0.5)
+    unit = unit[space.feasible(space.from_unit(unit))]
+    return _walk(space, unit, max(len(unit), _ANCHORS), np.random.default_rng(0)) if len(unit) else unit
 
 
 def sample(space: SearchSpace, n: int, rng: np.random.Generator) -> Array:
@@ -36,11 +45,7 @@ def sample(space: SearchSpace, n: int, rng: np.random.Generator) -> Array:
     found = _reject(space, n, DRAWS_PER_POINT * (n + 4), rng)[:n]
     if len(found) == n:
         return found
-    known = np.vstack([found, space.anchors])
-    walkers = known[rng.integers(len(known), size=n - len(found))]
-    for _ in range(10 + 2 * min(space.dimension, 20)):
-        walkers = _slice_step(space, walkers, rng)
-    return np.vstack([found, walkers])
+    return np.vstack([found, _walk(space, np.vstack([found, space.anchors]), n - len(found), rng)])
 
 
 def pull_inside(space: SearchSpace, unit: Array, inside: Array, halvings: int = 12) -> Array:
@@ -68,6 +73,13 @@ def _reject(space: SearchSpace, n: int, draws: int, rng: np.random.Generator) ->
         found.append(unit[space.feasible(space.from_unit(unit))])
         count, draws, size = count + len(found[-1]), draws - len(unit), 2 * size
     return np.vstack(found)
+
+
+def _walk(space: SearchSpace, known: Array, n: int, rng: np.random.Generator) -> Array:
+    walkers = known[rng.integers(len(known), size=n)]
+    for _ in range(10 + 2 * min(space.dimension, 20)):
+        walkers = _slice_step(space, walkers, rng)
+    return walkers
 
 
 def _slice_step(space: SearchSpace, unit: Array, rng: np.random.Generator) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import graphlib
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,21 +12,10 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.errors import suggest
-from hone_ray.space import sampling
-from hone_ray.space.expressions import NO_EQUALITY
-from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter, RangeParameter
-from hone_ray.space.rules import (
-    ChoiceTest,
-    Comparison,
-    Condition,
-    ConditionalConstraint,
-    Constraint,
-    FunctionConstraint,
-    Rule,
-    Test,
-    innermost,
-)
+from hone_ray.errors import InfeasibleSearchSpace, suggest
+from hone_ray.space import checks, sampling
+from hone_ray.space.parameters import FixedParameter, Parameter, RangeParameter
+from hone_ray.space.rules import Condition, Constraint, FunctionConstraint, Test, innermost
 from hone_ray.space.unit import UnitCube
 
 
@@ -43,6 +32,8 @@ class SearchSpace:
         columns: each parameter's slice of a point.
         tests: the test of each conditional parameter.
         order: the parameters' names, each after those that its test uses.
+        positions: for each test of a choice, the positions of its values.
+        discrete: the names of the parameters with finitely many values.
         limits: the constraints on outputs; `constraints` holds the others.
         levels: (dimension,) how many values each column has, inf if it is continuous.
         categorical: (dimension,) the columns of choices, whose order means nothing.
@@ -52,9 +43,9 @@ class SearchSpace:
     def __init__(
         self, parameters: Iterable[Parameter], constraints: Iterable[Any] = (), conditions: Iterable[Any] = ()
     ) -> None:
-        self.parameters: list[Parameter] = _listed(parameters, Parameter, "parameters")
-        self.conditions: list[Condition] = _listed(conditions, Condition, "conditions")
-        rules: list[Constraint] = _listed(constraints, Constraint, "constraints")
+        self.parameters: list[Parameter] = checks.listed(parameters, Parameter, "parameters")
+        self.conditions: list[Condition] = checks.listed(conditions, Condition, "conditions")
+        rules: list[Constraint] = checks.listed(constraints, Constraint, "constraints")
         self.constraints = [rule for rule in rules if not rule.outputs]
         self.limits = [rule for rule in rules if rule.outputs]
         self.names = [parameter.name for parameter in self.parameters]
@@ -69,11 +60,10 @@ class SearchSpace:
             self.dimension += parameter.width
         if not self.dimension:
             raise ValueError("The search space needs at least one range or choice parameter.")
-        self._positions: dict[ChoiceTest, Array] = {}
-        for rule in rules:
-            self._check(rule, rule)
-        self.tests = self._tests_by_target()
-        self.order = self._parents_first()
+        self.positions = checks.check_rules([*rules, *self.conditions], self._by_name)
+        self.tests = checks.tests_by_target(self.conditions)
+        self.order = checks.parents_first(self.names, self.tests)
+        self.discrete = {parameter.name for parameter in self.parameters if parameter.count < math.inf}
         self.cube = UnitCube(self.parameters, self.columns, self.dimension)
         self.levels, self.categorical, self.subsets = self.cube.levels, self.cube.categorical, self.cube.subsets
         self._plain = not self.tests and all(isinstance(p, RangeParameter) and not p.integer for p in self.parameters)
@@ -81,56 +71,6 @@ class SearchSpace:
     @classmethod
     def of(cls, space: SearchSpace | Iterable[Parameter]) -> SearchSpace:
         return space if isinstance(space, SearchSpace) else cls(space)
-
-    def _require(self, names: Iterable[str], rule: Rule) -> None:
-        for name in names:
-            if name not in self._by_name:
-                raise ValueError(
-                    f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, self.names)}"
-                )
-
-    def _check(self, part: Constraint | Test, rule: Rule) -> None:
-        self._require(part.names, rule)
-        if isinstance(part, ConditionalConstraint):
-            self._check_test(part.test, rule)
-            self._check(part.constraint, rule)
-        elif isinstance(part, Comparison):
-            for name in part.names:
-                self[name].program  # noqa: B018 (raises unless the space's parameter of that name is a number)
-        elif isinstance(part, ChoiceTest):
-            parameter = self[part.name]
-            found = [parameter.find(v) for v in part.values] if isinstance(parameter, ChoiceParameter) else [None]
-            if None in found:
-                raise ValueError(f"{rule!r} tests for a choice that the space's {part.name!r} does not have.")
-            self._positions[part] = np.array(found)
-
-    def _check_test(self, test: Test, rule: Rule) -> None:
-        if isinstance(test, Comparison) and test.outputs:
-            raise ValueError(f"{rule!r} tests an output, which is known only after the evaluation.")
-        self._check(test, rule)
-
-    def _tests_by_target(self) -> dict[str, Test]:
-        tests: dict[str, Test] = {}
-        for condition in self.conditions:
-            self._check_test(condition.test, condition)
-            self._require(condition.targets, condition)
-            for name in condition.targets:
-                if name in tests:
-                    raise ValueError(
-                        f"{name!r} has two conditions, {tests[name]!r} and {condition.test!r}, and can have one. "
-                        "To allow several choices, list them: model['svm', 'logistic']."
-                    )
-                tests[name] = condition.test
-        return tests
-
-    def _parents_first(self) -> list[str]:
-        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(self.names, ()))
-        for name, test in self.tests.items():
-            sorter.add(name, *test.names)
-        try:
-            return list(sorter.static_order())
-        except graphlib.CycleError as error:
-            raise ValueError(f"The conditions form a cycle: {' >> '.join(error.args[1])}.") from None
 
     def __getitem__(self, name: str) -> Any:
         return self._by_name[name]
@@ -167,8 +107,13 @@ class SearchSpace:
         always = [rule for rule in self.limits if innermost(rule) is rule and self.tests.keys().isdisjoint(rule.names)]
         return list(dict.fromkeys(name for rule in always for name in rule.outputs))
 
-    def positions(self, test: ChoiceTest) -> Array:
-        return self._positions[test]
+    @cached_property
+    def _switched(self) -> dict[Test, Array]:
+        """The columns that each test switches on, with parents first."""
+        columns: dict[Test, list[int]] = {}
+        for name in filter(self.tests.__contains__, self.order):
+            columns.setdefault(self.tests[name], []).extend(range(self.dimension)[self.columns[name]])
+        return {test: np.array(each, int) for test, each in columns.items()}
 
     def is_on(self, name: str, points: Array) -> Array:
         """(n,) whether a parameter is switched on."""
@@ -192,13 +137,8 @@ class SearchSpace:
     def from_unit(self, unit: Array) -> Array:
         """The points at rows of the unit cube, rounded and with their conditions applied. Rows outside are clipped."""
         points = self.cube.to_points(unit)
-        if self.tests:
-            fails: dict[Test, Array] = {}
-            for name in self.order:
-                if (test := self.tests.get(name)) is not None:
-                    if test not in fails:
-                        fails[test] = ~test.holds(self, points)
-                    points[fails[test], self.columns[name]] = np.nan
+        for test, columns in self._switched.items():
+            points[np.flatnonzero(~test.holds(self, points))[:, None], columns] = np.nan
         return points
 
     def to_unit(self, points: Array) -> Array:
@@ -214,13 +154,27 @@ class SearchSpace:
         """(n,) whether each point meets every constraint."""
         met = np.ones(len(points), bool)
         for rule in self.constraints:
-            met[met] = rule.excess(self, points[met]) <= 0
+            if innermost(rule) in self.functions:  # it is spared the points that an earlier constraint rules out
+                met[met] = rule.excess(self, points[met]) <= 0
+            else:
+                met &= rule.excess(self, points) <= 0
         return met
 
     @cached_property
     def anchors(self) -> Array:
         """Some feasible rows of the unit cube, always the same. Raises InfeasibleSearchSpace if none is found."""
         return sampling.find_anchors(self)
+
+    def anchored(self, starts: Array) -> SearchSpace:
+        """Itself or, if random draws miss its feasible region, a copy that reaches it from feasible `starts`."""
+        try:
+            self.anchors  # noqa: B018 (a search that raises)
+        except InfeasibleSearchSpace:
+            if not len(anchors := sampling.spread_from(self, starts)):
+                raise
+            self = copy.copy(self)
+            self.anchors = anchors
+        return self
 
     def sample_unit(self, n: int, rng: np.random.Generator) -> Array:
         """n uniform rows of the unit cube whose points are feasible."""
@@ -239,12 +193,15 @@ class SearchSpace:
         if self._plain and names is None:
             return [dict(zip(self.names, row)) for row in points.tolist()]  # noqa: B905 (the keyword costs a third)
         rows: list[dict[str, Any]] = [{} for _ in range(len(points))]
+        off: Any = np.isnan(points).all(axis=0)
         for name in self.names if names is None else names:
-            targets, source = rows, points
+            if self[name].width and off[self.columns[name].start]:  # as most are, in a space of many branches
+                continue
+            targets, columns = rows, points[:, self.columns[name]]
             if name in self.tests:
                 on = np.flatnonzero(self.is_on(name, points))
-                targets, source = [rows[i] for i in on.tolist()], points[on]
-            for row, value in zip(targets, self.values(name, source), strict=True):
+                targets, columns = [rows[i] for i in on.tolist()], columns[on]
+            for row, value in zip(targets, self[name].to_values(columns), strict=True):
                 row[name] = value
         return rows
 
@@ -273,25 +230,3 @@ class SearchSpace:
 def _is_blank(value: Any) -> bool:
     """Whether it is what a table holds for a parameter that is off."""
     return value is None or repr(value) in ("<NA>", "nan")
-
-
-def _listed(items: Any, kind: type, where: str) -> list[Any]:
-    if items is None:
-        return []
-    listed = list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
-    for item in listed:
-        if not isinstance(item, kind):
-            raise TypeError(f"{item!r} does not belong in {where}. {_advice(item, where)}")
-    return listed
-
-
-def _advice(item: Any, where: str) -> str:
-    if where == "parameters":
-        return "Give a list of RangeParameter, ChoiceParameter and FixedParameter."
-    if isinstance(item, bool):
-        return NO_EQUALITY
-    if isinstance(item, Condition):
-        return "It switches parameters on: pass it in conditions."
-    if where == "conditions":
-        return "A condition is test >> parameters; test >> constraint goes in constraints."
-    return "Compare an expression with <= or >=, or wrap a function in Constraint.function."

@@ -4,8 +4,18 @@ import dataclasses
 from typing import Any
 
 from hone_ray import codec
+from hone_ray.errors import CheckpointError
+from hone_ray.space.expressions import read_program
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, RangeParameter
-from hone_ray.space.rules import ChoiceTest, Comparison, Condition, ConditionalConstraint, FunctionConstraint
+from hone_ray.space.rules import (
+    ChoiceTest,
+    Comparison,
+    Condition,
+    ConditionalConstraint,
+    Constraint,
+    FunctionConstraint,
+    Test,
+)
 from hone_ray.space.search_space import SearchSpace
 
 _KINDS: dict[str, Any] = {"range": RangeParameter, "choice": ChoiceParameter, "fixed": FixedParameter}
@@ -29,7 +39,14 @@ def dump_space(space: SearchSpace) -> dict[str, Any]:
 
 def load_space(data: dict[str, Any], functions: dict[str, Any] | None = None) -> SearchSpace:
     """`functions` holds what was stored by name: constraint functions, objects by label, or a parameter's choices."""
-    functions = functions or {}
+    try:
+        return _load_space(data, functions or {})
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        given = ", with the given functions," * bool(functions)
+        raise CheckpointError(f"The stored search space{given} is not valid: {error!r:.600}") from error
+
+
+def _load_space(data: dict[str, Any], functions: dict[str, Any]) -> SearchSpace:
     parameters = {}
     for name, stored in data["parameters"].items():
         fields = codec.decode(stored, functions)
@@ -47,7 +64,7 @@ def _dump_rule(rule: Any, space: SearchSpace) -> dict[str, Any]:
         case Comparison():
             return {"smaller": list(map(list, rule.smaller)), "larger": list(map(list, rule.larger))}
         case ChoiceTest():
-            return {"choice": rule.name, "positions": sorted(space.positions(rule).tolist())}
+            return {"choice": rule.name, "positions": sorted(space.positions[rule].tolist())}
         case FunctionConstraint():
             return {"function": space.functions[rule]}
         case Condition():
@@ -55,15 +72,21 @@ def _dump_rule(rule: Any, space: SearchSpace) -> dict[str, Any]:
     return {"test": _dump_rule(rule.test, space), "constraint": _dump_rule(rule.constraint, space)}
 
 
-def _load_rule(data: dict[str, Any], parameters: dict[str, Any], functions: dict[str, Any]) -> Any:
+def _load_rule(data: Any, parameters: dict[str, Any], functions: dict[str, Any], kind: type = object) -> Any:
+    rule: Any = None
     match data:
         case {"smaller": smaller, "larger": larger}:
-            return Comparison(tuple(map(tuple, smaller)), tuple(map(tuple, larger)))
-        case {"choice": name, "positions": positions}:
-            return ChoiceTest(name, tuple(parameters[name].choices[position] for position in positions))
-        case {"function": name}:
-            return FunctionConstraint(name, functions.get(name))
-    test = _load_rule(data["test"], parameters, functions)
-    if "targets" in data:
-        return Condition(test, tuple(data["targets"]))
-    return ConditionalConstraint(test, _load_rule(data["constraint"], parameters, functions))
+            rule = Comparison(read_program(smaller), read_program(larger))
+            rule = rule if rule.names or rule.outputs else None
+        case {"choice": name, "positions": [*positions]} if min(positions) >= 0:
+            rule = ChoiceTest(name, tuple(parameters[name].choices[position] for position in positions))
+        case {"function": str(name)}:
+            rule = FunctionConstraint(name, functions.get(name))
+        case {"test": test, "targets": [*targets]}:
+            rule = Condition(_load_rule(test, parameters, functions, Test), tuple(targets))
+        case {"test": test, "constraint": constraint}:
+            test = _load_rule(test, parameters, functions, Test)
+            rule = ConditionalConstraint(test, _load_rule(constraint, parameters, functions, Constraint))
+    if rule is None or not isinstance(rule, kind):
+        raise ValueError(f"the rule {data!r:.200} does not belong where it is")
+    return rule

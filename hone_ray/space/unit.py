@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.space.parameters import ChoiceParameter, Parameter, RangeParameter
+from hone_ray.space.parameters import ChoiceParameter, Parameter, RangeParameter, tidy
 
 
 class UnitCube:
@@ -21,7 +21,7 @@ class UnitCube:
         self.subsets: list[tuple[slice, int]] = []
         self._minimum, self._maximum = np.zeros(dimension), np.ones(dimension)
         spacing, logarithmic = np.zeros(dimension), np.zeros(dimension, bool)
-        self._stepped: list[tuple[int, RangeParameter]] = []
+        scales: dict[int, float] = {}  # of the columns with a step
         for parameter in parameters:
             at = columns[parameter.name].start
             if isinstance(parameter, RangeParameter):
@@ -29,13 +29,14 @@ class UnitCube:
                 self._minimum[at], spacing[at] = parameter.minimum, parameter.spacing
                 self._maximum[at] = parameter.nth(parameter.count - 1) if parameter.spacing else parameter.maximum
                 if parameter.step:
-                    self._stepped.append((at, parameter))
+                    scales[at] = parameter.scale
             elif isinstance(parameter, ChoiceParameter) and parameter.choose_n:
                 self.subsets.append((columns[parameter.name], parameter.choose_n))
             elif isinstance(parameter, ChoiceParameter):
                 self.levels[at], self._maximum[at], spacing[at] = parameter.count, parameter.count - 1, 1
         self._spacing, self._logs = spacing, np.flatnonzero(logarithmic)
-        self._whole = np.setdiff1d(np.flatnonzero(spacing), [at for at, _ in self._stepped])
+        self._stepped, self._scales = np.array(list(scales), int), np.array(list(scales.values()))
+        self._whole = np.setdiff1d(np.flatnonzero(spacing), self._stepped)
         self._low = self._warp(self._minimum)
         self._span = self._warp(self._maximum + spacing) - self._low
 
@@ -54,16 +55,21 @@ class UnitCube:
             points[:, self._logs] = np.where(logs <= 0, 0, np.where(logs >= 1, np.inf, inside))
         if len(self._whole):
             points[:, self._whole] = np.floor(points[:, self._whole])
-        for at, parameter in self._stepped:
-            points[:, at] = parameter.nth(np.floor((points[:, at] - parameter.minimum) / parameter.spacing))
+        if len(self._stepped):
+            first, step = self._minimum[self._stepped], self._spacing[self._stepped]
+            values = first + np.floor((points[:, self._stepped] - first) / step) * step
+            points[:, self._stepped] = tidy(np.minimum(values, self._maximum[self._stepped]), self._scales)
         np.maximum(points, self._minimum, out=points)
         np.minimum(points, self._maximum, out=points)
         for columns, n in self.subsets:
-            points[:, columns] = np.argsort(np.argsort(-unit[:, columns], axis=1, kind="stable"), axis=1) < n
+            genes = unit[:, columns]
+            bar = np.partition(genes, -n, axis=1)[:, [-n]]
+            above, tied = genes > bar, genes == bar  # among equals, the earlier choices win
+            points[:, columns] = above | (tied & (tied.cumsum(axis=1) <= n - above.sum(axis=1, keepdims=True)))
         return points
 
     def to_unit(self, points: Array) -> Array:
         middle = self._warp(points)
-        if len(self._whole) or self._stepped:
+        if len(self._whole) or len(self._stepped):
             middle = (middle + self._warp(points + self._spacing)) / 2
         return (middle - self._low) / self._span

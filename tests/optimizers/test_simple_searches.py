@@ -59,7 +59,7 @@ def test_the_grid_needs_no_budget():
 
 def test_the_grid_refuses_a_continuous_range_unless_it_may_sample():
     z = RangeParameter("z", 0, 1)
-    space = SearchSpace([ChoiceParameter("x", [1, 2, 3]), ChoiceParameter("y", ["a", "b"]), z], [z >= 0.9])
+    space = SearchSpace([ChoiceParameter("x", [1, 2, 3]), z, ChoiceParameter("y", ["a", "b"])], [z >= 0.9])
     with pytest.raises(ValueError, match="'z'.*sample_continuous"):
         GridSearch(space)
     grid = GridSearch(space, GridSearchConfig(sample_continuous=True))
@@ -70,6 +70,11 @@ def test_the_grid_refuses_a_continuous_range_unless_it_may_sample():
         with pytest.raises(ExhaustedSearchSpaceError):
             grid.ask()
         grid.reset()
+
+
+def test_each_point_of_the_grid_has_its_own_continuous_values():
+    grid = GridSearch([RangeParameter("z", 0, 1), ChoiceParameter("c", range(30))], sample_continuous=True)
+    assert len({params["z"] for params in grid.run_step(30)}) == 30
 
 
 def test_a_vast_grid_is_walked_lazily_and_skips_dead_ends():

@@ -49,6 +49,33 @@ def test_steps_give_the_numbers_a_person_would_write(parameter, values):
     assert set(draws(parameter, 500)) == values
 
 
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [
+        ({"step": 16}, int),
+        ({"step": np.int64(16)}, int),
+        ({"step": 16.0}, float),
+        ({"step": 16, "integer": False}, float),
+    ],
+)
+def test_steps_written_as_integers_give_integers(arguments, kind):
+    values = draws(RangeParameter("batch", 16, 128, **arguments), 100)
+    assert set(values) == set(range(16, 129, 16)) and set(map(type, values)) == {kind}
+
+
+@given(st.integers(-(10**9), 10**9), st.integers(1, 999), st.integers(1, 10**9), st.integers(0, 3))
+def test_the_last_step_is_never_lost_to_rounding(first, step, steps, decimals):
+    first, last, step = (number / 10**decimals for number in (first, first + steps * step, step))
+    parameter = RangeParameter("x", first, last, step=step)
+    assert parameter.count == steps + 1 and SearchSpace([parameter]).from_unit(np.ones((1, 1))) == last
+
+
+def test_equal_coordinates_still_choose_n():
+    space = SearchSpace([ChoiceParameter("c", ["a", "b", "c", "d"], choose_n=2)])
+    points = space.from_unit(np.array([[0.5, 0.5, 0.5, 0.5], [0, 0, 0, 1], [0, 1, 1, 1]]))
+    assert [params["c"] for params in space.decode(points)] == [["a", "b"], ["a", "d"], ["b", "c"]]
+
+
 def test_choose_n_gives_each_subset_equally_in_the_given_order():
     counts = Counter(map(tuple, draws(ChoiceParameter("c", ["z", "y", "x", "w"], choose_n=2))))
     assert set(counts) == {("z", "y"), ("z", "x"), ("z", "w"), ("y", "x"), ("y", "w"), ("x", "w")}
@@ -79,6 +106,9 @@ def test_equal_values_of_different_types_are_different_choices():
         (lambda: RangeParameter("x", 0, 1, step=2), "step must be positive and fit"),
         (lambda: RangeParameter("x", 0, 1, step=0), "step must be positive"),
         (lambda: RangeParameter("x", -1e308, 1e308), "wider than a float"),
+        (lambda: RangeParameter("x", 0, 10**400), "maximum must be a finite number"),
+        (lambda: RangeParameter("x", 0, 1, step=1e-320), "finer than a float"),
+        (lambda: ChoiceParameter("c", [1, 2], choose_n=True), "choose_n must be a whole number"),
         (lambda: RangeParameter(3, 0, 1), "name must be a non-empty string"),
         (lambda: ChoiceParameter("c", []), "no choices"),
         (lambda: ChoiceParameter("c", "abc"), "must be a list"),

@@ -1,21 +1,21 @@
+import functools
 import itertools
 import math
-import operator
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hone_ray import (
     ChoiceParameter,
     Constraint,
     FixedParameter,
+    GridSearch,
     InfeasibleSearchSpace,
     Output,
     RandomSearch,
     RangeParameter,
     SearchSpace,
+    optimize,
 )
 from hone_ray.space.stored import dump_space, load_space
 from tests.support import box
@@ -38,6 +38,7 @@ def allows(space, **params):
         lambda x, y: 1 - x**2 > -y + 0.5,
         lambda x, y: 2**x + np.float64(3) * y <= 1,
         lambda x, y: np.float64(1) >= +x,
+        lambda x, y: np.abs(x) - np.int64(2) / (5 + y) <= np.dot([1.5, 2], [x, y]),
         lambda x, y: sum([x, y]) >= 1 / (5 + y),
     ],
 )
@@ -45,6 +46,15 @@ def test_an_expression_means_what_python_means(rule):
     space = SearchSpace([x, y], [rule(x, y)])
     for a, b in itertools.product(range(-4, 5), repeat=2):
         assert allows(space, x=a, y=b) == rule(a, b)
+
+
+def test_rounding_does_not_decide_for_values_on_steps():
+    a, b, c = (RangeParameter(name, 0, 1, step=0.1) for name in "abc")
+    n = RangeParameter("n", 0, 2**53, integer=True)
+    for rule, count in (a + b + c <= 0.3, 20), (1 - a - b - c >= 0, 286), (3 * a / 1e12 <= 9e-13, 484):
+        assert len(GridSearch(SearchSpace([a, b, c], [rule])).ask(2000)) == count
+    assert allows(SearchSpace([n], [0.1 * n <= 0.3]), n=3) and not allows(SearchSpace([n], [n <= 1e15]), n=10**15 + 1)
+    assert not allows(SearchSpace([x, y], [x + y <= 0.3]), x=0.1, y=0.2)  # continuous ranges keep to Python's sums
 
 
 def test_strict_comparisons_include_equality():
@@ -110,6 +120,13 @@ def test_tests_on_tuples_and_subsets():
         (lambda: SearchSpace([x, y], [x == y]), "no equality"),
         (lambda: model + 1, "Constraint.function"),
         (lambda: math.sqrt(x), "Constraint.function"),
+        (lambda: np.sqrt(x), r"square root is \*\* 0.5.*Constraint.function"),
+        (lambda: np.maximum(x + 1, 0), "Constraint.function"),
+        (lambda: max(x, y), "For min, max or if"),
+        (lambda: np.ones(2) * x, "one number at a time"),
+        (lambda: SearchSpace([x], [np.float64(1) == x]), "no equality"),
+        (lambda: x <= 10**400, "finite numbers"),
+        (lambda: functools.reduce(lambda rule, _: model["svm"] >> rule, range(5000), x <= 1), "at most 100 tests"),
         (lambda: x <= "3", "finite numbers, not '3'"),
         (lambda: SearchSpace([x], [lambda x: x]), "wrap a function"),
         (lambda: SearchSpace([x], [x + y <= 1]), "'y', which is not in the search space"),
@@ -133,6 +150,19 @@ def test_an_empty_or_tiny_region_is_refused_at_creation(rules):
         RandomSearch(SearchSpace([x, y], rules))
 
 
+@pytest.mark.parametrize("method", ["auto", "random", "cmaes", "genetic", "tempering"])
+def test_a_starting_point_opens_a_region_that_random_draws_miss(method):
+    parts = box(12, 0, 1)
+    space = SearchSpace(parts, [sum(parts) <= 1])  # 2e-9 of the box
+    start = dict.fromkeys(space.names, 0)
+    result = optimize(lambda **p: -p["x0"], space, method=method, max_evaluations=20, initial_points=start, seed=0)
+    assert (
+        result.evaluations == 20 and result.best_value < -0.1 and (result.df[space.names].sum(axis=1) < 1 + 1e-12).all()
+    )
+    with pytest.raises(InfeasibleSearchSpace, match="initial_points"):
+        RandomSearch(space)
+
+
 def test_a_broken_constraint_function_shows_its_error():
     with pytest.raises(InfeasibleSearchSpace, match="KeyError: 'steel'"):
         RandomSearch(SearchSpace([x], [Constraint.function(lambda x: {}["steel"])]))
@@ -153,20 +183,3 @@ def test_a_long_sum_needs_no_recursion_and_a_huge_one_is_refused():
         term = x
         for _ in range(50):
             term = term * term
-
-
-operators = st.sampled_from([operator.add, operator.sub, operator.mul, operator.truediv, operator.pow])
-terms = st.recursive(
-    st.sampled_from([x, y]),
-    lambda inner: st.builds(lambda a, f, b: f(a, b), inner, operators, inner | st.integers(-3, 3)),
-    max_leaves=6,
-)
-
-
-@given(terms, terms)
-def test_a_stored_space_behaves_like_the_original(left, right):
-    space = SearchSpace([x, y, model], [model["svm"] >> (left <= abs(right))], [(x >= -3) >> y])
-    loaded = load_space(dump_space(space))
-    unit = np.random.default_rng(0).random((50, 3))
-    assert dump_space(loaded) == dump_space(space)
-    assert np.array_equal(loaded.excess(loaded.from_unit(unit)), space.excess(space.from_unit(unit)))

@@ -170,7 +170,8 @@ class ParameterScale(Scale):
         self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
         self.cells = 0
         if isinstance(parameter, RangeParameter):
-            super().__init__(literal(name), parameter.minimum, parameter.maximum, parameter.log, parameter.integer)
+            whole = bool(parameter.integer)
+            super().__init__(literal(name), parameter.minimum, parameter.maximum, parameter.log, whole)
         else:
             names = _choice_names(parameter.choices)
             if parameter.choose_n and on.any():

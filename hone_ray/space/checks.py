@@ -1,0 +1,91 @@
+"""Whether parameters, constraints and conditions fit together, with errors that name the way out."""
+
+import graphlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.errors import suggest
+from hone_ray.space.expressions import NO_EQUALITY
+from hone_ray.space.parameters import ChoiceParameter, Parameter
+from hone_ray.space.rules import ChoiceTest, Comparison, Condition, ConditionalConstraint, Test
+
+
+def listed(items: Any, kind: type, where: str) -> list[Any]:
+    """The argument `where` of a search space as a list. One item stands for a list of it."""
+    if items is None:
+        return []
+    found = list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
+    for item in found:
+        if not isinstance(item, kind):
+            raise TypeError(f"{item!r:.300} does not belong in {where}. {_advice(item, where)}")
+    return found
+
+
+def _advice(item: Any, where: str) -> str:
+    if where == "parameters":
+        return "Give a list of RangeParameter, ChoiceParameter and FixedParameter."
+    if isinstance(item, bool):
+        return NO_EQUALITY
+    if isinstance(item, Condition):
+        return "It switches parameters on: pass it in conditions."
+    if where == "conditions":
+        return "A condition is test >> parameters; test >> constraint goes in constraints."
+    return "Compare an expression with <= or >=, or wrap a function in Constraint.function."
+
+
+def check_rules(rules: Iterable[Any], parameters: Mapping[str, Parameter]) -> dict[ChoiceTest, Array]:
+    """Check what each rule uses. Returns, for each test of a choice, the positions of its values."""
+    positions = {}
+    for rule in rules:
+        for name in [*rule.test.names, *rule.targets] if isinstance(rule, Condition) else rule.names:
+            if name not in parameters:
+                raise ValueError(
+                    f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, parameters)}"
+                )
+        for part, is_test in _parts(rule):
+            if isinstance(part, Comparison):
+                if is_test and part.outputs:
+                    raise ValueError(f"{rule!r} tests an output, which is known only after the evaluation.")
+                for name in part.names:
+                    parameters[name].program  # noqa: B018 (raises unless the parameter of that name is a number)
+            elif isinstance(part, ChoiceTest):
+                choice = parameters[part.name]
+                found = list(map(choice.find, part.values)) if isinstance(choice, ChoiceParameter) else [None]
+                if None in found:
+                    raise ValueError(f"{rule!r} tests for a choice that the space's {part.name!r} does not have.")
+                positions[part] = np.array(found)
+    return positions
+
+
+def _parts(rule: Any) -> Iterator[tuple[Any, bool]]:
+    """A rule's tests and its constraint, and for each whether it stands as a test."""
+    while isinstance(rule, ConditionalConstraint):
+        yield rule.test, True
+        rule = rule.constraint
+    yield (rule.test, True) if isinstance(rule, Condition) else (rule, False)
+
+
+def tests_by_target(conditions: Iterable[Condition]) -> dict[str, Test]:
+    tests: dict[str, Test] = {}
+    for condition in conditions:
+        for name in condition.targets:
+            if name in tests:
+                raise ValueError(
+                    f"{name!r} has two conditions, {tests[name]!r} and {condition.test!r}, and can have one. "
+                    "To allow several choices, list them: model['svm', 'logistic']."
+                )
+            tests[name] = condition.test
+    return tests
+
+
+def parents_first(names: list[str], tests: Mapping[str, Test]) -> list[str]:
+    sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(dict.fromkeys(names, ()))
+    for name, test in tests.items():
+        sorter.add(name, *test.names)
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"The conditions form a cycle: {' >> '.join(error.args[1])}.") from None
