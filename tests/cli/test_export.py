@@ -22,26 +22,9 @@ from hone_ray.run.history.sheets import read_points
 from hone_ray.run.history.spelling import guard, unguard
 from tests.support import rows
 
-LABELS = [
-    "=1+1",
-    "+x",
-    "-x",
-    "@A1",
-    "\t=x",
-    "'q",
-    "007",
-    "1",
-    1,
-    True,
-    "true",
-    "1/2",
-    "MAR1",
-    "1-Mar",
-    "",
-    "NA",
-    "a;=1",
-    [1, 2],
-]
+LABELS = ["=1+1", "+x", "-x", "@A1", "\t=x", "'q", "007", "1", 1, True, "true", "1/2", "MAR1", "1-Mar", "", "NA"]
+LABELS += ["a;=1", [1, 2]]
+ALIKE = [1, 1.0, "1", "1.0", "01", "1,0", True, "True", None, "None", "none", "", "-", "a", "A", " a", "a\r\nb", (1,)]
 
 
 @given(st.text("='+-@\t 1a.", max_size=4) | st.text())
@@ -73,6 +56,13 @@ def test_an_exported_csv_holds_no_formula_and_reads_back_the_same(awkward, tmp_p
     pd.testing.assert_frame_equal(rows(again).drop(columns="imported"), rows(awkward), check_exact=True)
     assert repr(again.df["=label"].tolist()) == repr(awkward.df["=label"].tolist())  # 1 is not True
     assert read_points(path, space) == space.decode(awkward._table.points[:200])
+
+
+@given(st.lists(st.sampled_from(ALIKE), min_size=2, max_size=4, unique_by=repr))
+def test_choices_that_look_alike_come_back_from_an_export(tmp_path_factory, choices):
+    space, path = [ChoiceParameter("c", choices)], tmp_path_factory.getbasetemp() / "alike.csv"
+    export(optimize(lambda c: 0, space, method="grid"), path)
+    assert repr(RandomSearch(space, history=path).result().df["c"].tolist()) == repr(choices)
 
 
 def test_json_and_parquet_keep_values_and_tell_off_from_none(awkward, tmp_path):

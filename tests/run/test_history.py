@@ -194,6 +194,13 @@ def test_choices_that_look_alike_are_kept_apart_or_refused():
             imported(history, space)
 
 
+@each_form
+def test_a_count_and_a_share_of_one_stay_apart(form):
+    space = [X, ChoiceParameter("features", [1, 1.0, "sqrt"])]
+    old = search(space)
+    assert repr(imported(form(old), space).features.tolist()) == repr(old.df.features.tolist())
+
+
 def test_a_parameter_that_was_off_is_not_taken_for_none():
     c = ChoiceParameter("c", [None, "a"])
     old = search(SearchSpace([X, c], conditions=[(X >= 0.5) >> c]))

@@ -1,4 +1,8 @@
-"""Rows that are already scored, as the first rows of a new run."""
+"""Rows that are already scored, as the first rows of a new run.
+
+`sources` opens what was given, a CSV file through `sheets`. `columns` finds each column's role, `values` and `cells`
+read the cells, and `rows` keeps those that fit the space.
+"""
 
 from __future__ import annotations
 

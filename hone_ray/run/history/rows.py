@@ -14,6 +14,7 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.run.history import cells
 from hone_ray.run.history.columns import Columns, score_names
 from hone_ray.run.history.sources import open_history
+from hone_ray.run.history.values import parameter_columns
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -75,7 +76,7 @@ def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
         on = space.tests[name].holds(space, points) if name in space.tests else np.ones(columns.size, bool)
         if column is not None:
             rows = np.flatnonzero(on & sieve.kept)
-            found = cells.parameter_columns(parameter, column.iloc[rows], earlier[name] if earlier else None)
+            found = parameter_columns(parameter, column.iloc[rows], earlier[name] if earlier else None)
             points[rows, space.columns[name]] = found[:, : parameter.width]
             on[rows] = np.isnan(found[:, 0])
             blank = np.zeros(columns.size, bool)

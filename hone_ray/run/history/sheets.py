@@ -14,10 +14,10 @@ from typing import Any
 
 import pandas as pd
 
-from hone_ray.run.history import cells
 from hone_ray.run.history.columns import PARAMETER_PREFIXES, find_parameters
 from hone_ray.run.history.places import about
 from hone_ray.run.history.spelling import decimal_mark, folded, number, unguard
+from hone_ray.run.history.values import as_choice, parameter_values
 from hone_ray.space import RangeParameter, SearchSpace
 
 _HEADER_WITHIN = 100  # rows
@@ -30,7 +30,7 @@ def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     """A parameter dict for each row. Other columns are passed over, so an export will do."""
     sheet = read_sheet(path, space, [])
     found = find_parameters(space, list(sheet.columns), [])
-    columns = {name: cells.parameter_values(space[name], sheet[column]) for name, column in found.items()}
+    columns = {name: parameter_values(space[name], sheet[column]) for name, column in found.items()}
     points = []
     for row, line in enumerate(sheet.index):
         points.append({name: column[row] for name, column in columns.items() if column[row] is not pd.NA})
@@ -129,7 +129,7 @@ def _check(rows: list[Row], names: list[str], needed: list[str], labelled: bool)
 
 def _unmistakable(parameter: Any) -> bool:
     """Whether a cell such as 1,5 can only be a number, as no choice is text of that kind."""
-    texts = [choice for choice in cells.as_choice(parameter).choices if isinstance(choice, str)]
+    texts = [choice for choice in as_choice(parameter).choices if isinstance(choice, str)]
     return all(number(text, mark) is None for text in texts for mark in ".,")
 
 
@@ -143,7 +143,7 @@ def _numbers(name: str, column: list[str], lines: pd.Index, mark: str) -> list[A
 
 def _in_python(cell: str, mark: str) -> str:
     amount = None if cell.isdigit() else number(cell, mark)  # a float would round a long integer
-    return cell if amount is None or math.isnan(amount) else repr(amount).removesuffix(".0")
+    return cell if amount is None or math.isnan(amount) else repr(amount)
 
 
 def _other(column: list[str], mark: str) -> list[Any]:
