@@ -122,7 +122,7 @@ def test_a_measured_winner_outlives_a_raised_budget_and_a_warm_start(tmp_path):
     stop = {"callback": lambda result: result.evaluations > 100}
     assert search(noisy, noise=True, max_evaluations=1000, checkpoint=tmp_path, **stop).best_params == done.best_params
     warm = search(noisy, noise=True, max_evaluations=9, history=done)
-    assert not warm.df.x[~warm.df.imported].isin(done.df.x).any()
+    assert warm.best_params == done.best_params and not warm.df.x[~warm.df.imported].isin(done.df.x).any()
 
 
 def test_s4_a_noisy_grid_spends_its_budget():

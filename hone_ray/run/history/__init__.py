@@ -21,6 +21,7 @@ class History:
     points: Array  # (n, dimension)
     outcomes: Outcomes
     contexts: Array  # (n, context_size)
+    final: Array  # (n,) as in the table, so that the winner of an earlier run's finals stays the best
 
     def __len__(self) -> int:
         return len(self.points)
@@ -31,7 +32,7 @@ class History:
         if wanted and wanted != size:
             raise ValueError(f"This run's contexts have {wanted} numbers each, and those of history have {size}.")
         twins = Seen(table.space).add(self.points, 0, every_row=True)
-        table.issue(self.points, self.contexts if wanted else None, twins)
+        table.issue(self.points, self.contexts if wanted else None, twins, self.final)
         table.finish(self.outcomes)
 
 

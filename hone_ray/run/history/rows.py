@@ -11,6 +11,7 @@ import pandas as pd
 from hone_ray.codec import Array
 from hone_ray.journal.table import CRASHED, FAILED, OK, OUTPUT, PENDING, PRUNED, TIMEOUT, Outcomes
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.results.result import Result
 from hone_ray.run.history import cells
 from hone_ray.run.history.columns import Columns, score_names
 from hone_ray.run.history.sources import open_history
@@ -54,9 +55,10 @@ def _example(one: pd.Series) -> str:
 
 def read_rows(
     history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool
-) -> tuple[Array, Outcomes, Array] | None:
-    """Points, outcomes and contexts."""
-    columns = Columns(open_history(history, space, config), space, config.signs)
+) -> tuple[Array, Outcomes, Array, Array] | None:
+    """The fields of a History."""
+    history = open_history(history, space, config)
+    columns = Columns(history, space, config.signs)
     if not columns.size:
         return None
     sieve = Sieve(columns.size)
@@ -66,7 +68,8 @@ def read_rows(
     sieve.report()
     outcomes = outcomes[np.flatnonzero(sieve.kept)]
     outcomes.ids = np.arange(len(outcomes.ids))
-    return points[sieve.kept], outcomes, contexts[sieve.kept]
+    final = history._table.final[np.sort(history._ids)] if isinstance(history, Result) else np.zeros(columns.size, int)
+    return points[sieve.kept], outcomes, contexts[sieve.kept], final[sieve.kept]
 
 
 def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
