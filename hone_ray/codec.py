@@ -61,7 +61,7 @@ def encode(value: Any, labels: bool = False) -> Any:
         return value if math.isfinite(value) else {"$": "float", "text": repr(value)}
     if kind is np.ndarray and value.dtype.kind in "biufU":
         # BLAS rounds differently for the two memory orders, so an exact resume keeps the order.
-        order: Any = "F" if np.isfortran(value) else "C"
+        order: Any = "F" if value.flags.fnc else "C"
         data = binascii.b2a_base64(value.tobytes(order), newline=False).decode()
         return {"$": "array", "dtype": value.dtype.str, "shape": list(value.shape), "order": order, "data": data}
     if isinstance(value, np.number | np.bool_ | np.str_) and not isinstance(value.item(), np.generic):

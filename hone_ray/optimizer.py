@@ -34,6 +34,11 @@ log = logging.getLogger("hone_ray")
 Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
+def _any_arguments(method: Callable[..., list[dict[str, Any]]]) -> Callable[..., list[dict[str, Any]]]:
+    """Lets a type checker accept a custom `run_step` that takes just `batch_size`."""
+    return method
+
+
 class Optimizer:
     """Searches a space, through `optimize` or by hand with `ask` and `tell`.
 
@@ -210,6 +215,7 @@ class Optimizer:
         self._conductor.check_open()
         self._open_desk().tell(trial_or_id, value, variance, failed)
 
+    @_any_arguments
     def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
         """The next points as parameter dicts. Their trials are in `pending`."""
         return [trial.params for trial in self.ask(batch_size, **options)]

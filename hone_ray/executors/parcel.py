@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import io
+import marshal
 import mmap
 import os
 import pickle
@@ -27,6 +29,12 @@ class LoadError(RuntimeError):
     """A worker cannot load what it was sent, so no point is to blame."""
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle drops the name of a function's file, and with it the source lines of a worker's tracebacks."""
+        return (marshal.loads, (marshal.dumps(value),)) if inspect.iscode(value) else super().reducer_override(value)
+
+
 def pack(value: Any, what: str) -> Parcel:
     buffers: list[Any] = []
 
@@ -36,7 +44,8 @@ def pack(value: Any, what: str) -> Parcel:
         return raw.nbytes < _LARGE
 
     try:
-        return [cloudpickle.dumps(value, protocol=5, buffer_callback=stays_inside), *buffers]
+        _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=stays_inside).dump(value)
+        return [file.getvalue(), *buffers]
     except Exception as error:
         raise TypeError(
             f"{what} cannot be sent to a worker, because of {_culprit(value, set()) or 'what it holds'}: {error}. "

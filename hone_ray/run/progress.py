@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import shutil
 import sys
 import time
+from typing import Any
 
 from hone_ray.results.result import Result
 from hone_ray.results.summary import span, status_counts
+
+log = logging.getLogger("hone_ray")
 
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 30.0
 _SHARE = 0.01  # the most of the driver's time that showing may take
@@ -24,7 +28,7 @@ class Progress:
     def __init__(self, result: Result, budget: int | None, always: bool, max_time: float | None = None) -> None:
         self._result, self._budget, self._always, self._max_time = result, budget, always, max_time
         self._first = result.elapsed, result.evaluations  # the rate of an earlier start says little about this one
-        self._bar = None
+        self._bar: Any = None
         if sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm import tqdm
 
@@ -32,8 +36,15 @@ class Progress:
             # Left to itself, tqdm shows nothing in a terminal that reports no size, as a container's may.
             columns, lines = shutil.get_terminal_size((120, 24))
             self._bar = tqdm(total=1, bar_format=layout, ncols=columns - 1, nrows=lines)
+            log.addFilter(self._make_way)
         self._every = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
         self._due = result.elapsed + (self._every if self._bar is None else 0)
+
+    def _make_way(self, _notice: logging.LogRecord) -> bool:
+        """A notice gets a line of its own."""
+        self._bar.clear()
+        self._bar.desc = ""
+        return True
 
     def update(self, elapsed: float, busy: int) -> None:
         """The driver calls this at every turn, so between two showings it is one comparison."""
@@ -64,7 +75,7 @@ class Progress:
         if self._bar is None:
             with contextlib.suppress(OSError):  # a closed log must not end the run
                 print(f"hone_ray: {line}", file=sys.stderr, flush=True)
-        else:
+        elif line != self._bar.desc:  # a notebook stores all that is written
             shares = result.evaluations / (self._budget or math.inf), elapsed / (self._max_time or math.inf)
             self._bar.n = min(max(shares), 1)
             self._bar.set_description_str(line)
@@ -73,4 +84,5 @@ class Progress:
         if self._always or self._bar is not None:
             self._show(self._result.elapsed, span(self._result.elapsed))
         if self._bar is not None:
+            log.removeFilter(self._make_way)
             self._bar.close()

@@ -14,7 +14,7 @@ import ray
 from threadpoolctl import threadpool_info
 
 from benchmarks.hosts import alive
-from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, RangeParameter, RayExecutor, optimize
+from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, ObjectiveError, RangeParameter, RayExecutor, optimize
 from hone_ray.executors.ray.embedded import embedded
 from tests.support import assert_same_rows, box, run_script, wait_until
 
@@ -53,6 +53,12 @@ def test_p1_one_seed_gives_one_table(vectorized):
     for result in results[1:]:
         assert_same_rows(results[0], result)
         assert results[0].df.worker[0] not in set(result.df.worker)
+
+
+@pytest.mark.parametrize("executor", PARALLEL)
+def test_a_workers_traceback_shows_the_file_and_the_line(executor):
+    with pytest.raises(ObjectiveError, match=r'test_contract.py", line \d+, in <lambda>\n.* x / 0'):
+        search(lambda x: x / 0, executor, 1, workers=1)
 
 
 @pytest.mark.parametrize("executor", PARALLEL)

@@ -1,3 +1,4 @@
+import logging
 import sys
 
 import pytest
@@ -34,3 +35,17 @@ def test_a_short_run_shows_only_in_a_terminal_or_on_request(capsys, monkeypatch,
     optimize(lambda x0: 1, box(1), method="random", max_evaluations=5, progress=progress)
     printed = capsys.readouterr().err
     assert ("5/5 evals, best 1" in printed) == shown and ("100%|" in printed) == (shown and terminal)
+
+
+def test_the_bar_is_drawn_only_when_it_changes_and_makes_way_for_a_notice(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    log = logging.getLogger("hone_ray")
+    monkeypatch.setattr(log, "handlers", [logging.StreamHandler(sys.stderr)])
+    progress = Progress(RandomSearch(box(1)).result(), 5, False)
+    for elapsed in range(0, 500, 100):
+        progress.update(elapsed, 4)
+    log.warning("Notice")
+    progress.update(600, 4)
+    progress.close()
+    before, after = capsys.readouterr().err.split("\rNotice\n")
+    assert before.count("4 busy") == after.count("4 busy") == 1 and not log.filters
