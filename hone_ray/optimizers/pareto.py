@@ -6,6 +6,9 @@ import numpy as np
 
 from hone_ray.codec import Array
 
+# By objectives, the most rows whose exact hypervolume takes a few seconds. No signal interrupts it.
+_EXACT_ROWS = {4: 100_000, 5: 10_000, 6: 1000, 7: 250, 8: 120, 9: 70, 10: 50}
+
 
 def _moocore() -> ModuleType:
     import moocore  # only runs with several objectives pay for the import
@@ -24,8 +27,13 @@ def ranks(costs: Array) -> Array:
 
 
 def hypervolume(costs: Array, reference: Array) -> float:
-    """The volume that the rows dominate up to `reference`. Rows beyond it add nothing."""
-    return float(_moocore().hypervolume(costs, ref=reference))
+    """The volume that a front dominates up to `reference`; an estimate if the exact one is out of reach."""
+    costs = costs[(costs < reference).all(axis=1)]
+    n, objectives = costs.shape
+    if objectives <= 3 or n <= _EXACT_ROWS.get(objectives, 15):
+        return float(_moocore().hypervolume(costs, ref=reference))
+    spans, rays = reference - costs.min(axis=0), int(np.clip(5e9 / costs.size, 1 << 12, 1 << 20))
+    return float(_moocore().hv_approx((costs - reference) / spans, ref=0, nsamples=rays) * spans.prod())
 
 
 def contributions(costs: Array, reference: Array) -> Array:

@@ -1,7 +1,8 @@
 """Random search."""
 
 import warnings
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import scipy
@@ -45,10 +46,17 @@ class Random(Method[RandomSearchConfig]):
         rest = space.from_unit(space.sample_unit(n - len(found), rng))
         return Proposal(np.vstack([found, rest]) if len(found) else rest, cursor=drawn)
 
+    @cached_property
+    def _sequence(self) -> Any:
+        return scipy.stats.qmc.Sobol(self.space.dimension, seed=self.problem.seed)
+
     def _sobol(self, skipped: int, n: int) -> Array:
-        sequence = scipy.stats.qmc.Sobol(self.space.dimension, seed=self.problem.seed)
+        if self._sequence.num_generated != skipped:  # only after a resume: skipping takes as long as drawing
+            self._sequence.reset()
+        if skipped > self._sequence.num_generated:
+            self._sequence.fast_forward(skipped)
         with warnings.catch_warnings(action="ignore"):  # that n is no power of 2
-            return (sequence.fast_forward(skipped) if skipped else sequence).random(n)
+            return self._sequence.random(n)
 
     def _gaussian(self, n: int, rng: np.random.Generator) -> Array:
         """Truncated at the bounds. Each choice is drawn anew with probability 2 × initial_step."""

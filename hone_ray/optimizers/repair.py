@@ -51,7 +51,9 @@ def _projected(space: SearchSpace, unit: Array, free: Array) -> Array:
         normals = np.where(usable[:, None], slopes / lengths[:, None], 0)
         distances = np.where(usable, excess / lengths, 0)
         distances += usable * (1e-3 * distances.max(axis=1, keepdims=True) + 1e-14)  # just past the edge
-        gram = np.einsum("rgi,rgj->rij", normals, normals) + 1e-9 * np.eye(len(space.constraints))
+        used = usable.any(axis=0)  # of many constraints, few are broken and depend on these genes
+        normals, distances = normals[:, :, used], distances[:, used]
+        gram = np.einsum("rgi,rgj->rij", normals, normals) + 1e-9 * np.eye(used.sum())
         step = np.einsum("rgi,ri->rg", normals, np.linalg.solve(gram, distances[..., None])[..., 0])
         unit[rows[:, None], free] = np.clip(genes - np.nan_to_num(step), 0, 1)
     return unit

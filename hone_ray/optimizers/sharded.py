@@ -32,7 +32,5 @@ class Sharded(Method[Config]):
     def rows_for(self, request: Request) -> int:
         if self.config.ordered:
             return max(request.n, self.block)
-        cheap = self.problem.workers > 1 and request.n + len(request.pending) >= 2 * max(
-            self.block, request.workers + 1
-        )
-        return max(request.n, 2 * self.block) if cheap else request.n
+        full = request.n + len(request.pending) >= 2 * max(self.block, request.workers + 1)
+        return max(request.n, 2 * self.block) if full and self.problem.workers > 1 else request.n

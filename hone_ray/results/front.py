@@ -45,7 +45,3 @@ def _point(reference: Any, names: list[str]) -> Array:
         f"The reference needs the worst value of interest for each of {names}, as a list or a dict of finite numbers, "
         f"not {reference!r}."
     )
-
-
-def front_ids(table: Table, ids: Array) -> Array:
-    return front(table, ids)[0]

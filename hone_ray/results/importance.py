@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from hone_ray.results.result import Result
 
 _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the model learns from
+_COLUMNS, _BINS = 100, 8  # the most columns that it gets, and into how many parts each is cut to choose them
+_MOST_READ = 4_000_000  # numbers, among which its rows are chosen
 _PROBES = 1024
 _ONE_HOT = 50  # the most choices that get a feature each
 
@@ -37,36 +39,39 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
     ids = np.sort(result._ids[table.status[result._ids] == OK])
     if len(ids) < 2:
         raise ValueError(f"Importance needs at least 2 successful evaluations, and there are {len(ids)}.")
-    ids = _spread(space, table.points, ids, min(_ROWS, max(_CELLS // space.dimension, 300)), rng)
+    ids = _spread(space, table.points, ids, _ROWS, rng)
     costs = table.values[ids, column] * table.signs[column]
     ceiling = np.quantile(costs, 0.98, method="higher")
     if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
         costs = np.minimum(costs, ceiling)
     costs = costs / (np.abs(costs).max() or 1)
+    costs = (costs - costs.mean()) / (costs.std() or 1)
+    kept = _promising(space.to_unit(table.points[ids]), costs)
+    ids, costs = (each[: _CELLS // len(kept)] for each in (ids, costs))
     # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
     model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
-    model.fit(_features(space, table.points[ids], table.contexts[ids]), (costs - costs.mean()) / (costs.std() or 1))
+    model.fit(_features(space, kept, table.points[ids], table.contexts[ids]), costs)
 
-    probes = _PROBES if space.dimension <= 100 else _PROBES // 8
+    probes = _PROBES if space.dimension <= _COLUMNS else _PROBES // 8
     unit, other = rng.random((2, probes, space.dimension))
     contexts = table.contexts[rng.choice(ids, probes)]
-    base = model.predict(_features(space, space.from_unit(unit), contexts))
-    effects = {}
-    for parameter in space:
-        if parameter.width:  # Jansen's estimator: draw this parameter again, and hold the others
-            moved, columns = unit.copy(), space.columns[parameter.name]
+    base = model.predict(_features(space, kept, space.from_unit(unit), contexts))
+    effects = {parameter.name: 0.0 for parameter in space if parameter.width}
+    switches = {name for test in space.tests.values() for name in test.names}
+    for name in effects:  # Jansen's estimator: draw this parameter again, and hold the others
+        columns = space.columns[name]
+        if name in switches or ((kept >= columns.start) & (kept < columns.stop)).any():
+            moved = unit.copy()
             moved[:, columns] = other[:, columns]
-            changed = model.predict(_features(space, space.from_unit(moved), contexts))
-            effects[parameter.name] = np.mean((changed - base) ** 2)
+            changed = model.predict(_features(space, kept, space.from_unit(moved), contexts))
+            effects[name] = np.mean((changed - base) ** 2)
     shares = pd.Series(effects, name="importance").rename_axis("parameter")
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
 
 
 def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
     """At most `most` rows. A search piles them up round its optimum, so each cell of a coarse grid gives one first."""
-    if len(ids) <= most:
-        return ids
-    early, late = ids[:most], rng.permutation(ids[most:])[: 20 * most]
+    early, late = ids[:most], rng.permutation(ids[most:])[: min(20 * most, _MOST_READ // space.dimension)]
     ids = rng.permutation(np.concatenate([early, late]))
     cells = np.nan_to_num(space.to_unit(points[ids]) * 16, nan=-1).astype(np.int8)
     repeat = np.ones(len(ids), bool)
@@ -74,8 +79,20 @@ def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.ra
     return ids[np.argsort(repeat, kind="stable")[:most]]
 
 
-def _features(space: SearchSpace, points: Array, contexts: Array) -> Array:
-    choices = np.flatnonzero(space.categorical & (space.levels > 2) & (space.levels <= _ONE_HOT))
-    one_hot = [points[:, [at]] == np.arange(space.levels[at]) for at in choices]
-    ordered = np.delete(np.nan_to_num(space.to_unit(points), nan=-1), choices, axis=1)
+def _promising(unit: Array, costs: Array) -> Array:
+    """The columns to model. Of very many, those whose parts differ most in their mean cost."""
+    if unit.shape[1] <= _COLUMNS:
+        return np.arange(unit.shape[1])
+    explained = []
+    for parts in np.nan_to_num(np.minimum(unit * _BINS, _BINS - 1), nan=_BINS).astype(np.int8).T:
+        counts = np.bincount(parts)
+        # Each part explains about one row's variance by chance.
+        explained.append((np.bincount(parts, costs) ** 2 / np.maximum(counts, 1)).sum() - np.count_nonzero(counts))
+    return np.sort(np.argsort(explained, kind="stable")[-_COLUMNS:])
+
+
+def _features(space: SearchSpace, kept: Array, points: Array, contexts: Array) -> Array:
+    few = (space.categorical & (space.levels > 2) & (space.levels <= _ONE_HOT))[kept]
+    one_hot = [points[:, [at]] == np.arange(space.levels[at]) for at in kept[few]]
+    ordered = np.nan_to_num(space.to_unit(points)[:, kept[~few]], nan=-1)
     return np.hstack([ordered, *one_hot, contexts], dtype=np.float32)

@@ -17,8 +17,7 @@ from matplotlib.figure import Figure
 from hone_ray.codec import Array
 from hone_ray.results import summary
 from hone_ray.results.frame import column_names, to_frame
-from hone_ray.results.front import front_ids
-from hone_ray.results.plots import Plots
+from hone_ray.results.front import front
 
 if TYPE_CHECKING:
     from hone_ray.results.result import Result
@@ -70,7 +69,7 @@ def page(result: Result, title: str) -> str:
 
 
 def _figures(result: Result) -> Iterator[str]:
-    plots, objectives = Plots(result), list(result.objectives)
+    plots, objectives = result.plot, list(result.objectives)
     names = plots._names(None, None)
 
     def axes(width: float = 6.2, height: float = 3.9) -> Any:
@@ -101,10 +100,10 @@ def _image(caption: str, ax: Any, wide: bool = False) -> str:
 
 
 def _best_rows(result: Result) -> str:
-    table, several = result._table, len(result.objectives) > 1
-    ids = np.sort(front_ids(table, result._ids) if several else result._ids[table.penalty[result._ids] == 0])
+    table, several, noisy = result._table, len(result.objectives) > 1, result._study.averages
+    ids = np.sort(front(table, result._ids)[0] if several else result._ids[table.penalty[result._ids] == 0])
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
-    heading = f"Front: {len(ids):,} rows" if several else "Best rows"
+    heading = f"Front: {len(ids):,} rows" if several else "Best single rows" if noisy else "Best rows"
     if several and len(ids) > _MOST_ROWS:
         heading += f", {_MOST_ROWS} of them from end to end"
         ids = ids[np.linspace(0, len(ids) - 1, _MOST_ROWS).astype(int)]

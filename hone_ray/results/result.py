@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from hone_ray.optimizer import Optimizer
     from hone_ray.results.plots import Plots
+
+MaybeNone: TypeAlias = Any  # None is so rare that a type checker should not make every script test for it
 
 
 class Result:
@@ -93,13 +95,13 @@ class Result:
         return bool((self._table.penalty[self._ids] == 0).any())
 
     @property
-    def best_params(self) -> dict[str, Any] | None:
+    def best_params(self) -> dict[str, Any] | MaybeNone:
         """The best feasible point, or None if there is none."""
         best = self._best()
         return None if best is None else self.search_space.decode(self._table.points[[best[1]]])[0]
 
     @property
-    def best_value(self) -> float | None:
+    def best_value(self) -> float | MaybeNone:
         """The value at `best_params`; with noise, its mean."""
         best = self._best()
         return None if best is None else float(best[0] * self._table.signs[0])

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 from hone_ray import Output, RangeParameter, Result, SearchSpace, optimize
+from hone_ray.optimizers import pareto
 
 OBJECTIVES = {"cost": "minimize", "worth": "maximize"}
 
@@ -34,6 +36,14 @@ def test_the_front_and_its_volume_agree_with_their_definitions(rows):
     assert result.hypervolume([3, 1]) == result.hypervolume({"worth": 1, "cost": 3}) == cells
 
 
+def test_a_large_front_of_many_objectives_gets_an_estimate():
+    corners = np.abs(np.random.default_rng(0).normal(size=(60, 4)))
+    corners /= np.linalg.norm(corners, axis=1, keepdims=True)
+    front = np.hstack([corners, np.tile([-1e6, 1 - 1e-6], (60, 4))])  # objectives of very different sizes
+    exact = pareto.hypervolume(corners, np.ones(4))
+    assert pareto.hypervolume(front, np.ones(12)) == pytest.approx(exact, rel=0.02)
+
+
 def test_failed_rows_are_left_out_and_a_saved_front_is_the_same(tmp_path):
     result = scored([(1, 1, 0), (0, math.nan, 0), (2, 3, 0), (3, 2, 0)])
     result.save(tmp_path / "result")
@@ -53,6 +63,8 @@ def test_with_noise_each_point_counts_once_by_its_means():
     means = result.df.groupby("i")[["cost", "worth"]].mean()
     assert list(result.front.i) == [0, 1]
     assert result.front[["cost", "worth"]].to_numpy() == pytest.approx(means.loc[[0, 1]].to_numpy())
+    drawn = result.plot.front(ax=Figure().add_subplot()).collections[-1].get_offsets()
+    assert np.allclose(drawn, means.loc[[0, 1]])
 
 
 @pytest.mark.parametrize(

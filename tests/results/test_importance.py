@@ -45,6 +45,11 @@ def test_a_choice_without_effect_gets_nothing_in_a_rugged_landscape():
     assert found["c"] < 0.02
 
 
+def test_a_few_parameters_that_matter_are_found_among_many():
+    found = shares(lambda x7, x250, **_: x7**2 + 3 * x250, box(400), 500)
+    assert set(found.index[:2]) == {"x7", "x250"} and found.iloc[:2].sum() > 0.9 and len(found) == 400
+
+
 def test_one_diverged_row_does_not_hide_the_rest():
     values = iter([1e12])
     assert shares(lambda x0, x1, x2: next(values, x1), box(3), 200)["x1"] > 0.9

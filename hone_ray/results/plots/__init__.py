@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import ticker
 
 from hone_ray.codec import Array
+from hone_ray.results.front import front
 from hone_ray.results.plots import parameters
 from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
 from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, literal, thin
@@ -84,30 +85,30 @@ class Plots:
 
     def front(self, a: str | None = None, b: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Two objectives against each other, the first two by default, with the rows of `Result.front` marked."""
-        from hone_ray.results.front import front_ids
-
         result, names = self._result, list(self._result.objectives)
         if len(names) < 2:
             raise ValueError("A front needs several objectives. For one, see plot.history().")
         a = a or next(name for name in names if name != b)
         x, y = Rows(result, a), Rows(result, b or next(name for name in names if name != a))
         ax = prepare(ax, 6, 4.6)
-        front = np.asarray(front_ids(result._table, result._ids), int)
-        beaten, infeasible = thin(np.setdiff1d(x.feasible, front), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
-        front = front[np.argsort(x.values[front] * x.sign)]
+        best, means = front(result._table, result._ids)
+        for rows in x, y:  # with noise, a point of the front is drawn at its means
+            rows.values = rows.values.copy()
+            rows.values[best] = means[:, rows.column]
+        beaten, infeasible = thin(np.setdiff1d(x.feasible, best), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
+        best = thin(best[np.argsort(x.values[best] * x.sign)], MOST_DOTS)
         dots(ax, x.values[infeasible], y.values[infeasible], color=GREY, label="infeasible")
         dots(ax, x.values[beaten], y.values[beaten], color=BLUE, alpha=0.4, label="dominated")
         if len(names) == 2:
-            ax.step(x.values[front], y.values[front], where="post", color=ORANGE, lw=1)
-        front = thin(front, MOST_DOTS)
-        dots(ax, x.values[front], y.values[front], color=ORANGE, alpha=1, label="front")
+            ax.step(x.values[best], y.values[best], where="post", color=ORANGE, lw=1)
+        dots(ax, x.values[best], y.values[best], color=ORANGE, alpha=1, label="front")
         for side, rows in ("x", x), ("y", y):
-            rows.lay(ax, side, np.concatenate([front, beaten, infeasible]))
+            rows.lay(ax, side, np.concatenate([best, beaten, infeasible]))
             label = getattr(ax, f"{side}axis").label
             label.set_text(f"{label.get_text()}: {'higher' if rows.sign < 0 else 'lower'} is better")
         ax.grid(alpha=0.25)
         legend(ax)
-        return ax if len(front) else remark(ax, parameters.NO_ROWS)
+        return ax if len(best) else remark(ax, parameters.NO_ROWS)
 
     def timeline(self, *, ax: Axes | None = None) -> Axes:
         """A lane for each worker and a bar for each evaluation, so that idle time shows as gaps."""

@@ -62,11 +62,8 @@ def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
 def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
-    ids, failed, infeasible = (
-        rows.sample(50_000),
-        rows.some(rows.failed, _MOST_MARKS),
-        rows.some(rows.infeasible, _MOST_MARKS),
-    )
+    ids = rows.sample(50_000)
+    failed, infeasible = rows.some(rows.failed, _MOST_MARKS), rows.some(rows.infeasible, _MOST_MARKS)
     x, y = (_scale(result, name, ids, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
@@ -76,7 +73,7 @@ def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes
         first = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_index=True)[1]
         leaders, unit = ids[::-1][first], unit[first]
         shading, on = Shading(rows, leaders), np.flatnonzero((unit >= 0).all(axis=1))
-        if len(on := thin(on, (_BINS + 1) ** 2)) > 2:
+        if len(on := thin(on, (_BINS + 1) ** 2)) > 2 and max(x.cells, y.cells) <= _GRID:
             exact = result.search_space.dimension == 2 and not result._study.config.noise
             _surface(ax, x, y, unit[on], shading.ranks(leaders[on]), smoothing=1e-4 if exact else 0.05)
         shading.add_bar(ax)
@@ -127,12 +124,8 @@ def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> A
         low, high = values.min(), values.max()
         pad = 0 if high > low else abs(low) / 2 or 1
         scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))
-        lines(
-            ids,
-            scales[-1].to_unit(values),
-            colors=SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5),
-            lw=0.9,
-        )
+        colors = SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5)
+        lines(ids, scales[-1].to_unit(values), colors=colors, lw=0.9)
         lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")
     else:
         remark(ax, NO_ROWS)

@@ -45,7 +45,7 @@ class Rows:
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
-        self.values, self._count = table.values[:, column], len(ids)
+        self.values, self.column, self._count = table.values[:, column], column, len(ids)
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result._best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
@@ -132,9 +132,8 @@ class Scale:
         if log and high >= 10 * low:
             locator = ticker.LogLocator(subs=(1,) if high >= 200 * low else (1, 3), numticks=5)
         slack = 1e-9 * (low if log else high - low)
-        self.ticks: list[Any] = [
-            at for at in locator.tick_values(low, high) if low - slack <= at <= high * (1 + 1e-9 * log) + slack
-        ]
+        ticks = locator.tick_values(low, high)
+        self.ticks: list[Any] = [at for at in ticks if low - slack <= at <= high * (1 + 1e-9 * log) + slack]
         self.labels = _distinct(self.ticks)
 
     def to_unit(self, at: Any) -> Array:
