@@ -17,6 +17,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 _STATES: dict[str, type] = {}
+_DTYPE = re.compile(r"[<>|][biufU]\d+")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -93,6 +94,8 @@ def decode(data: Any, objects: dict[str, Any] | None = None) -> Any:
         case None:
             return {key: decode(item, objects) for key, item in data.items()}
         case "array":
+            if not _DTYPE.fullmatch(data["dtype"]):
+                raise ValueError(f"An array cannot have the dtype {data['dtype']!r:.80}.")
             flat = np.frombuffer(bytearray(binascii.a2b_base64(data["data"])), data["dtype"])
             return flat.reshape(data["shape"], order=data["order"])
         case "float":
@@ -100,7 +103,10 @@ def decode(data: Any, objects: dict[str, Any] | None = None) -> Any:
         case "dict":
             return dict(decode(data["items"], objects))
         case "state":
-            return _STATES[data["name"]](**decode(data["fields"], objects))
+            cls = _STATES[data["name"]]
+            if data["fields"].keys() != {field.name for field in dataclasses.fields(cls)}:  # a default may not fit
+                raise ValueError(f"The state {cls.__name__} was stored with other fields.")
+            return cls(**decode(data["fields"], objects))
         case "label":
             return (objects or {}).get(data["text"], Label(data["text"]))
         case kind:

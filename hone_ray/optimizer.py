@@ -253,7 +253,9 @@ class Optimizer:
     @contextlib.contextmanager
     def checkpoint(self, path: str | os.PathLike[str]) -> Iterator[Optimizer]:
         """Store a run by hand in a folder, and resume the one that is there."""
-        with self._conductor.checkpoint(path):
+        with self._conductor.checkpoint(path) as resumed:
+            if resumed:
+                resumed.announce()
             yield self
             self.result()
 

@@ -26,7 +26,7 @@ def test_arrays_keep_dtype_shape_and_order_and_are_writable():
     for array in np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((0, 4), np.int8), np.array(np.nan):
         back = round_trip(array)
         assert np.array_equal(back, array, equal_nan=True) and back.dtype == array.dtype
-        assert np.isfortran(back) == np.isfortran(array) and back.flags.writeable
+        assert back.flags.fnc == array.flags.fnc and back.flags.writeable
 
 
 def test_other_objects_are_refused_or_labelled_without_an_address():

@@ -1,5 +1,7 @@
 """Checksummed JSON Lines: the segments of a journal, and whole files that are replaced by rename."""
 
+import io
+import itertools
 import json
 import logging
 import os
@@ -15,7 +17,12 @@ from hone_ray.errors import CheckpointError
 
 FORMAT = 1
 DIGEST_EVERY = 1000  # a digest sums up at most so many records
+WAY_OUT = (
+    "Restore it from a copy. Or, to keep the rows before it, copy the checkpoint and remove that line, all after it "
+    "and all later segments from the copy."
+)
 Record = dict[str, Any]
+Line = tuple[int, Path, int, bytes]  # its position in the journal from 0, its file, its number there, and its record
 
 log = logging.getLogger("hone_ray")
 _FRAME = b'{"crc":"%08x","record":%b}\n'
@@ -30,20 +37,34 @@ def to_line(record: Record) -> bytes:
 
 def from_line(line: bytes) -> Record | None:
     """The record in a line, or None if the line is damaged."""
-    body = _checked(line)
-    return json.loads(body) if body else None
+    return _record(_checked(line))
 
 
-def _checked(line: bytes) -> bytes | None:
+def checksum(line: bytes) -> str:
+    return line[_CRC].decode("latin-1")
+
+
+def _checked(line: bytes) -> bytes:
+    """The record's bytes; none if the line is damaged."""
     body = line[_BODY]
-    return body if line[-2:] == b"}\n" and b"%08x" % zlib.crc32(body) == line[_CRC] else None
+    return body if line[-2:] == b"}\n" and b"%08x" % zlib.crc32(body) == line[_CRC] else b""
+
+
+def _record(body: bytes) -> Record | None:
+    try:
+        record = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    return record if type(record) is dict else None
 
 
 def segments(path: Path) -> list[Path]:
     """The files of the journal in a folder, in order; or the one file of a saved result."""
-    if not path.is_dir():
-        return [path]
-    return sorted(file for file in path.iterdir() if re.fullmatch(r"journal-\d{6}\.jsonl", file.name))
+    return sorted(filter(_number, path.iterdir()), key=_number) if path.is_dir() else [path]
+
+
+def _number(segment: Path) -> int:
+    return int(found[1]) if (found := re.fullmatch(r"journal-([0-9]{6,})\.jsonl", segment.name)) else 0
 
 
 def read(path: Path, in_full_from: int = sys.maxsize) -> Iterator[Record]:
@@ -51,53 +72,62 @@ def read(path: Path, in_full_from: int = sys.maxsize) -> Iterator[Record]:
 
     Those are checked and not parsed, which is what lets a journal of a million small records open in seconds.
     """
-    held: deque[tuple[int, Path, int, bytes]] = deque()  # what a digest may yet replace
-    for count, (segment, number, body) in enumerate(_bodies(path)):
-        if not (count and body.startswith(_DIGEST)):
-            held.append((count, segment, number, body))
-            if not count or len(held) > DIGEST_EVERY:
+    held: deque[Line] = deque()  # what a digest may yet replace
+    for line in _lines(path):
+        position, _, _, body = line
+        if not (position and body.startswith(_DIGEST)):
+            held.append(line)
+            if not position or len(held) > DIGEST_EVERY:
                 yield _parsed(*held.popleft())
-        elif count <= in_full_from and (digest := json.loads(body))["line"] == count:
-            yield from (_parsed(*each) for each in list(held)[: -digest["digest"]])
-            yield digest
-            held.clear()
+            continue
+        digest = (position <= in_full_from and _record(body)) or {}
+        count = digest.get("digest")
+        if digest.get("line") == position and type(count) is int and 0 < count <= len(held) and "format" not in digest:
+            yield from itertools.starmap(_parsed, list(held)[:-count])
+            yield digest | {"line": position}
         else:
-            yield from (_parsed(*each) for each in held)
-            yield {"line": _parsed(count, segment, number, body)["line"]}
-            held.clear()
-    yield from (_parsed(*each) for each in held)
+            yield from itertools.starmap(_parsed, held)
+            yield {"line": _parsed(*line)["line"]}
+        held.clear()
+    yield from itertools.starmap(_parsed, held)
 
 
-def _bodies(path: Path) -> Iterator[tuple[Path, int, bytes]]:
+def _lines(path: Path) -> Iterator[Line]:
     """A segment's last line may be torn, since its driver may have died or may still be writing."""
-    first = True
+    position = 0
     for segment in segments(path):
-        with segment.open("rb", buffering=1 << 20) as file:
+        with io.BufferedReader(io.FileIO(segment), 1 << 20) as file:
+            if segment == path and not file.peek().startswith(_FRAME[: _CRC.start]):
+                raise CheckpointError(
+                    f"{path} is not a stored run. Name a checkpoint folder, or a file from Result.save."
+                )
             for number, line in enumerate(file, 1):
                 if not (body := _checked(line)):
                     if line.endswith(b"\n"):
-                        if first or file.read(1):
-                            raise _damaged(segment, number, "is not a hone_ray record" if first else "is damaged")
+                        if not position or file.read(1):
+                            raise _damaged(segment, number, "is damaged")
                         log.warning("The last line of %s is damaged and is left out.", segment)
                     break
-                first = False
-                yield segment, number, body
+                yield position, segment, number, body
+                position += 1
 
 
-def _parsed(count: int, segment: Path, number: int, body: bytes) -> Record:
-    record = json.loads(body)
-    if record.get("format", FORMAT) > FORMAT:
-        raise CheckpointError(f"{segment} has format {record['format']}, from a newer hone_ray. Upgrade.")
-    if record["line"] != count:
-        raise _damaged(segment, number, f"holds record {record['line']} where record {count} belongs")
+def _parsed(position: int, segment: Path, number: int, body: bytes) -> Record:
+    if (record := _record(body)) is None:
+        raise _damaged(segment, number, "is not a hone_ray record")
+    if (found := record.get("format", FORMAT)) != FORMAT:
+        if type(found) is not int or found < FORMAT:
+            raise _damaged(segment, number, f"has the unknown format {found!r:.40}")
+        raise CheckpointError(
+            f"{segment} has format {found}, from a newer hone_ray; this one reads format {FORMAT}. Upgrade hone_ray."
+        )
+    if type(found := record.get("line")) is not int or found != position:
+        raise _damaged(segment, number, f"holds record {found!r:.40} where record {position} belongs")
     return record
 
 
 def _damaged(segment: Path, number: int, what: str) -> CheckpointError:
-    return CheckpointError(
-        f"Line {number} of {segment} {what}. Restore it from a copy. Or, to keep the rows before it, copy the "
-        "checkpoint and remove that line, all after it and all later segments from the copy."
-    )
+    return CheckpointError(f"Line {number} of {segment} {what}. {WAY_OUT}")
 
 
 def replace(path: Path, lines: Iterable[bytes]) -> None:
@@ -132,7 +162,7 @@ class Segment:
 
     def _create(self) -> int:
         earlier = segments(self._folder)
-        number = int(earlier[-1].name[8:14]) + 1 if earlier else 1
+        number = _number(earlier[-1]) + 1 if earlier else 1
         file = os.open(self._folder / f"journal-{number:06}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         for path in (*earlier[-1:], self._folder):  # a killed driver's last records must not be lost under ours
             other = os.open(path, os.O_RDONLY)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
-from hone_ray.journal import files
+from hone_ray.journal import checks, files
 from hone_ray.journal.files import Record
 from hone_ray.journal.study import Study
 from hone_ray.journal.table import PENDING, Outcomes, Table
@@ -31,7 +33,7 @@ class Stored:
     table: Table
     notes: dict[str, Any] = field(default_factory=dict)  # the latest of each; see `Result`
     steps: list[Record] = field(default_factory=list)  # the loop's records since its method last started, undecoded
-    lines: int = 1
+    lines: int = 0
 
 
 def study_record(study: Study) -> Record:
@@ -64,7 +66,7 @@ def early_record(table: Table, outcomes: Outcomes, known_workers: int) -> Record
 
 
 def _finished(table: Table, columns: dict[str, Any], ids: Array, extras: dict[str, Any], known_workers: int) -> Record:
-    workers = list(islice(table.workers, known_workers, None)) if len(table.workers) > known_workers else []
+    workers = list(itertools.islice(table.workers, known_workers, None)) if len(table.workers) > known_workers else []
     return codec.encode({"ids": ids, **columns, "extras": extras, "workers": workers})
 
 
@@ -76,39 +78,83 @@ def load(path: Path, functions: dict[str, Any] | None = None, steps_from: int = 
     records = files.read(path, steps_from)
     if (first := next(records, None)) is None:
         return None
-    study = Study.load(first["study"], functions)
-    stored = Stored(study, Table(study))
-    for record in records:
-        try:
+    with _blaming(lambda: f'The record with "line":0 in {path} does not describe a run'):
+        study = Study.load(first["study"], functions)
+        stored = Stored(study, Table(study))
+    with _blaming(
+        lambda: f'The record with "line":{stored.lines} in {path} does not fit those before it', files.WAY_OUT
+    ):
+        for record in itertools.chain([first], records):
+            stored.lines = record["line"]
             _apply(stored, record)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise CheckpointError(
-                f"Record {record['line']} of {path} does not fit those before it: {error!r}"
-            ) from error
+    stored.lines += 1
+    with _blaming(lambda: f"{path} is damaged"):
+        checks.whole_table(stored.table, study.imported)
+        checks.Notes.model_validate(stored.notes)
+        checks.require(stored.notes.get("asked", 0) <= stored.table.issued, "more trials are out than rows exist")
+        cutoff = stored.notes.get("cutoff")
+        checks.require(cutoff is None or cutoff >= study.imported, "cutoff is out of range")
     return stored
+
+
+@contextlib.contextmanager
+def _blaming(what: Callable[[], str], way_out: str = "Restore it from a copy.") -> Iterator[None]:
+    """A record of the wrong form can raise anything."""
+    try:
+        yield
+    except (CheckpointError, OSError):
+        raise
+    except Exception as error:
+        cause = str(error) if type(error) is ValueError else repr(error)
+        if isinstance(error, ValidationError):
+            cause = "{loc}: {msg}".format(**error.errors()[0])
+        raise CheckpointError(f"{what()}: {cause.rstrip('.'):.300}. {way_out}") from error
 
 
 def _apply(stored: Stored, record: Record) -> None:
     table = stored.table
     if "issued" in record:
-        table.issue(**codec.decode(record["issued"]))
+        _issue(table, codec.decode(record["issued"]))
     if "finished" in record:
-        columns = codec.decode(record["finished"])
-        for name in columns.pop("workers"):
-            table.workers[name] = len(table.workers)
-        workers = columns.pop("worker")
-        outcomes = Outcomes(**columns, worker=next(iter(table.workers)))
-        new = table.status[outcomes.ids] == PENDING
-        table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
-        table.worker[outcomes.ids] = workers
+        _finish(table, codec.decode(record["finished"]))
     if "reopened" in record:
-        table.reopen(codec.decode(record["reopened"]))
+        table.reopen(checks.indices({"reopened": codec.decode(record["reopened"])}, "reopened", table.issued))
     if "steps" in record:
-        if stored.steps and stored.steps[-1]["epoch"] != record["steps"]["epoch"]:
+        epoch = record["steps"]["epoch"]
+        checks.require(type(epoch) is int, "the epoch is not a whole number")
+        if stored.steps and stored.steps[-1]["epoch"] != epoch:
             stored.steps.clear()
         stored.steps.append(record["steps"])
     stored.notes.update(codec.decode(record.get("notes", {})))
-    stored.lines = record["line"] + 1
+
+
+def _issue(table: Table, columns: dict[str, Any]) -> None:
+    points = checks.column(columns, "points", "f", -1, table.space.dimension)
+    size = table.contexts.shape[1]
+    contexts = checks.column(columns, "contexts", "f", len(points), size) if size else None
+    twin, final = (
+        checks.column(columns, key, "i", len(points)) if key in columns else None for key in ("twin", "final")
+    )
+    table.issue(points, contexts, twin, final)
+
+
+def _finish(table: Table, columns: dict[str, Any]) -> None:
+    checks.require(type(columns["workers"]) is list, "workers is not a list")
+    for name in columns["workers"]:
+        checks.require(type(name) is str and name not in table.workers, "a worker has no name of its own")
+        table.workers[name] = len(table.workers)
+    ids = checks.indices(columns, "ids", table.issued)
+    n = len(ids)
+    values, status = (
+        checks.column(columns, "values", "f", n, len(table.signs)),
+        checks.column(columns, "status", "i", n),
+    )
+    start, duration = (checks.column(columns, key, "f", n) for key in ("start", "duration"))
+    workers = checks.indices(columns, "worker", len(table.workers), n)
+    outcomes = Outcomes(ids, values, status, start, duration, next(iter(table.workers)), checks.extras(columns, n))
+    new = table.status[ids] == PENDING
+    table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
+    table.worker[ids[new]] = workers[new]
 
 
 def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:

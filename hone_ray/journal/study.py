@@ -6,10 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
 from hone_ray import codec
 from hone_ray.optimizers.base import Problem
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space.stored import dump_space, load_space
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+    method: str
+    settings: dict[str, Any]
+    seed: NonNegativeInt
+    budget: PositiveInt | None
+    workers: int = Field(ge=1, le=10**8)
+    context_size: NonNegativeInt
+    imported: NonNegativeInt
 
 
 @dataclass(frozen=True)
@@ -22,7 +36,9 @@ class Study:
     @cached_property
     def config(self) -> OptimizerConfig:
         """The settings that every method has."""
-        return OptimizerConfig(**{key: self.settings[key] for key in OptimizerConfig.model_fields})
+        return OptimizerConfig(
+            **{key: self.settings[key] for key in OptimizerConfig.model_fields if key in self.settings}
+        )
 
     @property
     def averages(self) -> bool:
@@ -45,8 +61,13 @@ class Study:
 
     @classmethod
     def load(cls, data: dict[str, Any], functions: dict[str, Any] | None = None) -> Study:
+        _Stored.model_validate(data)
         numbers = {key: data[key] for key in ("seed", "budget", "workers", "context_size")}
-        problem = Problem(load_space(data["space"], functions), codec.decode(data["starts"]), **numbers)
+        space, starts = load_space(data["space"], functions), codec.decode(data["starts"])
+        if starts.shape[1:] != (space.dimension,) or starts.dtype.kind != "f":
+            raise ValueError("the starting points do not fit the space")
+        codec.decode(data["settings"])
+        problem = Problem(space, starts, **numbers)
         return cls(data["method"], data["settings"], problem, data["imported"])
 
 

@@ -46,14 +46,14 @@ class Checkpoint:
                 ) from None
 
     def load(self) -> tuple[records.Stored | None, Record | None]:
-        """The stored run, and its snapshot if that is whole and no newer than the journal."""
-        snapshot = files.from_line(self._snapshot.read_bytes()) if self._snapshot.exists() else None
-        stored = records.load(self.path, steps_from=snapshot["since"] if snapshot else 0)
+        """The stored run, and its snapshot if the journal vouches for that."""
+        line = self._snapshot.read_bytes() if self._snapshot.is_file() else b""
+        snapshot = files.from_line(line)
+        since = snapshot["since"] if snapshot and type(snapshot.get("since")) is int else 0
+        stored = records.load(self.path, steps_from=since)
+        if not (stored and files.checksum(line) in stored.notes.get("snapshots", ())):
+            stored, snapshot = records.load(self.path, steps_from=0) if since else stored, None
         self._segment.lines = stored.lines if stored else 0
-        if snapshot and not (stored and snapshot["lines"] <= self.lines):
-            with self._writing():
-                self._snapshot.unlink()
-            return self.load()
         return stored, snapshot
 
     @property
@@ -68,10 +68,10 @@ class Checkpoint:
         with self._writing():
             self._segment.sync()
 
-    def write_snapshot(self, record: Record) -> None:
+    def write_snapshot(self, line: bytes) -> None:
         with self._writing():
             self._segment.sync()
-            files.replace(self._snapshot, [files.to_line(record)])
+            files.replace(self._snapshot, [line])
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

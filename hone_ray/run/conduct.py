@@ -30,10 +30,11 @@ class Conductor:
         self._checkpoint: Checkpoint | None = None
 
     @contextlib.contextmanager
-    def checkpoint(self, path: Any, context_size: int | None = None) -> Iterator[None]:
+    def checkpoint(self, path: Any, context_size: int | None = None) -> Iterator[Run | None]:
+        """Gives the run that it has resumed, if any."""
         if self._checkpoint:
             raise CheckpointError(f"This optimizer already writes to {self._checkpoint.path}.")
-        checkpoint = Checkpoint(path)
+        checkpoint, resumed = Checkpoint(path), None
         with contextlib.closing(checkpoint):
             if self.run and self.run.path is None:
                 if checkpoint.load()[0]:
@@ -41,10 +42,10 @@ class Conductor:
                 self.ensure_whole()
                 self.run.attach(checkpoint)
             else:
-                self.run = Run.resume(self.recipe, checkpoint, context_size)
+                self.run = resumed = Run.resume(self.recipe, checkpoint, context_size)
             self._checkpoint = checkpoint
             try:
-                yield
+                yield resumed
             finally:
                 self._checkpoint = None
                 if self.run:
@@ -88,13 +89,15 @@ class Conductor:
             job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
             contexts, context_size = context_source(options.contexts)
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
-            if options.checkpoint is not None:
-                stack.enter_context(self.checkpoint(options.checkpoint, context_size))
+            stored = options.checkpoint is not None
+            resumed = stored and stack.enter_context(self.checkpoint(options.checkpoint, context_size))
             reason, fingerprint = None, Fingerprint(objective)
             if self.run:
                 run = self.begin(1, context_size)
                 run.path = run.path if self._checkpoint else None
                 run.check_objective(fingerprint, options.keep_results)
+                if resumed:
+                    run.announce()
                 if run.loop.verdict():  # after a run without a success, the cause may be gone
                     run.retry_failures()
                 run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed

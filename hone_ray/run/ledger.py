@@ -1,17 +1,21 @@
 """What the loop knows of one shard."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.journal.table import PRUNED, Table
+from hone_ray.optimizers.base import Told
 
 Positions = slice | Array  # of entries in a ledger: the oldest ones, or any
 
 
-@codec.state
+@dataclass(slots=True)
 class Counters:
+    """The journal holds these under their names."""
+
     steps: int = 0
     proposed: int = 0
     since_exchange: int = 0  # rows told
@@ -21,7 +25,7 @@ class Counters:
     message: Any = None  # from the exchange, not yet delivered
 
 
-@codec.state
+@dataclass(slots=True)
 class Untold:
     """The entries that a shard has not been told, oldest first. A repeat has the id of the row that it repeats."""
 
@@ -36,12 +40,50 @@ class Untold:
         kept[told] = False
         return kept
 
+    def told(self, table: Table, positions: Positions) -> Told | None:
+        """Some finished entries, as a method gets them."""
+        ids = self.ids[positions]
+        if not len(ids):
+            return None
+        costs = table.values.take(ids, axis=0) * table.signs
+        told = Told(ids, table.points.take(ids, axis=0), costs, table.penalty[ids], self.memo[positions])
+        if np.count_nonzero(told.penalty):
+            costs[np.isinf(told.penalty)] = np.inf
+            pruned = table.status[ids] == PRUNED
+            told.pruned = pruned if pruned.any() else None
+        if table.space.limits:
+            told.excess = table.excess(ids)
+        if "variance" in table.extras:
+            told.variances = table.numbers("variance", ids)
+        if table.contexts.shape[1]:
+            told.contexts = table.contexts[ids]
+        return told
+
     def update(self, told: Positions, ids: Array, memo: Array) -> None:
         if isinstance(told, slice) and told.stop == len(self.ids):
             self.ids, self.memo = ids, memo
             return
         kept = self.without(told)
         self.ids, self.memo = np.concatenate([self.ids[kept], ids]), np.concatenate([self.memo[kept], memo])
+
+
+class Event(NamedTuple):
+    """A step that was applied, as the journal needs it."""
+
+    shard: int
+    told: Positions
+    ids: Array  # of the entries that it added
+    memo: Array
+    message: Any
+
+
+class Save(NamedTuple):
+    """A shard between two steps."""
+
+    steps: int
+    untold: Untold
+    state: Any  # encoded
+    summary: dict[str, Any]
 
 
 def foreign(n: int, memo_size: int) -> Array:

@@ -14,19 +14,19 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import PENDING, PRUNED, Table
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.journal.table import PENDING, Table
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request
 from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.run.ledger import Counters, Positions, Untold, foreign
+from hone_ray.run.ledger import Counters, Event, Positions, Save, Untold, foreign
 from hone_ray.run.rows import Rows
 from hone_ray.run.shard import Reply, Shard, Step, Streams
 
 Contexts = Callable[[int, np.random.Generator], Array]
-Event = tuple[int, Positions, Array, Array, Any]  # shard, what it was told, new entries' ids and memo, its message
 
 _NO_IDS = np.zeros(0, np.int64)
 _NOTHING = slice(0, 0)
 _NEW_POINT_CREDIT = 10  # a method is stuck once more than this many repeats come with each new point
+_EXCHANGE_STREAMS = 1 << 62
 _BLOCKS = 16, 4096  # rows at a time from a method that does not adapt
 
 
@@ -44,7 +44,8 @@ class Loop:
         self.space = study.problem.space
         self.contexts: Contexts | None = None
         self.events: list[Event] | None = None  # the steps applied since the journal last took them
-        self.saves: dict[int, tuple[Any, ...]] | None = None  # see `ask_for_saves`
+        self.saves: dict[int, Save] | None = None  # see `ask_for_saves`
+        # Contexts are drawn at negative counters, fill-ins at the next id, and exchanges from _EXCHANGE_STREAMS on.
         self._streams = Streams(study.problem.seed, "loop")
         self.rows = Rows(study, table, config, config.noise or kind.repeats or kind.contextual)
         self._tells = kind.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
@@ -151,7 +152,7 @@ class Loop:
 
     def _step(self, s: int, told: Positions, n: int, workers: int, options: dict[str, Any] | None = None) -> Step:
         counters, untold = self.counters[s], self.untold[s]
-        step = Step(s, counters.steps, self.told(untold, told), None, counters.message, s in self._unsaved)
+        step = Step(s, counters.steps, untold.told(self.table, told), None, counters.message, s in self._unsaved)
         self._unsaved.discard(s)
         if not self._tells:
             ahead = counters.proposed // (16 if self.rows.reserve else 1)  # a lowered budget must leave room for finals
@@ -170,24 +171,6 @@ class Loop:
                 step.request.contexts = self.contexts(step.request.n, self._streams[-1 - self.table.issued])
         self._out[s] = step, told
         return step
-
-    def told(self, untold: Untold, positions: Positions) -> Told | None:
-        table, ids = self.table, untold.ids[positions]
-        if not len(ids):
-            return None
-        costs = table.values.take(ids, axis=0) * table.signs
-        told = Told(ids, table.points.take(ids, axis=0), costs, table.penalty[ids], untold.memo[positions])
-        if np.count_nonzero(told.penalty):
-            costs[np.isinf(told.penalty)] = np.inf
-            pruned = table.status[ids] == PRUNED
-            told.pruned = pruned if pruned.any() else None
-        if self.space.limits:
-            told.excess = table.excess(ids)
-        if "variance" in table.extras:
-            told.variances = table.numbers("variance", ids)
-        if self.method.contextual:
-            told.contexts = table.contexts[ids]
-        return told
 
     # Applying
 
@@ -216,16 +199,16 @@ class Loop:
         if reply.proposal and step.request:
             ids, memo = self._admit(counters, reply.proposal, reply.rejected, step.request)
         if not self._tells:
-            ids, memo = _NO_IDS, untold.memo[:0]
+            ids, memo = ids[:0], memo[:0]
         untold.update(told, ids, memo)
         counters.steps += 1
         counters.message = None if counters.message is step.message else counters.message
         counters.since_exchange += len(step.told.ids) if step.told else 0
         self.exports[s] = reply.export
         if self.events is not None:
-            self.events.append((s, told, ids, memo, step.message))
+            self.events.append(Event(s, told, ids, memo, step.message))
         if reply.saved and self.saves is not None:
-            self.saves[s] = counters.steps, Untold(untold.ids, untold.memo), *reply.saved
+            self.saves[s] = Save(counters.steps, dataclasses.replace(untold), *reply.saved)
 
     def _admit(self, counters: Counters, proposal: Proposal, rejected: int, request: Request) -> tuple[Array, Array]:
         """Give ids to a proposal's new points, and return the entries that the shard is to be told."""
@@ -260,20 +243,19 @@ class Loop:
         else:
             due = sum(counters.since_exchange for counters in self.counters) >= self.exchange.period * len(shards)
         if due:
-            messages = self.exchange(self.exports, self._streams[(1 << 62) + self.exchanges])
+            messages = self.exchange(self.exports, self._streams[_EXCHANGE_STREAMS + self.exchanges])
             self.exchanges += 1
             for counters, message in zip(self.counters, messages, strict=True):
                 counters.message, counters.since_exchange = message, 0
 
     def ask_for_saves(self) -> None:
-        """Have each shard put its steps, untold entries, state and summary in `saves` with its next reply."""
+        """Have each shard put itself in `saves` with its next reply."""
         self.saves, self._unsaved = {}, set(range(len(self.shards)))
 
-    def save_now(self) -> None:
-        """Fill `saves` from the shards in the driver, if none is in the middle of a step."""
-        if not self._out:
-            parts = zip(self.counters, self.untold, self.shards, strict=True)
-            self.saves = {s: (c.steps, Untold(u.ids, u.memo), *shard.save()) for s, (c, u, shard) in enumerate(parts)}
+    def save_now(self) -> dict[int, Save]:
+        """The shards in the driver, or nothing if one is in the middle of a step."""
+        shards = () if self._out else enumerate(self.shards)
+        return {s: Save(self.counters[s].steps, self.untold[s], *shard.save()) for s, shard in shards}
 
     # Ending
 
@@ -285,12 +267,12 @@ class Loop:
         if self._out or not np.isfinite(self.table.penalty[self.table.order[: self.table.finished]]).any():
             self.restart()
         else:
-            told = np.setdiff1d(ids, np.concatenate([untold.ids for untold in self.untold]))
-            entry = 0, _NOTHING, told, foreign(len(told), self.method.memo_size), None
-            self.untold[0].update(*entry[1:4])
+            again = np.setdiff1d(ids, np.concatenate([untold.ids for untold in self.untold]))
+            memo = foreign(len(again), self.method.memo_size)
+            self.untold[0].update(_NOTHING, again, memo)
             self.counters[0].steps += 1
             if self.events is not None:
-                self.events.append(entry)
+                self.events.append(Event(0, _NOTHING, again, memo, None))
 
     @property
     def dry(self) -> bool:
@@ -319,5 +301,5 @@ class Loop:
 
     def _last_step(self) -> Step:
         """The step that would tell shard 0 all that has finished."""
-        told = None if 0 in self._out else self.told(self.untold[0], self._finished(0)[0])
+        told = None if 0 in self._out else self.untold[0].told(self.table, self._finished(0)[0])
         return Step(0, self.counters[0].steps, told)

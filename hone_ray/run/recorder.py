@@ -9,7 +9,7 @@ from typing import Any
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.journal import records
+from hone_ray.journal import files, records
 from hone_ray.journal.files import DIGEST_EVERY, Record
 from hone_ray.journal.table import Outcomes
 from hone_ray.run import replay
@@ -30,20 +30,21 @@ class Recorder:
     Threads of its own write while the driver's is inside the objective or a method, and fsync.
     """
 
-    def __init__(self, checkpoint: Checkpoint, loop: Loop, notes: dict[str, Any], lock: Any) -> None:
+    def __init__(self, checkpoint: Checkpoint, loop: Loop, notes: dict[str, Any], lock: Any, epoch: int | None) -> None:
+        """`epoch` is that of the journal's last steps."""
         self.checkpoint, self._loop, self._notes, self._lock = checkpoint, loop, notes, lock
         self.collect: Callable[[], None] = lambda: None  # called before each timed write, with the lock held
         new = not checkpoint.lines
-        if new:
-            checkpoint.append(records.study_record(loop.study))
         self._written: Mark = (0, 0, 0) if new else self._mark()
-        self._digested = checkpoint.lines, self._written
         self._noted = {} if new else dict(notes)
-        self._epoch = -1 if new else loop.epoch
+        self._epoch = epoch
+        self._digested = checkpoint.lines, self._written
+        self.error: BaseException | None = None
+        loop.events = []
+        if new:
+            self.commit()
         self._snapshot_lines = self._saves_since = checkpoint.lines
         self._snapshot_due = time.monotonic() + _SNAPSHOT
-        loop.events = []
-        self.error: BaseException | None = None
         self._stop = threading.Event()
         jobs = (self._tick, _TICK), (checkpoint.sync, _SYNC)
         self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
@@ -55,6 +56,8 @@ class Recorder:
         loop, record = self._loop, self._rows_since(self._written)
         if self.error:
             raise self.error
+        if first := not self.checkpoint.lines:  # with the rows of its history, so that no crash can part them
+            record = records.study_record(loop.study) | record
         if reopened is not None:
             record["reopened"] = codec.encode(reopened)
         if loop.events or loop.epoch != self._epoch:
@@ -65,7 +68,7 @@ class Recorder:
                 self.checkpoint.append({**record, "notes": codec.encode(changed)})
                 self._written, self._epoch, loop.events = self._mark(), loop.epoch, []
                 self._noted.update(changed)
-                self._digest(afresh=reopened is not None)
+                self._digest(afresh=first or reopened is not None)
             except BaseException as error:  # what was written is unknown now, so nothing may follow
                 self.error = error
                 raise
@@ -114,18 +117,26 @@ class Recorder:
                 self._saves_since = self.checkpoint.lines
         if snapshot:
             began = time.monotonic()
-            self.checkpoint.write_snapshot(snapshot)
+            self._write_snapshot(snapshot)
             self._snapshot_due = began + max(_SNAPSHOT, 50 * (time.monotonic() - began))
 
-    def _take_snapshot(self) -> dict[str, Any] | None:
+    def _take_snapshot(self) -> Record | None:
         loop = self._loop
         if not loop.saves or len(loop.saves) < len(loop.shards):
             return None
         saves, loop.saves = loop.saves, None
-        if info := {**saves[0][3], **(loop.exchange.summary() if loop.exchange else {})}:
+        if info := {**saves[0].summary, **(loop.exchange.summary() if loop.exchange else {})}:
             self._notes["info"] = info
-        self._snapshot_lines, self._snapshot_due = self.checkpoint.lines, float("inf")
-        return replay.snapshot_record(loop, saves, self._saves_since, self.checkpoint.lines)
+        self._snapshot_lines = self.checkpoint.lines + 1  # with the record that names it
+        return replay.snapshot_record(loop, saves, self._saves_since)
+
+    def _write_snapshot(self, snapshot: Record) -> None:
+        """The journal first names it, beside the one before, which a crash in between would leave in place."""
+        line = files.to_line(snapshot)
+        with self._lock:
+            self._notes["snapshots"] = [*self._notes.get("snapshots", [])[-1:], files.checksum(line)]
+            self.commit()
+        self.checkpoint.write_snapshot(line)
 
     def _repeat(self, job: Callable[[], None], seconds: float) -> None:
         try:
@@ -142,9 +153,6 @@ class Recorder:
         self.commit(exact_time=True)
         lines = self.checkpoint.lines
         self.checkpoint.sync()
+        if snapshot and lines > self._snapshot_lines and (saves := self._loop.save_now()):
+            self._write_snapshot(replay.snapshot_record(self._loop, saves, lines))
         self._loop.events = self._loop.saves = None
-        if snapshot and lines > self._snapshot_lines:
-            self._loop.save_now()
-            if self._loop.saves:
-                self.checkpoint.write_snapshot(replay.snapshot_record(self._loop, self._loop.saves, lines, lines))
-        self._loop.saves = None

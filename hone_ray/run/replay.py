@@ -1,69 +1,114 @@
 """The loop's steps as journal records, and a loop brought back from them."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.journal import checks
+from hone_ray.journal.checks import Count
 from hone_ray.journal.files import Record
-from hone_ray.run.loop import Event, Loop
+from hone_ray.run.ledger import Counters, Event, Save, Untold
+from hone_ray.run.loop import Loop
 from hone_ray.run.shard import Step
+
+_COUNTERS = [field.name for field in dataclasses.fields(Counters)]
+
+
+class _Counters(checks.Shape):
+    steps: Count
+    proposed: Count
+    since_exchange: Count
+    stale: Count
+    waiting: bool
+
+
+class _Steps(checks.Shape):
+    known: Count
+    turn: Count
+    exchanges: Count
+    counters: list[_Counters]
 
 
 def steps_record(loop: Loop, events: list[Event]) -> Record:
     """The steps since the last record, in columns, and where the loop stands after them."""
-    positions = [np.arange(told.stop) if isinstance(told, slice) else told for _, told, *_ in events]
-    columns = {
-        "sizes": np.array([(e[0], len(told), len(e[2])) for e, told in zip(events, positions, strict=True)], np.int32),
-        "told": np.concatenate([np.zeros(0, int), *positions]).astype(np.int32),
-        "ids": np.concatenate([np.zeros(0, int), *(event[2] for event in events)]),
-        "memo": np.concatenate([np.zeros((0, loop.method.memo_size)), *(event[3] for event in events)]),
-        "messages": [[i, event[4]] for i, event in enumerate(events) if event[4] is not None],
-    }
-    return {
-        "epoch": loop.epoch,
-        "known": loop.known,
-        "revision": loop.method.revision,
-        "steps": [counters.steps for counters in loop.counters],
-        "columns": codec.encode(columns),
-        "after": codec.encode([loop.counters, loop.turn, loop.exchanges, loop.exchange and loop.exchange.state]),
-    }
+    told = [np.arange(each.told.stop) if isinstance(each.told, slice) else each.told for each in events]
+    sizes = [(each.shard, len(positions), len(each.ids)) for each, positions in zip(events, told, strict=True)]
+    return codec.encode(
+        {
+            "epoch": loop.epoch,
+            "known": loop.known,
+            "revision": loop.method.revision,
+            "sizes": np.array(sizes, np.int32).reshape(-1, 3),
+            "told": np.concatenate([np.zeros(0, int), *told]).astype(np.int32),
+            "ids": np.concatenate([np.zeros(0, int), *(each.ids for each in events)]),
+            "memo": np.concatenate([np.zeros((0, loop.method.memo_size)), *(each.memo for each in events)]),
+            "messages": [[i, each.message] for i, each in enumerate(events) if each.message is not None],
+            "counters": [{name: getattr(counters, name) for name in _COUNTERS} for counters in loop.counters],
+            "turn": loop.turn,
+            "exchanges": loop.exchanges,
+            "exchange": loop.exchange and loop.exchange.state,
+        }
+    )
 
 
-def snapshot_record(loop: Loop, saves: dict[int, tuple[Any, ...]], since: int, lines: int) -> Record:
-    """The shards saved themselves while the journal grew from `since` to `lines` records."""
-    shards = [{"steps": saves[s][0], "untold": codec.encode(saves[s][1]), "state": saves[s][2]} for s in sorted(saves)]
-    return {"since": since, "lines": lines, "epoch": loop.epoch, "shards": shards}
+def snapshot_record(loop: Loop, saves: dict[int, Save], since: int) -> Record:
+    """The shards saved themselves after the journal had `since` records."""
+    shards = [
+        {"steps": save.steps, "state": save.state, **codec.encode({"ids": save.untold.ids, "memo": save.untold.memo})}
+        for _, save in sorted(saves.items())
+    ]
+    return {"since": since, "epoch": loop.epoch, "shards": shards}
 
 
 def restore(loop: Loop, records: list[Record], snapshot: Record | None) -> None:
-    """Put a new loop where `records` leave it. Proposals are in the records, so only learning is repeated."""
-    last = records[-1]
+    """Put a new loop where `records` leave it. Proposals are in the records, so only learning is repeated.
+
+    It raises if they are from other code, and leaves the loop in need of a restart.
+    """
+    checks.require(records[-1]["revision"] == loop.method.revision, "it has a new revision")
+    last = codec.decode(records[-1])
+    _Steps.model_validate(last)
+    checks.require(last["known"] <= loop.table.issued, "known is out of range")
     loop.begin(last["epoch"], last["known"])
-    done = [0] * len(loop.shards)
+    done = [0] * len(loop.shards)  # the steps that each one's state holds
     if snapshot and snapshot["epoch"] == loop.epoch:
-        for s, saved in enumerate(snapshot["shards"]):
-            done[s], loop.untold[s] = saved["steps"], codec.decode(saved["untold"])
-            loop.shards[s].method.state = codec.decode(saved["state"])
+        for s, saved in zip(range(len(done)), codec.decode(snapshot["shards"]), strict=True):
+            done[s], loop.untold[s] = saved["steps"], _entries(loop, saved)
+            loop.shards[s].method.state = saved["state"]
     for record in records:
-        if any(steps > saved for steps, saved in zip(record["steps"], done, strict=True)):
-            _replay(loop, codec.decode(record["columns"]), record["steps"], done)
-    loop.counters, loop.turn, loop.exchanges, exchange_state = codec.decode(last["after"])
+        if any(counters["steps"] > steps for counters, steps in zip(record["counters"], done, strict=True)):
+            _replay(loop, record, done)
+    loop.counters = [Counters(*map(counters.__getitem__, _COUNTERS)) for counters in last["counters"]]
+    checks.require([counters.steps for counters in loop.counters] == done, "steps are missing")
+    loop.turn, loop.exchanges = last["turn"], last["exchanges"]
     if loop.exchange:
-        loop.exchange.state = exchange_state
+        loop.exchange.state = last["exchange"]
     loop.exports = [shard.method.export() for shard in loop.shards]
 
 
-def _replay(loop: Loop, columns: dict[str, Any], ends: list[int], done: list[int]) -> None:
-    """`ends` are the shards' numbers of steps after this record, and `done` those that their states already hold."""
-    sizes = columns["sizes"].reshape(-1, 3)
-    numbers = (ends - np.bincount(sizes[:, 0], minlength=len(ends))).tolist()
-    messages = dict(columns["messages"])
+def _entries(loop: Loop, columns: dict[str, Any]) -> Untold:
+    ids = checks.indices(columns, "ids", loop.table.issued)
+    return Untold(ids, checks.column(columns, "memo", "f", len(ids), loop.method.memo_size))
+
+
+def _replay(loop: Loop, record: Record, done: list[int]) -> None:
+    """Take the record's steps that come after `done`, and count them there."""
+    columns = {key: codec.decode(record[key]) for key in ("sizes", "told", "ids", "memo", "messages")}
+    sizes, entries, messages = (
+        checks.column(columns, "sizes", "i", -1, 3),
+        _entries(loop, columns),
+        dict(columns["messages"]),
+    )
+    checks.require(sizes[:, 1:].sum(axis=0).tolist() == [len(columns["told"]), len(entries.ids)], "sizes do not add up")
+    numbers = [each["steps"] - int((sizes[:, 0] == s).sum()) for s, each in enumerate(record["counters"])]
     told_at = new_at = 0
     for i, (s, told_count, new_count) in enumerate(sizes.tolist()):
         told, new = columns["told"][told_at : told_at + told_count], slice(new_at, new_at + new_count)
-        if numbers[s] >= done[s]:
-            loop.shards[s].step(Step(s, numbers[s], loop.told(loop.untold[s], told), None, messages.get(i)))
-            loop.untold[s].update(told, columns["ids"][new], columns["memo"][new])
+        if numbers[s] == done[s]:
+            loop.shards[s].step(Step(s, done[s], loop.untold[s].told(loop.table, told), None, messages.get(i)))
+            loop.untold[s].update(told, entries.ids[new], entries.memo[new])
+            done[s] += 1
         numbers[s] += 1
         told_at, new_at = told_at + told_count, new.stop

@@ -98,25 +98,29 @@ class Run:
         table.space = recipe.space  # the real choices and functions, in place of their labels
         study = dataclasses.replace(study, problem=dataclasses.replace(study.problem, space=recipe.space))
         run = cls(recipe, study, table, stored.notes)
-        same_code = not stored.steps or stored.steps[-1]["revision"] == run.loop.method.revision
-        if stored.steps and same_code:
+        epoch = stored.steps[-1]["epoch"] if stored.steps else 0
+        try:
             replay.restore(run.loop, stored.steps, snapshot)
-        run.attach(checkpoint)
-        if not same_code:
-            log.warning("%s has changed since this run was stored, so it starts again from the results.", study.method)
-            with run.lock:
-                run.loop.epoch = stored.steps[-1]["epoch"]
-                run.loop.restart()
-        result = run.result()
-        best = f", best {result.best_value:.6g}" if len(table.signs) == 1 and result.best_value is not None else ""
-        log.warning("Resuming %s: %d evaluations found%s.", checkpoint.path, result.evaluations, best)
+        except Exception as error:  # the rows are all that must be kept, and they are whole
+            notice = "The stored state of %s does not fit this release (%.200s), so it starts again from the results."
+            log.warning(notice, study.method, error if type(error) is ValueError else repr(error))
+            run.loop.epoch = epoch
+            run.loop.restart()
+        run.attach(checkpoint, epoch)
         return run
 
-    def attach(self, checkpoint: Checkpoint) -> None:
-        """Record from now on. An empty checkpoint first gets all rows so far."""
+    def announce(self) -> None:
+        """Say what a resume has found."""
+        result = self.result()
+        value = result.best_value if len(self.table.signs) == 1 else None
+        best = "" if value is None else f", best {value:.6g}"
+        log.warning("Resuming %s: %d evaluations found%s.", self.path, result.evaluations, best)
+
+    def attach(self, checkpoint: Checkpoint, epoch: int | None = None) -> None:
+        """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
         if not checkpoint.lines and any(counters.steps for counters in self.loop.counters):
             self.loop.restart()  # its earlier steps were not kept
-        self.recorder, self.path = Recorder(checkpoint, self.loop, self.notes, self.lock), checkpoint.path
+        self.recorder, self.path = Recorder(checkpoint, self.loop, self.notes, self.lock, epoch), checkpoint.path
 
     def detach(self) -> None:
         recorder, self.recorder = self.recorder, None
@@ -157,7 +161,7 @@ class Run:
 
     def check_objective(self, objective: Fingerprint, keep_results: bool) -> None:
         """Refuse a changed objective. If the old one never succeeded, its failures run again."""
-        change, around = objective.compare(self.notes["objective"]) if "objective" in self.notes else (None, [])
+        change, around = objective.compare(self.notes["objective"]) if self.notes.get("objective") else (None, [])
         if change and not self.retry_failures() and not keep_results:
             fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
             raise CheckpointError(

@@ -159,10 +159,19 @@ def test_an_autoscaler_sees_the_demand(network, tmp_path):
 
 def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):
     pytest.importorskip("aiohttp")
-    submit = f"ray job submit --address=http://127.0.0.1:8265 --working-dir={ROOT}/cluster -- sh -c"
+    submit = [
+        "ray",
+        "job",
+        "submit",
+        "--address=http://127.0.0.1:8265",
+        f"--working-dir={ROOT}/cluster",
+        "--",
+        "sh",
+        "-c",
+    ]
     job = f"python search.py inside 9; python search.py {tmp_path}/run 60"
     environment = {"NODES": "2", "DASHBOARD": "true"}
-    output = network.head.run(ROOT / "cluster/local.sh", *submit.split(), job, env=environment)
+    output = network.head.run(ROOT / "cluster/local.sh", *submit, job, env=environment)
     assert "would vanish with the job" in output and Result.load(tmp_path / "run").evaluations == 60
     wait_until(lambda: not network.head.processes(), 20)
 
