@@ -3,7 +3,7 @@ PYTHON = python3 python3.13 python3.12 python3.11
 JOBS = 2
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 RUN := .venv/bin/python
-# An install holds this folder's path, so it is out of date after a move too.
+# An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml | cksum))
 
 .PHONY: install demo test lint bench clean
@@ -11,7 +11,7 @@ INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml 
 install: $(INSTALLED)
 
 $(INSTALLED):
-	@$(RUN) $(SUPPORTED) && exit; \
+	@$(RUN) $(SUPPORTED) && grep -qsF "$$(cd .venv && pwd -P)" .venv/bin/activate && exit; \
 	for python in $(PYTHON); do "$$python" $(SUPPORTED) && exec "$$python" -m venv --clear .venv; done; \
 	echo "hone_ray needs Python 3.11 to 3.13, and none of these is one: $(PYTHON)." >&2; \
 	echo "Install one, or name it: make PYTHON=/path/to/python $(MAKECMDGOALS)" >&2; exit 1
@@ -32,10 +32,10 @@ test: install
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
 
 lint: install
-	$(RUN) -m ruff check .
-	$(RUN) -m ruff format --check .
-	$(RUN) -m mypy
-	$(RUN) .venv/bin/lint-imports
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 bench: .venv/.peers
 	$(RUN) -m compileall -q hone_ray benchmarks

@@ -5,7 +5,7 @@ import warnings
 from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,7 +15,7 @@ from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
 
 X, y = load_breast_cancer(return_X_y=True)
 
-model = ChoiceParameter("model", ["svm", "forest", "ridge"])
+model = ChoiceParameter("model", ["svm", "forest", "logistic"])
 kernel = ChoiceParameter("kernel", ["linear", "rbf", "poly"])
 C = RangeParameter("C", 1e-3, 1e3, log=True)
 gamma = RangeParameter("gamma", 1e-5, 1, log=True)
@@ -26,7 +26,7 @@ depth = RangeParameter("depth", 2, 20, integer=True)
 space = SearchSpace(
     [model, kernel, C, gamma, degree, trees, depth],
     conditions=[
-        model["svm", "ridge"] >> C,
+        model["svm", "logistic"] >> C,
         model["svm"] >> kernel,
         kernel["rbf", "poly"] >> gamma,
         kernel["poly"] >> degree,
@@ -41,8 +41,8 @@ def accuracy(model, kernel=None, C=None, gamma="scale", degree=3, trees=None, de
         classifier = SVC(kernel=kernel, C=C, gamma=gamma, degree=degree, max_iter=100_000)
     elif model == "forest":
         classifier = RandomForestClassifier(trees, max_depth=depth, random_state=0)
-    else:
-        classifier = RidgeClassifier(alpha=1 / C)
+    else:  # logistic regression
+        classifier = SGDClassifier(loss="log_loss", alpha=1 / (C * len(X)), random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return cross_val_score(make_pipeline(StandardScaler(), classifier), X, y, cv=5).mean()
 
