@@ -2,38 +2,104 @@
 
 import os
 import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from hone_ray import Result, __version__
+from hone_ray.cli.main import main
 from tests.support import ROOT, run_script
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")])
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 
 
-def code(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+def code(page, language="python"):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+
+
+def commands(program):
+    """The arguments of each line in a shell block that calls `program`."""
+    lines = [shlex.split(line, comments=True) for page in PAGES for line in code(page, "sh").splitlines()]
+    return [line[1:] for line in lines if line[:1] == [program]]
 
 
 def run(source, folder):
-    return run_script(folder, source, env={**os.environ, "MPLBACKEND": "agg"})
+    out, err = run_script(folder, source, env={**os.environ, "MPLBACKEND": "agg"})
+    assert not re.search("Traceback|Warning: ", err), err
+    return out, err
+
+
+def hone_ray(*arguments):
+    outcome = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert outcome.exit_code == 0, outcome.output
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The current folder, with this Python first on the path."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return tmp_path
 
 
 @pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
-    assert "Traceback" not in run(code(page), tmp_path)[1]
+    run(code(page), tmp_path)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs_and_prints_its_result(example, tmp_path):
-    out, err = run(example.read_text(), tmp_path)
-    assert out.strip() and "Traceback" not in err
+    out, _ = run(example.read_text(), tmp_path)
+    assert out.strip()
     if example.name == "choose_a_model.py":
         again, notice = run(example.read_text(), tmp_path)
         assert float(re.search(r"accuracy: ([\d.]+)", out)[1]) > 0.97
         assert again.split("Best model")[1] == out.split("Best model")[1] and "60 evaluations found" in notice
 
 
-def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
-    assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+def test_the_commands_run(folder):
+    shutil.copytree(ROOT / "examples/beam", "examples/beam", ignore=shutil.ignore_patterns("run"))
+    for arguments in commands("hone-ray"):
+        hone_ray(*arguments)
+    assert Result.load("examples/beam/run").feasible and Path("rows.csv").exists() and Path("report.html").exists()
+
+
+def test_the_study_file_runs(folder):
+    Path("study.toml").write_text(code(ROOT / "docs/command-line.md", "toml"))
+    Path("sim.py").write_text("""print('{"value": 1, "stress": 1}')""")
+    hone_ray("run", "study.toml", "--max-evaluations", "3", "--workers", "1")
+    assert Result.load("run").df.feasible.sum() == 3
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_knows_its_targets_and_names_the_python_that_it_needs(folder):
+    for name in "Makefile", "pyproject.toml":
+        shutil.copy(ROOT / name, folder)
+    assert ["demo"] in commands("make")
+    for arguments in commands("make"):
+        made = subprocess.run(["make", *arguments, "PYTHON=false"], capture_output=True, text=True)
+        assert made.returncode and "needs Python 3.11 to 3.13" in made.stderr and not Path(".venv").exists()
+
+
+def test_links_lead_to_headings_and_reach_every_page():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", re.sub(r"\]\(.*?\)", "", page.read_text()), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    reached = {ROOT / "README.md"}
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+            reached.add(target)
+    assert not set(PAGES) - reached
+
+
+def test_the_changelog_has_this_version():
+    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
