@@ -111,7 +111,7 @@ class Optimizer:
             raise TypeError(f"{type(self).__name__} takes a {cls.__name__}, not a {type(config).__name__}.")
         if misplaced := sorted(settings.keys() & RunOptions.model_fields.keys() - cls.model_fields.keys()):
             raise ValueError(f"{misplaced[0]} is a run option: give it to .optimize(), not to the constructor.")
-        return cls(**{**dict(config or {}), **settings})
+        return cls(**({key: getattr(config, key) for key in config.model_fields_set} if config else {}) | settings)
 
     def _build(self, problem: Problem) -> Method[Any]:
         return self.method_class(problem, self.config) if self.method_class else Custom(problem, self, self._step)

@@ -19,6 +19,7 @@ class _Stored(BaseModel):
 
     method: str
     settings: dict[str, Any]
+    given: list[str]
     seed: NonNegativeInt
     budget: PositiveInt | None
     workers: int = Field(ge=1, le=10**8)
@@ -30,6 +31,7 @@ class _Stored(BaseModel):
 class Study:
     method: str
     settings: dict[str, Any]  # the config, encoded
+    given: list[str]  # the settings that the script named; the others are the defaults of their day
     problem: Problem
     imported: int = 0  # how many rows came from `history`; they have the first ids
 
@@ -50,6 +52,7 @@ class Study:
         return {
             "method": self.method,
             "settings": self.settings,
+            "given": self.given,
             "space": dump_space(problem.space),
             "starts": codec.encode(problem.starts),
             "seed": problem.seed,
@@ -68,8 +71,4 @@ class Study:
             raise ValueError("the starting points do not fit the space")
         codec.decode(data["settings"])
         problem = Problem(space, starts, **numbers)
-        return cls(data["method"], data["settings"], problem, data["imported"])
-
-
-def dump_settings(config: OptimizerConfig) -> dict[str, Any]:
-    return codec.encode(dict(config), labels=True)
+        return cls(data["method"], data["settings"], data["given"], problem, data["imported"])

@@ -17,7 +17,9 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]
     if stored["method"] != wanted["method"]:
         yield f"the method was {stored['method']!r} and is now {wanted['method']!r}"
     else:
-        shared = (key for key in wanted["settings"] if key in stored["settings"] and key not in BUDGETS)
+        # A later release may have other settings, and other defaults.
+        named = {*stored["given"], *wanted["given"]} - {*BUDGETS}
+        shared = (key for key in wanted["settings"] if key in stored["settings"] and key in named)
         yield from _changed("the setting", shared, stored["settings"], wanted["settings"])
     old, new = stored["space"]["parameters"], wanted["space"]["parameters"]
     yield from (f"the parameter {name!r} is gone" for name in old if name not in new)

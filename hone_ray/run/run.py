@@ -17,7 +17,7 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
-from hone_ray.journal.study import Study, dump_settings
+from hone_ray.journal.study import Study
 from hone_ray.journal.table import OK, PENDING, PRUNED, Table
 from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
@@ -59,7 +59,10 @@ class Recipe:
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        return Study(self.method, dump_settings(self.config), problem, len(self.history) if self.history else 0)
+        settings = codec.encode(dict(self.config), labels=True)
+        built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
+        given = sorted(self.config.model_fields_set if built_in else settings)
+        return Study(self.method, settings, given, problem, len(self.history) if self.history else 0)
 
 
 class Run:
