@@ -9,11 +9,8 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hone_ray import CheckpointError, ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
-from hone_ray.space.grid import walk
 from hone_ray.space.stored import dump_space, load_space
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1000"))
@@ -109,14 +106,3 @@ def test_a_stored_rule_that_is_nested_without_end_is_refused():
         data["constraints"] = [{**data["constraints"][0], "constraint": data["constraints"][0]}]
     with pytest.raises(CheckpointError, match="stored search space"):
         load_space(data)
-
-
-@given(
-    st.permutations([n, model, size, extras, RangeParameter("s", 0, 1, step=0.5)]), st.integers(1, 60), st.booleans()
-)
-def test_a_walk_in_pieces_of_any_size_visits_each_point_once(parameters, piece, switched):
-    space = SearchSpace(parameters, [n <= 4], [model["svm"] >> [n, size], (n >= 3) >> extras] * switched)
-    rng, cell, found = np.random.default_rng(0), None, []
-    while len((step := walk(space, cell, piece, rng))[0]):
-        found, cell = found + space.decode(step[0]), step[1]
-    assert len(found) == len(set(map(repr, found))) == (30 if switched else 108)

@@ -1,0 +1,24 @@
+"""Objectives that cost next to nothing. Workers import this module, so it imports little."""
+
+import random
+
+
+def bowl(**params):
+    return sum([(value - 0.3) ** 2 for value in params.values()])
+
+
+def noisy(**params):
+    return bowl(**params) + random.gauss(0, 0.1)
+
+
+def trade_off(**params):
+    """An objective for each parameter but three: the distance to its own corner."""
+    base = bowl(**params)
+    return {f"f{i}": base - params[f"x{i}"] for i in range(len(params) - 3)}
+
+
+def training(trial, steps, **params):
+    value = bowl(**params)
+    for step in range(1, steps + 1):
+        trial.report(step, value + 1 / step)
+    return value
