@@ -85,12 +85,12 @@ class Signals:
                 if self._their_bell >= 0:  # asyncio's handlers depend on it
                     with contextlib.suppress(OSError):
                         os.write(self._their_bell, number)
-        if number:
-            time.sleep(_DEADLINE)
-            # A script that has caught the SystemExit lives on. One whose exit hangs in Ray's clean-up does not.
-            if not (self._restored and threading.main_thread().is_alive()):
-                sweep_all()
-                os._exit(TERMINATED)
+            if number:
+                time.sleep(_DEADLINE)  # with the socket open, since a wrapper such as uv sends the signal again
+                # A script that has caught the SystemExit lives on. One whose exit hangs in Ray's clean-up does not.
+                if not (self._restored and threading.main_thread().is_alive()):
+                    sweep_all()
+                    os._exit(TERMINATED)
 
 
 # A fork, such as a worker of a pool in the objective, must die of SIGTERM as usual, and not ring its parent's bell.

@@ -27,6 +27,13 @@ def script(folder, source):
     return sys.executable, folder / "script.py"
 
 
+def run_under_uv(host, folder, source):
+    """All that Ray sees of `uv run` is an ancestor with that command line."""
+    (folder / "run").write_text('"$@"; exit')
+    (folder / "uv").symlink_to("/bin/sh")
+    return host.run(folder / "uv", "run", *script(folder, source), cwd=folder)
+
+
 def test_the_embedded_ray_is_private(network, tmp_path):
     source = """
         import os, grpc, psutil, pytest, ray  # Ray first, so that it has read its settings
@@ -63,10 +70,7 @@ def test_the_embedded_ray_is_private(network, tmp_path):
         ray.init(num_cpus=1, include_dashboard=False, _node_ip_address="198.18.0.1")
         assert ray.get(ray.remote(ray.util.get_node_ip_address).remote()) == "198.18.0.1"
     """
-    # All that Ray sees of `uv run` is an ancestor with that command line.
-    (tmp_path / "run").write_text('"$@"; exit')
-    (tmp_path / "uv").symlink_to("/bin/sh")
-    network.head.run(tmp_path / "uv", "run", *script(tmp_path, source), cwd=tmp_path)
+    run_under_uv(network.head, tmp_path, source)
 
 
 def test_three_hosts_without_the_code_and_one_is_cut_off(network, tmp_path):
@@ -154,7 +158,7 @@ def test_an_autoscaler_sees_the_demand(network, tmp_path):
         options = dict(executor=RayExecutor(resources={"licence": 1}), callback=lambda r: r.df.node.nunique() == 2)
         print(optimize(objective, [RangeParameter("x", 0, 1)], method="random", max_time=100, **options).stop_reason)
     """
-    assert "callback" in network.head.run(*script(tmp_path, source)).split()
+    assert "callback" in run_under_uv(network.head, tmp_path, source).split()
 
 
 def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):

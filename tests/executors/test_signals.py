@@ -123,3 +123,19 @@ def test_a_second_ctrl_c_raises_and_a_pool_in_the_objective_works(tmp_path):
     """
     assert run_script(tmp_path, source) == ("True\n", "")
     assert Result.load(tmp_path / "run").evaluations == 5
+
+
+def test_a_second_sigterm_is_quiet(tmp_path):
+    source = """
+        import signal, time, hone_ray
+
+        def twice(result):
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            finally:
+                time.sleep(0.1)
+                signal.raise_signal(signal.SIGTERM)
+
+        hone_ray.optimize(lambda x: x, [hone_ray.RangeParameter("x", 0, 1)], max_evaluations=1, callback=twice)
+    """
+    assert run_script(tmp_path, source, status=143)[1] == ""

@@ -33,9 +33,7 @@ def embedded(**options: Any) -> Iterator[None]:
         stack.callback(_reread_environment)
         stack.enter_context(variables(environment))
         _reread_environment()
-        stack.enter_context(
-            mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
-        )
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Ray's agents outlive a killed driver by a minute. Its folder holds sockets, whose paths must be short.
         sweeper = stack.enter_context(contextlib.closing(Sweeper(os.environ.get("RAY_TMPDIR", "/tmp"))))
         stack.callback(_stop)
@@ -48,8 +46,15 @@ def embedded(**options: Any) -> Iterator[None]:
 
 
 def connect(**options: Any) -> None:
-    """`ray.init`, without its SIGTERM handler, which would take the place of the run's."""
-    with mock.patch.object(utils, "set_sigterm_handler"):
+    """`ray.init`, without its SIGTERM handler, which would take the place of the run's.
+
+    Under `uv run`, Ray would also upload the current folder and start workers through uv. That raises in a project's
+    subfolder, and for a script with inline metadata it waits for ever on workers that cannot import Ray.
+    """
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
         ray.init(logging_level=logging.WARNING, **options)
 
 
