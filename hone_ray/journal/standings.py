@@ -23,9 +23,10 @@ class Standings(NamedTuple):
 def evidence(table: Table, ids: Array) -> Array:
     """The successful rows in order, less any that alone took its point into the finals: it was picked for luck."""
     ids = np.sort(ids[table.status[ids] == OK])
-    twins, final = table.twin[ids], table.final[ids] > 0
-    searched = np.bincount(twins[~final], minlength=table.issued)[twins]
-    return ids[final | (searched > 1) | ~np.isin(twins, twins[final])]
+    by_point = ids[np.argsort(table.twin[ids], kind="stable")]
+    first, final = np.diff(table.twin[by_point], prepend=-1) > 0, table.final[by_point] > 0
+    lucky = (first & ~final)[:-1] & (~first & final)[1:]  # later rows must not change this, or timing would matter
+    return ids[~np.isin(ids, by_point[:-1][lucky])]
 
 
 def standings(study: Study, table: Table, ids: Array, singles: bool | None = None) -> Standings:

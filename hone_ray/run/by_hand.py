@@ -93,7 +93,7 @@ class Desk:
 
     def tell(self, trial: Any, value: Any, variance: float | None, failed: bool) -> None:
         run, table = self.run, self.run.table
-        id = self._id_with(trial) if isinstance(trial, Mapping) else self._id_of(trial)
+        id = self._id_of(trial) if type(trial) is Trial or not isinstance(trial, Mapping) else self._id_with(trial)
         if id is None:
             return
         if failed == (value is not None):

@@ -234,3 +234,8 @@ def test_a_lost_referee_remembers_the_curves(tmp_path):
     killer.join()
     assert df.status.tolist() == ["ok"] + ["pruned"] * 2
     wait_until(lambda: not alive(actors()))
+
+
+def test_a_runtime_env_reaches_the_workers():
+    executor = RayExecutor(runtime_env={"env_vars": {"MINE": "7"}})
+    assert search(lambda x: float(os.environ["MINE"]), executor, 1, workers=1).best_value == 7

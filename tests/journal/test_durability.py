@@ -141,3 +141,9 @@ def test_p4_few_files_all_in_the_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     optimize(bowl, box(60), method="random", max_evaluations=10_000, checkpoint="run")
     assert os.listdir() == ["run"] and len(os.listdir("run")) < 10
+
+
+def test_a_file_that_never_was_a_run_is_called_that(tmp_path):
+    (tmp_path / "rows.csv").write_text("x,value\n1,2\n")
+    with pytest.raises(CheckpointError, match="rows.csv is not a stored run"):
+        Result.load(tmp_path / "rows.csv")

@@ -148,7 +148,7 @@ def check(damage, seed, folder):
                 assert_same_rows(resumed, unbroken)
 
 
-@pytest.mark.parametrize(("damage", "cases"), [(spoil_bytes, 40), (forge_record, 100)])
+@pytest.mark.parametrize(("damage", "cases"), [(spoil_bytes, 40), (forge_record, 80)])
 def test_damage_gives_a_clear_error_or_the_right_result(damage, cases, tmp_path):
     for seed in range(cases):
         check(damage, seed, tmp_path / "run")

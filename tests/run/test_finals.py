@@ -73,3 +73,12 @@ def test_the_finals_repeat_and_resume_exactly_with_favourites(tmp_path):
         result = make().optimize(noisy_bowl, executor=VirtualExecutor(3, lognormal(1, 1, stop)), **options)
     assert_same_rows(unbroken, result)
     assert unbroken.best_params == result.best_params == Result.load(tmp_path).best_params
+
+
+def test_when_a_noisy_threshold_is_reached_does_not_depend_on_timing():
+    space = [RangeParameter("x", 0, 9, integer=True)]
+    for seed in range(15):
+        settings = {"method": "random", "max_evaluations": 80, "noise": True, "threshold": 0.0, "seed": seed}
+        inline = optimize(noisy, space, executor="inline", workers=8, **settings)
+        assert_same_rows(inline, optimize(noisy, space, executor=VirtualExecutor(8, lognormal(1, 2, seed)), **settings))
+        assert inline.stop_reason == "budget" or inline.best_value <= 0

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import CheckpointError, ChoiceParameter, RangeParameter, Result, SearchSpace, optimize
 from hone_ray.optimizers.cmaes import CMA
 from tests.support import assert_same_rows, box, run_script
@@ -97,3 +98,51 @@ def test_a_revised_method_starts_again_from_the_results(tmp_path, monkeypatch, c
         result = search(tmp_path, space=box(2), method="cmaes", max_evaluations=budget, seed=0)
     assert caplog.text.count("starts again from the results") == 1
     assert result.evaluations == 70 and result.df.head(33).equals(first.df)
+
+
+def test_a_checkpoint_that_would_vanish_with_a_ray_job_is_refused(tmp_path):
+    with pytest.raises(CheckpointError, match="would vanish with the job"):
+        search(tmp_path / "session/runtime_resources/working_dir_files/_ray_pkg_1/run")
+    assert not calls and not list(tmp_path.iterdir())
+
+
+def test_a_resume_keeps_the_first_budget_and_workers_and_proposes_nothing_again(tmp_path, monkeypatch):
+    search(tmp_path, space=box(2), method="cmaes", max_evaluations=30, seed=0)
+    (tmp_path / "snapshot.json").unlink()
+    asked, propose = [], CMA.propose
+
+    def watched(self, request, rng):
+        asked.append((self.problem.budget, self.problem.workers, request.proposed >= 30))
+        return propose(self, request, rng)
+
+    monkeypatch.setattr(CMA, "propose", watched)
+    search(tmp_path, space=box(2), method="cmaes", max_evaluations=60, seed=0, workers=4, executor="inline")
+    assert set(asked) == {(30, 1, True)}
+
+
+@pytest.mark.parametrize("method", ["random", "cmaes", "genetic", "tempering"])
+def test_a_run_begun_on_one_worker_fills_a_cluster(method, tmp_path):
+    settings = {"space": box(3), "method": method, "seed": 0}
+    search(tmp_path, **settings)
+    executor = VirtualExecutor(64, lambda id: 1.0)
+    search(tmp_path, max_evaluations=650, executor=executor, **settings)
+    assert executor.busy / (64 * executor.clock()) > 0.8
+
+
+def test_a_crash_cannot_part_a_run_from_its_history(tmp_path):
+    history = [{"x": 0.5, "size": 64, "value": -1.0}]
+    search(tmp_path, history=history)
+    journal = tmp_path / "journal-000001.jsonl"
+    journal.write_bytes(journal.read_bytes().splitlines(keepends=True)[0])
+    assert Result.load(tmp_path).evaluations == 0
+    assert (search(tmp_path, history=history).best_value, len(calls)) == (-1, 10)
+
+
+def test_the_snapshot_of_another_run_is_not_used(tmp_path):
+    for seed in 0, 1:
+        search(tmp_path / str(seed), space=box(2), method="cmaes", seed=seed)
+    shutil.copy(tmp_path / "1/snapshot.json", tmp_path / "0")
+    resumed, whole = (
+        search(at, space=box(2), method="cmaes", seed=0, max_evaluations=30) for at in (tmp_path / "0", None)
+    )
+    assert_same_rows(resumed, whole)
