@@ -24,7 +24,7 @@ from hone_ray import Result
 from hone_ray.executors.ray.embedded import embedded
 from hone_ray.results import report
 
-BUDGET, SHORT = 100, 20  # evaluations, where their number is not what grows: inline, and through each interface
+BUDGET, SHORT = 100, 10  # evaluations, where their number is not what grows: inline, and through each interface
 AHEAD = 2  # the target, as Optuna's time over ours
 START = {f"x{i}": 0.0 for i in range(6)}
 
@@ -217,8 +217,7 @@ def main():
         "Optuna has its defaults, and a journal file for the checkpoint. It has no constraints that are never broken. "
         f"It gets {cases.PEER_SECONDS} s after its random trials; ≥ marks a run whose other trials are counted at the "
         "pace it had by then. We lose on small budgets, where a Gaussian process costs more than Optuna's default "
-        "sampler, TPE, and [finds better points](bayesian_bbob.md). Optuna's Gaussian process "
-        "[is slower than ours](bayesian_speed.md).",
+        "sampler, TPE, and [finds better points](bayesian_bbob.md).",
         inline[0],
         f"## Other methods\n\nAs above, with {3 * BUDGET} evaluations; {BUDGET} for `bayesian`.",
         inline[1],

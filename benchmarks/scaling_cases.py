@@ -32,7 +32,7 @@ from hone_ray.sklearn import HoneSearchCV
 from hone_ray.space.stored import dump_space
 
 WORKERS = 2
-PEER_SECONDS = 1.5  # that Optuna gets after its random trials
+PEER_SECONDS = 1  # that Optuna gets after its random trials
 _STARTUP = 10  # Optuna's random trials
 
 
