@@ -6,8 +6,9 @@ import time
 
 import numpy as np
 
+from hone_ray.executors.answers import Tally
 from hone_ray.executors.base import Executor, Returned
-from hone_ray.executors.evaluate import Tally, evaluate
+from hone_ray.executors.evaluate import evaluate
 
 
 def lognormal(median, sigma, seed=0):

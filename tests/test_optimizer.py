@@ -227,3 +227,14 @@ def test_a_tuple_gives_the_objectives_in_their_order(vectorized):
     settings = {"objectives": {"a": "minimize", "b": "maximize"}, "method": "random", "vectorized": vectorized}
     df = optimize(lambda x: (x, -x), [x], max_evaluations=2, **settings).df
     assert df.a.equals(df.x) and df.b.equals(-df.x)
+
+
+def test_rows_that_confirm_a_noisy_threshold_wait_their_turn_by_hand(tmp_path):
+    def make():
+        return RandomSearch([x], max_evaluations=200, noise=True, threshold=0.5, seed=0)
+
+    with make().checkpoint(tmp_path) as optimizer:
+        optimizer.tell(optimizer.ask()[0], 0.0)
+        out = [trial.id for trial in optimizer.ask(16)]
+    with make().checkpoint(tmp_path) as optimizer:
+        assert [trial.id for trial in optimizer.pending] == out == list(range(1, 17))

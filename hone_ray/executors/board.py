@@ -9,7 +9,7 @@ import struct
 import time
 from typing import IO, Any
 
-from hone_ray.executors.evaluate import Tally
+from hone_ray.executors.answers import Tally
 
 _SIZE = 1 << 26  # a sparse file: only what is written takes room
 _HEADER = struct.Struct("dq")  # when the current row began on the monotonic clock, and where the entries end

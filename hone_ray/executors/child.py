@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
+from hone_ray.executors.answers import worker_name
 from hone_ray.executors.base import Chunk, Job, Judge, Returned
 from hone_ray.executors.board import Board
-from hone_ray.executors.evaluate import HAND_BACK, worker_name
+from hone_ray.executors.evaluate import HAND_BACK
 from hone_ray.executors.parcel import shared_file
 from hone_ray.executors.sweeper import Sweeper, environment, sweep
 from hone_ray.journal.table import TIMEOUT, Outcomes

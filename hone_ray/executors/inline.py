@@ -1,7 +1,8 @@
 """Evaluations in the calling thread."""
 
+from hone_ray.executors.answers import Tally
 from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned
-from hone_ray.executors.evaluate import Tally, evaluate
+from hone_ray.executors.evaluate import evaluate
 from hone_ray.executors.sweeper import FOLDER, Sweeper, set_mark
 from hone_ray.journal.table import Outcomes
 

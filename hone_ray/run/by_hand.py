@@ -14,7 +14,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.errors import ExhaustedSearchSpaceError
-from hone_ray.executors.evaluate import Answer, Tally, in_full, interpret
+from hone_ray.executors.answers import Answer, Tally, in_full, interpret
 from hone_ray.executors.trial import seeds
 from hone_ray.journal.table import FAILED, PENDING
 from hone_ray.run.run import Run
@@ -47,11 +47,8 @@ class Desk:
         self._asked_at = dict.fromkeys(self._out().tolist(), math.nan)  # the time is not stored
         self._zero = time.monotonic() - run.notes.get("elapsed", 0.0)
         with run.lock:
-            run.loop.rows.ordered = False
-            run.loop.apply()
-            run.loop.rows.requeue()
-            waiting = run.loop.rows.ready.take(run.loop.rows.ready.count)
-            run.loop.rows.ready.push(waiting[waiting >= run.notes.get("asked", 0)])
+            run.loop.rows.requeue(run.notes.get("asked", 0))
+            run.loop.apply()  # replies that waited for their turn
 
     def verdict(self) -> str | None:
         return self.run.verdict(time.monotonic() - self._zero)
@@ -123,8 +120,6 @@ class Desk:
             raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
         if table.status[int(id)] != PENDING:
             raise ValueError(f"Trial {id} has already been told.")
-        if id not in self._asked_at:
-            raise ValueError(f"No trial with the id {id} has been handed out.")
         return int(id)
 
     def _id_with(self, params: Mapping[str, Any]) -> int | None:

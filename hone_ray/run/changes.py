@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from hone_ray import codec
-from hone_ray.run.fingerprint import Fingerprint
 
 BUDGETS = ("max_evaluations", "max_time")
 
@@ -48,7 +47,3 @@ def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any]) -> 
     for key in keys:
         if json.dumps(old[key]) != json.dumps(new[key]):  # as text, where 1 and True differ
             yield f"{what} {key} was {codec.decode(old[key])!r:.200} and is now {codec.decode(new[key])!r:.200}"
-
-
-def identify(objective: Callable[..., Any]) -> dict[str, Any]:
-    return Fingerprint(objective).note

@@ -39,7 +39,7 @@ class Conductor:
             if self.run and self.run.path is None:
                 if checkpoint.load()[0]:
                     raise CheckpointError(f"{checkpoint.path} holds a run, and so does this optimizer. Call reset().")
-                self.ensure_whole()
+                self._ensure_whole()
                 self.run.attach(checkpoint)
             else:
                 self.run = resumed = Run.resume(self.recipe, checkpoint, context_size)
@@ -51,13 +51,13 @@ class Conductor:
                 if self.run:
                     self.run.detach()
 
-    def begin(self, workers: int, context_size: int, seed: int | None = None) -> Run:
+    def begin(self, workers: int = 1, context_size: int = 0, seed: int | None = None) -> Run:
         """The run, which starts now if there is none."""
         if self.run is None:
             self.run = Run.start(self.recipe, self.recipe.new_seed() if seed is None else seed, workers, context_size)
             if self._checkpoint:
                 self.run.attach(self._checkpoint)
-        self.ensure_whole()
+        self._ensure_whole()
         return self.run
 
     def check_open(self) -> None:
@@ -72,7 +72,7 @@ class Conductor:
             raise CheckpointError("reset() would part the run from its open checkpoint. Leave the with block first.")
         self.run = None
 
-    def ensure_whole(self) -> None:
+    def _ensure_whole(self) -> None:
         """After an exception in mid-run the method's state is in doubt, so it starts again from the table."""
         if self.run and not self.run.whole:
             with self.run.lock:
@@ -91,29 +91,22 @@ class Conductor:
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
             stored = options.checkpoint is not None
             resumed = stored and stack.enter_context(self.checkpoint(options.checkpoint, context_size))
-            reason, fingerprint = None, Fingerprint(objective)
+            fingerprint = Fingerprint(objective)
             if self.run:
-                run = self.begin(1, context_size)
-                run.path = run.path if self._checkpoint else None
-                run.check_objective(fingerprint, options.keep_results)
-                if resumed:
-                    run.announce()
-                if run.loop.verdict():  # after a run without a success, the cause may be gone
-                    run.retry_failures()
-                run.loop.rows.ordered, job.seed = run.loop.config.ordered, run.study.problem.seed
-                reason = run.verdict(run.notes.get("elapsed", 0.0))
-            reason = reason or self._start(executor, job, options, signals)
-            if self.run is None:
+                run = self._continue(fingerprint, options.keep_results, announce=bool(resumed))
+                job.seed = run.study.problem.seed
+                reason = run.verdict(run.notes.get("elapsed", 0.0)) or self._start(executor, job, options, signals)
+            else:
+                reason = self._start(executor, job, options, signals)
                 if reason:  # the number of workers is unknown, so the run is not kept
                     run = Run.start(self.recipe, job.seed, 1, context_size)
                 else:
                     run = self.begin(executor.workers, context_size, job.seed)
-                run.check_objective(fingerprint, options.keep_results)
+                run.note(objective=dict(fingerprint.note))
             stack.callback(lambda: run.note(objective=fingerprint.after_run()))
             failures = Failures(run, options.on_error)
             if not reason:
-                run.loop.rows.ordered, run.loop.contexts = run.loop.config.ordered, contexts
-                run.loop.rows.requeue()
+                run.loop.contexts = contexts
                 driver = Driver(run, executor, options, signals, failures)
                 reason = driver.drive()
                 if signals.caught != signal.SIGTERM:
@@ -126,6 +119,18 @@ class Conductor:
         if signals.presses > 1:
             raise KeyboardInterrupt
         return run.result()
+
+    def _continue(self, objective: Fingerprint, keep_results: bool, announce: bool) -> Run:
+        """Make ready the run that is at hand, or refuse its new objective."""
+        run = self.begin()
+        run.path = run.path if self._checkpoint else None
+        run.check_objective(objective, keep_results)
+        if announce:
+            run.announce()
+        if run.loop.verdict():  # after a run without a success, the cause may be gone
+            run.retry_failures()
+        run.loop.rows.requeue()
+        return run
 
     def _start(self, executor: Executor, job: Job, options: RunOptions, signals: Signals) -> str | None:
         """Start the workers. Returns a stop reason if a signal came first."""

@@ -46,7 +46,7 @@ class Fingerprint:
         self._home = _package(function)
         self.note: Note = {"name": _name(owner, function), **self._values(), "varying": []}
         if _has_identity(owner):
-            self.note["source"] = _digest(owner.identity())
+            self.note["source"] = _digest(str(owner.identity()))
         elif inspect.isfunction(function):
             self.note["bytecode {}.{}".format(*sys.version_info)] = _digest(instructions(function.__code__))
             if text := self._source(function.__code__):
@@ -197,7 +197,8 @@ def _name(owner: Any, function: Any) -> str:
 
 
 def _has_identity(owner: Any) -> bool:
-    return callable(getattr(type(owner), "identity", None))
+    method = getattr(type(owner), "identity", None)
+    return inspect.isfunction(method) and method.__code__.co_argcount == 1
 
 
 def _is_array(value: Any) -> bool:

@@ -25,7 +25,6 @@ class Rows:
 
     def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
         self._study, self._table, self._config, self._every_row = study, table, config, every_row
-        self.ordered = config.ordered  # whether results are used in the order of their ids
         self.reached = False  # the threshold
         self.closing = False  # a noisy run is near its max_time
         self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
@@ -38,11 +37,13 @@ class Rows:
         self._check_threshold(table.order[: table.finished])
         self.requeue()
 
-    def requeue(self) -> None:
-        """Queue every unfinished row within the budget."""
+    def requeue(self, asked: int | None = None) -> None:
+        """Queue every unfinished row within the budget; for a run by hand, those from the id `asked` on."""
+        self._by_hand = asked is not None  # then rows go out in the order of their ids, and come back in any
+        self.ordered = self._config.ordered and not self._by_hand  # whether results are used in the order of their ids
         self.ready = Ready()
         pending = self._table.having(PENDING)
-        self.ready.push(pending[pending < self.limit])
+        self.ready.push(pending[(pending >= (asked or 0)) & (pending < self.limit)])
 
     @property
     def room(self) -> int:
@@ -67,7 +68,8 @@ class Rows:
         else:
             distinct, first = np.unique(twins, return_index=True)
             ids, new = twins, table.issue(points[first[distinct >= table.issued]])
-        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=final is not None)
+        urgent = final is not None and not self._by_hand
+        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=urgent)
         if len(self.seen) >= table.space.size and not self._every_row:
             self.used_up = True
         return ids

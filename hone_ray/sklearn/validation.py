@@ -18,7 +18,7 @@ from sklearn.model_selection._validation import _fit_and_score
 
 from hone_ray import codec
 from hone_ray.errors import ObjectiveError
-from hone_ray.run import changes
+from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.sklearn.candidates import Candidates
 
 FOLDS = "each fold"  # an output, under a name that no estimator gives a parameter
@@ -71,7 +71,7 @@ class CrossValidation:
         options = {key: value for key, value in self.options.items() if key != "verbose"}
         scorer = options.pop("scorer")
         scorers = {
-            name: [each, changes.identify(getattr(each, "_score_func", each)).get("source")]
+            name: [each, Fingerprint(getattr(each, "_score_func", each)).note.get("source")]
             for name, each in getattr(scorer, "_scorers", {"score": scorer}).items()
         }
         model = [type(self.estimator), self.estimator.get_params(), scorers, self.metric, self.candidates.identity()]

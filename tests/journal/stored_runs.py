@@ -181,7 +181,7 @@ def facts_of(result):
 def store(name):
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("hone_ray.executors.evaluate.worker_name", lambda: "host:1"),
+        mock.patch("hone_ray.executors.answers.worker_name", lambda: "host:1"),
     ):
         folder = Path(scratch, name)
         result = SCRIPTS[name](folder, STORED)

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import Optimizer, Result, SearchSpace, optimize
+from hone_ray.executors.answers import Tally
 from hone_ray.executors.base import ActorLost, Chunk, Job, Returned
-from hone_ray.executors.evaluate import Tally, evaluate
+from hone_ray.executors.evaluate import evaluate
 from tests.support import assert_same_rows, box, wait_until
 
 

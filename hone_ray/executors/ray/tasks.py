@@ -14,9 +14,10 @@ import ray
 from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_put
 from threadpoolctl import threadpool_limits
 
+from hone_ray.executors.answers import Tally
 from hone_ray.executors.base import Chunk, Job, Judge, Returned
 from hone_ray.executors.child import SCRATCH, Child, Terms
-from hone_ray.executors.evaluate import Tally, evaluate
+from hone_ray.executors.evaluate import evaluate
 from hone_ray.executors.parcel import store, unpack
 from hone_ray.executors.ray.embedded import variables
 from hone_ray.executors.sweeper import Sweeper, set_mark
