@@ -8,6 +8,7 @@ import pandas as pd
 from hone_ray.codec import Array
 from hone_ray.journal.table import OK, OUTPUT, STATUS_NAMES, Table
 from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter, SearchSpace
+from hone_ray.space.parameters import MAX_INTEGER
 
 RESERVED = ("id", "status", "error", "duration", "start", "worker", "feasible", "imported", "curve", "variance")
 _NULLABLE = {bool: "boolean", int: "Int64", float: "Float64", str: "string"}
@@ -47,7 +48,7 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
     for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
         name = _unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
         if any(item is not None for item in table.extras[key][ids]):
-            columns[name] = _output(table.extras[key][ids])
+            columns[name] = _output(table.extras[key][ids], index)
     return pd.DataFrame(columns, index=index, copy=False)
 
 
@@ -81,14 +82,14 @@ def _parameter(space: SearchSpace, name: str, points: Array, index: pd.Index) ->
     return pd.Series(column, index, dtype=column.dtype, copy=False)
 
 
-def _output(column: Array) -> Any:
+def _output(column: Array, index: pd.Index) -> Any:
     present = [item for item in column if item is not None]
     kind = _common_type(present)
-    if set(map(type, present)) in ({float}, {int, float}):
-        return column.astype(float)
     if kind in (bool, int):
         return column.astype(kind) if len(present) == len(column) else pd.array(column, dtype=_NULLABLE[kind])
-    return column
+    if kind is not float and any(type(item) is int and abs(item) > MAX_INTEGER for item in present):
+        return pd.Series(column, index, dtype=object)  # as a float it would lose digits
+    return column.astype(float) if set(map(type, present)) <= {int, float} else column
 
 
 def _common_type(values: list[Any]) -> Any:

@@ -175,7 +175,7 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, which holds no pickle."""
         path = Path(path).expanduser()
-        if path.is_dir() or path.suffix in (".csv", ".parquet", ".xlsx"):
+        if path.is_dir() or path.suffix.lower() in (".csv", ".parquet", ".xlsx"):
             raise ValueError(f"save writes one file of JSON Lines, not {path}. For a table, use result.df.to_csv.")
         path.parent.mkdir(parents=True, exist_ok=True)
         records.save(path, self._study, self._table, self._ids, self._notes)

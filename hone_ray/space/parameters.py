@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,11 +15,10 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.space.expressions import Expression, Program, is_finite
+from hone_ray.space.objects import is_number, key_of, own_copy, stored_form
 from hone_ray.space.rules import ChoiceTest
 
 MAX_INTEGER = 2**53  # points are float64
-_LARGEST_STORED = 100_000  # characters of a choice or a fixed value
-_LARGEST_COPIED = 1000  # items
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +160,9 @@ class ChoiceParameter(Parameter):
         if not choices:
             raise self._refuse("it has no choices")
         for position, choice in enumerate(choices):
-            if self._positions[_key(self.stored[position])] != position and not codec.labels_in(self.stored[position]):
+            if self._positions[key_of(self.stored[position])] != position and not codec.labels_in(
+                self.stored[position]
+            ):
                 raise self._refuse(f"the choice {choice!r} is given twice")
         n: Any = self.choose_n
         if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= len(choices)):
@@ -172,17 +171,17 @@ class ChoiceParameter(Parameter):
     @cached_property
     def stored(self) -> list[Any]:
         """The choices' JSON forms, from before any objective could change them."""
-        return list(map(_stored, self.choices))
+        return list(map(stored_form, self.choices))
 
     @cached_property
     def _editable(self) -> bool:
-        return any(_own(choice) is not choice for choice in self.choices)
+        return any(own_copy(choice) is not choice for choice in self.choices)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         """Each choice's position by its stored form; -1 where several objects share a label."""
         positions: dict[str, int] = {}
-        for position, key in enumerate(map(_key, self.stored)):
+        for position, key in enumerate(map(key_of, self.stored)):
             positions[key] = -1 if key in positions else position
         return positions
 
@@ -203,11 +202,11 @@ class ChoiceParameter(Parameter):
 
     def find(self, value: Any) -> int | None:
         """The position of a choice. 1, True and "1" are three values; 64.0 finds 64 if there is no 64.0."""
-        position = self._positions.get(_key(_stored(value)), -1)
+        position = self._positions.get(key_of(stored_form(value)), -1)
         if position >= 0:
             return position
         for index, choice in enumerate(self.choices):
-            if choice is value or (_is_number(choice) and _is_number(value) and choice == value):
+            if choice is value or (is_number(choice) and is_number(value) and choice == value):
                 return index
         return None
 
@@ -234,9 +233,9 @@ class ChoiceParameter(Parameter):
     def to_values(self, columns: Array) -> list[Any]:
         if self.choose_n:
             rows = np.nonzero(columns)[1].reshape(-1, self.choose_n).tolist()
-            return [[_own(self.choices[i]) for i in row] for row in rows]
+            return [[own_copy(self.choices[i]) for i in row] for row in rows]
         values = [self.choices[i] for i in columns[:, 0].astype(np.int64).tolist()]
-        return list(map(_own, values)) if self._editable else values
+        return list(map(own_copy, values)) if self._editable else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,11 +250,11 @@ class FixedParameter(Parameter):
 
     @cached_property
     def stored(self) -> Any:
-        return _stored(self.value)
+        return stored_form(self.value)
 
     @property
     def program(self) -> Program:
-        if not (_is_number(self.value) and is_finite(self.value)):
+        if not (is_number(self.value) and is_finite(self.value)):
             raise TypeError(f"{self.name!r} is not a finite number, so it cannot be part of an expression.")
         return super().program
 
@@ -268,40 +267,16 @@ class FixedParameter(Parameter):
         return 1
 
     def to_columns(self, value: Any) -> list[float]:
-        same = value is self.value or (_is_number(value) and _is_number(self.value) and value == self.value)
-        if not same and _key(_stored(value)) != _key(self.stored):
+        same = value is self.value or (is_number(value) and is_number(self.value) and value == self.value)
+        if not same and key_of(stored_form(value)) != key_of(self.stored):
             raise self._refuse(f"it is fixed at {self.value!r}, not {value!r}")
         return []
 
     def to_values(self, columns: Array) -> list[Any]:
-        return (
-            [_own(self.value) for _ in columns] if _own(self.value) is not self.value else [self.value] * len(columns)
-        )
+        editable = own_copy(self.value) is not self.value
+        return [own_copy(self.value) for _ in columns] if editable else [self.value] * len(columns)
 
 
 def tidy(values: Array, scale: Any) -> Array:
     """Values as a person would write them: 0.3, not 0.30000000000000004. See `RangeParameter.scale`."""
     return np.where(scale, np.rint(values * scale) / np.maximum(scale, 1), values)
-
-
-def _stored(value: Any) -> Any:
-    """Large data is stored as a label with its digest."""
-    stored = codec.encode(value, labels=True)
-    if len(text := _key(stored)) > _LARGEST_STORED:
-        return codec.encode(codec.Label(f"<{type(value).__name__} {hashlib.sha256(text.encode()).hexdigest()[:12]}>"))
-    return stored
-
-
-def _key(stored: Any) -> str:
-    return json.dumps(stored, sort_keys=True)
-
-
-def _own(value: Any) -> Any:
-    """A copy of a small list, dict or set, so that an objective that edits it leaves the space alone."""
-    if type(value) not in (list, dict, set) or len(value) > _LARGEST_COPIED:
-        return value
-    return {key: _own(item) for key, item in value.items()} if type(value) is dict else type(value)(map(_own, value))
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("hone_ray")
 Outputs = Mapping[str, Array]
+_JOINING = (
+    "List constraints and choices (model['svm', 'forest']), nest conditions (model['svm'] >> kernel, kernel['rbf'] >> "
+    "gamma), or use Constraint.function."
+)
 MAX_GUARDS = 100  # tests in front of one constraint
 
 
@@ -40,10 +44,13 @@ class Rule:
 
     __lt__ = __ge__ = __gt__ = __le__
 
-    def __and__(self, other: Any) -> NoReturn:
-        raise TypeError("Rules do not join with & or |. List constraints, nest conditions, or use Constraint.function.")
+    def __rrshift__(self, other: Any) -> NoReturn:
+        raise TypeError(NO_EQUALITY if isinstance(other, bool) else f"The left of >> must be a test, not {other!r}.")
 
-    __or__ = __and__
+    def __and__(self, *_: Any) -> NoReturn:
+        raise TypeError(f"Rules do not combine with &, | or ~. {_JOINING}")
+
+    __or__ = __invert__ = __and__
 
 
 class Test(Rule):
@@ -63,7 +70,7 @@ class Test(Rule):
         targets = list(target) if isinstance(target, list | tuple) else [target]
         if targets and all(isinstance(item, Expression) and hasattr(item, "name") for item in targets):
             return Condition(self, tuple(item.name for item in targets))
-        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS if isinstance(target, Expression) else ""
+        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS if isinstance(target, Expression) else _JOINING
         raise TypeError(f"The right of >> is a parameter, a list of them or one constraint, not {target!r}. {hint}")
 
 

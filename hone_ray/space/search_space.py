@@ -75,6 +75,10 @@ class SearchSpace:
     def __getitem__(self, name: str) -> Any:
         return self._by_name[name]
 
+    def __contains__(self, item: object) -> bool:
+        """For a name or a parameter."""
+        return item in self._by_name if isinstance(item, str) else item in self.parameters
+
     def __iter__(self) -> Iterator[Parameter]:
         return iter(self.parameters)
 

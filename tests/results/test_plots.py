@@ -78,6 +78,16 @@ def test_slices_have_log_scales_choices_and_a_place_for_off(mixed):
     assert drawn(rate, "best").tolist() == [[pytest.approx(mixed.best_params["$r^$"]), mixed.best_value]]
 
 
+def test_names_may_come_from_the_importance(mixed):
+    assert len(mixed.plot.slices(mixed.importance().index[:2])) == 2
+
+
+def test_a_contour_of_very_many_choices_shows_just_the_rows():
+    space = [ChoiceParameter(name, range(2000)) for name in "ab"]
+    ax = optimize(lambda a, b: a + b, space, method="random", max_evaluations=50, seed=0).plot.contour("a", "b")
+    assert [len(each.get_offsets()) for each in ax.collections] == [51, 1]
+
+
 def test_the_contour_is_best_where_the_function_is():
     result = optimize(
         lambda x0, x1: (x0 - 2) ** 2 + (x1 + 1) ** 2, box(2), method="random", max_evaluations=400, seed=0
@@ -111,7 +121,9 @@ def test_the_timeline_has_a_bar_for_each_row_and_shades_idle_time(mixed):
     assert np.allclose(shares[0], 1) and np.allclose(shares[1], 0.25)
 
 
-@pytest.mark.parametrize("values", [[], [math.nan], [3.0], [0.0, 0.0, 0.0], [0.0, 1e-9, 1.0, 1e200]])
+@pytest.mark.parametrize(
+    "values", [[], [math.nan], [3.0], [0.0, 0.0, 0.0], [0.0, 1e-9, 1.0, 1e200], [-1e308, 1.0, 1e308]]
+)
 def test_every_plot_copes_with_little_to_show(values):
     optimizer = RandomSearch(box(2), seed=0)
     for value in values:

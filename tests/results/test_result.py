@@ -63,6 +63,12 @@ def test_columns_and_their_types(tmp_path):
     pd.testing.assert_frame_equal(reloaded(result, tmp_path).df, df)
 
 
+@pytest.mark.parametrize("outputs", [[2**60 + 1, 0.5], [10**400, 0.5], [10**400, 1]])
+def test_a_large_integer_among_outputs_keeps_its_digits(outputs):
+    result = optimize(lambda i: {"value": i, "hash": outputs[i]}, [ChoiceParameter("i", [0, 1])], method="grid")
+    assert result.df["hash"].tolist() == outputs
+
+
 def test_a_result_keeps_its_rows_while_the_run_goes_on():
     optimizer = RandomSearch([x])
     trials = optimizer.ask(2)
@@ -128,7 +134,7 @@ def test_loading_something_else_names_the_cause(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "whole").read_bytes()[:-20])
     (tmp_path / "table.csv").write_text("x,value\n1,2\n")
     (tmp_path / "empty").mkdir()
-    for name, cause in ("cut", "not a whole"), ("table.csv", "not a hone_ray record"), ("empty", "holds no run"):
+    for name, cause in ("cut", "not a whole"), ("table.csv", "not a stored run"), ("empty", "holds no run"):
         with pytest.raises(CheckpointError, match=cause):
             Result.load(tmp_path / name)
     with pytest.raises(FileNotFoundError):

@@ -127,6 +127,9 @@ def test_tests_on_tuples_and_subsets():
         (lambda: SearchSpace([x], [np.float64(1) == x]), "no equality"),
         (lambda: x <= 10**400, "finite numbers"),
         (lambda: functools.reduce(lambda rule, _: model["svm"] >> rule, range(5000), x <= 1), "at most 100 tests"),
+        (lambda: (model == "svm") >> (x <= 1), r"index it: model\['svm'\]"),
+        (lambda: ~model["svm"], "List constraints and choices"),
+        (lambda: model["svm"] >> model["forest"] >> x, "nest conditions"),
         (lambda: x <= "3", "finite numbers, not '3'"),
         (lambda: SearchSpace([x], [lambda x: x]), "wrap a function"),
         (lambda: SearchSpace([x], [x + y <= 1]), "'y', which is not in the search space"),
@@ -166,6 +169,10 @@ def test_a_starting_point_opens_a_region_that_random_draws_miss(method):
 def test_a_broken_constraint_function_shows_its_error():
     with pytest.raises(InfeasibleSearchSpace, match="KeyError: 'steel'"):
         RandomSearch(SearchSpace([x], [Constraint.function(lambda x: {}["steel"])]))
+
+
+def test_a_space_contains_its_parameters_and_their_names():
+    assert [item in SearchSpace([x]) for item in (x, "x", y, "y")] == [True, True, False, False]
 
 
 def test_a_narrow_region_is_sampled_evenly():

@@ -12,7 +12,7 @@ from hone_ray.codec import Array
 from hone_ray.results.front import front
 from hone_ray.results.plots import parameters
 from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
-from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, literal, thin
+from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, drawable, literal, thin
 from hone_ray.results.plots.timeline import timeline
 
 if TYPE_CHECKING:
@@ -93,8 +93,7 @@ class Plots:
         ax = prepare(ax, 6, 4.6)
         best, means = front(result._table, result._ids)
         for rows in x, y:  # with noise, a point of the front is drawn at its means
-            rows.values = rows.values.copy()
-            rows.values[best] = means[:, rows.column]
+            rows.values[best] = drawable(means[:, rows.column])
         beaten, infeasible = thin(np.setdiff1d(x.feasible, best), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
         best = thin(best[np.argsort(x.values[best] * x.sign)], MOST_DOTS)
         dots(ax, x.values[infeasible], y.values[infeasible], color=GREY, label="infeasible")
@@ -141,7 +140,7 @@ class Plots:
         return self._shares[objective]
 
     def _names(self, names: Sequence[str] | None, objective: str | None) -> list[str]:
-        if names:
+        if names is not None and len(names):
             return [names] if isinstance(names, str) else list(names)
         tuned = [parameter.name for parameter in self._result.search_space if parameter.width]
         if len(tuned) > _MOST_PARAMETERS:

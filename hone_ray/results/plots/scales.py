@@ -26,6 +26,11 @@ SHADES = colormaps["viridis_r"]  # from the best to the worst
 _MOST_TICKS = 16
 
 
+def drawable(values: Array) -> Array:
+    """An axis cannot reach the largest float, which some objectives return as a penalty."""
+    return np.clip(values, -1e150, 1e150)
+
+
 def literal(words: str, width: int = 40) -> str:
     """Users' text for matplotlib, which would read $...$ as a formula."""
     return plain(words, width).replace("$", r"\$")
@@ -45,7 +50,8 @@ class Rows:
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
-        self.values, self.column, self._count = table.values[:, column], column, len(ids)
+        self.column, self._count = column, len(ids)
+        self.values = drawable(table.values[:, column])
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result._best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
@@ -163,7 +169,7 @@ class ParameterScale(Scale):
     def __init__(self, space: SearchSpace, name: str, points: Array, ids: Array) -> None:
         tuned = [each.name for each in space if each.width]
         if name not in tuned:
-            raise ValueError(f"{name!r} is not a parameter that the run varies. {suggest(name, tuned)}")
+            raise ValueError(f"{name!r:.200} does not name a parameter that the run varies. {suggest(name, tuned)}")
         parameter, self._ids = space[name], np.unique(ids)
         columns = points[self._ids, space.columns[name]]
         self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
