@@ -35,7 +35,7 @@ def standings(study: Study, table: Table, ids: Array, singles: bool | None = Non
     Without `singles`, one lucky value cannot beat a point that was measured again; by default that is so once there
     have been finals. The method's favourite rests on many rows nearby, so it yields only to what is measurably better.
     """
-    ids = evidence(table, ids)
+    every, ids = ids[table.status[ids] == OK], evidence(table, ids)
     twins, first, group, counts = np.unique(table.twin[ids], return_index=True, return_inverse=True, return_counts=True)
 
     def mean_of(values: Array) -> Array:  # exact if they are all equal
@@ -48,10 +48,15 @@ def standings(study: Study, table: Table, ids: Array, singles: bool | None = Non
     feasible = _within_limits(table, ids, group, counts)
     if singles is None:
         singles = not (final.any() or tested[twins < study.imported].any())
+    # From -1 to 3: at the threshold, ahead of the favourite, the favourite, tested, untested.
     tier = np.zeros(len(twins), int) if singles else np.where(tested, 2, 3)
     if not singles and len(nominated := group[(final == FAVOURITE) & feasible[group]]):
         favourite = nominated[-1]
-        error = _deviation(tamed, group, counts, unknown=np.inf) * np.sqrt(1 / counts + 1 / counts[favourite])
+        # In the shortest finals only the lucky values show the noise, and they overstate it.
+        noise = (
+            _deviation(tamed, group) if (counts > 1).any() else _deviation(table.values[every, 0], table.twin[every])
+        )
+        error = noise * np.sqrt(1 / counts + 1 / counts[favourite])
         tier[tested & (scores + _MARGIN * error < scores[favourite])], tier[favourite] = 0, 1
     if study.config.threshold is not None:
         tier[(counts >= CONFIRMED) & (means <= study.config.threshold * table.signs[0])] = -1
@@ -74,15 +79,16 @@ def _within_limits(table: Table, ids: Array, group: Array, counts: Array) -> Arr
     """
     met = np.ones(len(counts), bool)
     for excess in table.excess(ids).T if table.space.limits else ():
-        met &= np.bincount(group, excess, len(counts)) + 2 * _deviation(excess, group, counts, unknown=0) <= 0
+        met &= np.bincount(group, excess, len(counts)) + 2 * _deviation(excess, group) <= 0
     return met
 
 
-def _deviation(values: Array, group: Array, counts: Array, unknown: float) -> float:
-    """The standard deviation of one point's values, pooled over the points that were measured again."""
-    means = np.bincount(group, values, len(counts)) / counts
+def _deviation(values: Array, group: Array) -> float:
+    """The standard deviation of one point's values, pooled over the points that were measured again; else 0."""
+    counts = np.bincount(group)
+    means = np.bincount(group, values) / np.maximum(counts, 1)
     used = (np.isfinite(means) & (counts > 1))[group]
     scatter = values[used] - means[group[used]]
     freedom = len(scatter) - len(np.unique(group[used]))
     with np.errstate(over="ignore"):
-        return float(np.sqrt(scatter @ scatter / freedom)) if freedom else unknown
+        return float(np.sqrt(scatter @ scatter / max(freedom, 1)))

@@ -80,6 +80,8 @@ class Fingerprint:
         for name, value in (around | settings).items():
             if isinstance(value, argparse.Namespace):  # it may hold the budget, which a resume can raise
                 around |= {f"{name}.{key}": item for key, item in vars(value).items()}
+            elif isinstance(value, str | os.PathLike) and name in settings and str(value).startswith(_temporary()):
+                around[f"the temporary path in {name}"] = repr(str(value))
             elif _is_array(value):  # it may be a random split
                 with contextlib.suppress(Exception):
                     around[f"the data in {name}"] = repr(value)
@@ -127,7 +129,7 @@ class Fingerprint:
             return kind
         owner, function, settings, _ = _take_apart(value)
         if _has_identity(owner):
-            return owner.identity() + inner(settings)
+            return f"{owner.identity()} {inner(settings)}"
         if self._is_library(function if owner is None else type(owner)):
             known = learns or (isinstance(value, functools.partial) and owner is None)
             return _name(owner, function) + (inner(settings) if known else "")

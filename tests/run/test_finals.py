@@ -82,3 +82,7 @@ def test_when_a_noisy_threshold_is_reached_does_not_depend_on_timing():
         inline = optimize(noisy, space, executor="inline", workers=8, **settings)
         assert_same_rows(inline, optimize(noisy, space, executor=VirtualExecutor(8, lognormal(1, 2, seed)), **settings))
         assert inline.stop_reason == "budget" or inline.best_value <= 0
+
+
+def test_a_poor_favourite_loses_even_the_shortest_finals():
+    assert search(lambda x: x, method=backing(0.9), noise=True, max_evaluations=10).best_value < 0.5

@@ -109,6 +109,7 @@ def test_a_changed_setting_is_named(source, name, tmp_path):
         ("def h(): return ?\ndef f(x): return x + h()", "h"),
         ("f = (lambda a: lambda x: x + a)(?)", "a"),
         ("f = partial(g, a=np.full(1000, ?))", "the data in a"),
+        ("f = partial(g, a='/tmp/?.csv')", "the temporary path in a"),
         ("f = partial(g, a=argparse.Namespace(budget=?))", "a.budget"),
     ],
 )
