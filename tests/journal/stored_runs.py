@@ -175,6 +175,8 @@ def facts_of(result):
         return facts | {"front": sorted(result.front.index.tolist())}
     if "context_0" in result.df:
         return facts | {"policy": result.policy(0.5)}
+    if result._study.config.noise:  # a later release may judge the same rows better
+        return facts
     return facts | {"best_value": result.best_value}
 
 
