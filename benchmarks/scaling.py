@@ -96,11 +96,11 @@ def row(name, size, ours, theirs=None):
     (small, _, _), (large, memory, _) = ours
     cells = [name, f"{size:,} → {10 * size:,}", small, large, f"×{large / small:.1f}", memory]
     if not theirs:
-        return [*cells, "", "", ""]
+        return cells
     totals = [seconds + rest for seconds, _, rest in theirs]
     ratios = [total / mine for total, mine in zip(totals, (small, large), strict=True)]
     shown = [f"{'≥ ' * bool(rest)}{_short(total)}" for total, (_, _, rest) in zip(totals, theirs, strict=True)]
-    return [*cells, *shown, ", ".join(_short(r) if r >= AHEAD else f"**{_short(r)}**" for r in ratios)]
+    return [*cells, *shown, ", ".join(_short(r) if r >= AHEAD else f"**{r:.3g}**" for r in ratios)]
 
 
 def _short(number):
@@ -109,7 +109,9 @@ def _short(number):
 
 def compared(rows):
     header = ["What grows", "Size", "Usual, s", "Tenfold, s", "Growth", "MB", "Optuna, s", "Tenfold, s", "Ratios"]
-    return table(header, rows)
+    rows = list(rows)
+    width = max(map(len, rows))
+    return table(header[:width], [row + [""] * (width - len(row)) for row in rows])
 
 
 def searching(name, make, size, budget=BUDGET, peer=False, **settings):
@@ -209,8 +211,8 @@ def main():
         "scaling",
         "Each feature at its usual size and at ten times that",
         "The objectives cost next to nothing, so all the time is the framework's. Each figure is one run. The targets: "
-        f"nothing grows faster than its job, which is ×10, and Optuna takes at least {AHEAD} times as long. The ratios "
-        "are its time over ours at the two sizes. **Bold ones miss the target, and below 1 we lose.**",
+        f"nothing grows faster than its job, which is about ×10, and Optuna takes at least {AHEAD} times as long. The "
+        "ratios are its time over ours at the two sizes. **Bold ones miss the target; below 1 we lose.**",
         f"## The default method\n\nCPU seconds of an inline run, of {BUDGET} evaluations unless their number is what "
         "grows. MB is the rise of peak memory at the larger size. The default uses Gaussian processes on small budgets "
         "and cheaper methods on large ones, so a longer run can take less time.",
