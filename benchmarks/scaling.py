@@ -227,9 +227,9 @@ def main():
         "ones. Optuna loads a journal file, and uses its default importance.",
         inline[2],
         f"## Interfaces and executors\n\nWall seconds at both sizes, of {SHORT} evaluations unless their number is "
-        f"what grows, with {cases.WORKERS} workers unless inline. Ray is already up; local processes start with each run. "
-        "The command runs in this process ([its start-up](command_line.md) is apart), and always keeps a checkpoint. "
-        "A cell is empty where the combination does not exist.",
+        f"what grows, with {cases.WORKERS} workers unless inline. Ray is already up; local processes start with each "
+        "run. The command runs in this process ([its start-up](command_line.md) is apart), and always keeps a "
+        "checkpoint. A cell is empty where the combination does not exist.",
         matrix,
         packages=["optuna", "ray", "scikit-learn"],
     )

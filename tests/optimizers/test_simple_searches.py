@@ -57,6 +57,13 @@ def test_the_grid_needs_no_budget():
     assert list(zip(result.df.x, result.df.c, strict=True)) == list(itertools.product([0, 0.5, 1], "ab"))
 
 
+def test_a_resumed_sobol_sequence_goes_on_where_it_was(tmp_path):
+    settings = {"method": "random", "sampling": "sobol", "seed": 1}
+    optimize(zero, box(2), max_evaluations=37, checkpoint=tmp_path, **settings)
+    resumed = optimize(zero, box(2), max_evaluations=200, checkpoint=tmp_path, **settings)
+    assert resumed.df.x0.equals(optimize(zero, box(2), max_evaluations=200, **settings).df.x0)
+
+
 def test_the_grid_refuses_a_continuous_range_unless_it_may_sample():
     z = RangeParameter("z", 0, 1)
     space = SearchSpace([ChoiceParameter("x", [1, 2, 3]), z, ChoiceParameter("y", ["a", "b"])], [z >= 0.9])
