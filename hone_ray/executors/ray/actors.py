@@ -29,8 +29,8 @@ class RayActor:
     def __init__(self, instance: Any, what: str, **options: Any) -> None:
         parcel = pack(instance, what.capitalize())
         holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
-        self._given = ray.put((shipping.gather(parcel), parcel, what))  # kept here, since a restart needs it again
-        self.handle = holder.remote([self._given])
+        self.given = [ray.put((shipping.gather(parcel), parcel, what))]
+        self.handle = holder.remote()
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -45,7 +45,7 @@ class RayActor:
             except Exception as error:
                 answer.set_exception(error)
 
-        self.handle.call.remote(method, [cloudpickle.dumps(arguments)]).future().add_done_callback(forward)
+        self.handle.call.remote(self.given, method, [cloudpickle.dumps(arguments)]).future().add_done_callback(forward)
         return answer
 
     def close(self) -> None:
@@ -73,5 +73,5 @@ class RemoteJudge(RayActor):
             if born and self._born not in (None, born):
                 reports = [pickle.dumps((id, *report)) for id, curve in list(self._curves) for report in curve or ()]
                 if reports:
-                    self.handle.call.remote("__call__", reports)
+                    self.handle.call.remote(self.given, "__call__", reports)
             self._born, self._asked = born or self._born, self.handle.born.remote().future()

@@ -28,13 +28,19 @@ def run_chunk(run: str, references: list[Any], request: bytes) -> bytes:
 class Holder:
     """An actor that holds any object. It loads that at the first call, so that the caller learns why it cannot."""
 
-    def __init__(self, references: list[Any]) -> None:
-        self._given, self._instance, self._born = references[0], None, os.urandom(8)
+    def __init__(self) -> None:
+        self._instance, self._born = None, os.urandom(8)
 
-    def call(self, method: str, calls: list[bytes]) -> Any:
-        """Call a method with each pickled tuple of arguments, and return the last answer."""
+    def call(self, given: list[Any], method: str, calls: list[bytes]) -> Any:
+        """Call a method with each pickled tuple of arguments, and return the last answer.
+
+        `given` refers to the object. As an argument of the constructor, Ray would log that a restart may lack it.
+        Without it, an actor that has not loaded the object answers None.
+        """
         if self._instance is None:
-            code, parcel, what = ray.get(self._given)
+            if not given:
+                return None
+            code, parcel, what = ray.get(given[0])
             install(code)
             self._instance = importlib.import_module("hone_ray.executors.parcel").unpack(parcel, what)
         return [getattr(self._instance, method)(*pickle.loads(arguments)) for arguments in calls][-1]

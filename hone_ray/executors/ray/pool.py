@@ -80,7 +80,8 @@ class RayPool(Executor):
         if judge:
             self._judge = RemoteJudge(judge, runtime_env=options.runtime_env)
             self._actors.append(self._judge)
-        self._references = [ray.put(shipping.gather(parcel)), ray.put(parcel), self._judge and self._judge.handle]
+        asked = self._judge and (self._judge.handle, self._judge.given)
+        self._references = [ray.put(shipping.gather(parcel)), ray.put(parcel), asked]
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
         self._stack.callback(watcher.join, _GOODBYE)

@@ -41,13 +41,15 @@ def run_chunk(run: str, job: Any, judge: Any, request: bytes) -> bytes:
             _guest = Guest(run, job, terms)
         if not (one_node and _guest.seconds < _SHORT):
             _guest.announce(number)
-        returned = _guest.evaluate(chunk, partial(_ask, judge) if judge else None, supervised)
+        returned = _guest.evaluate(chunk, partial(_ask, *judge) if judge else None, supervised)
     return pickle.dumps((returned.outcomes, returned.suspects, returned.reason, returned.killed), protocol=5)
 
 
-def _ask(judge: Any, *report: Any) -> bool:
+def _ask(judge: Any, given: list[Any], *report: Any) -> bool:
+    call = "__call__", [pickle.dumps(report)]
     try:
-        return ray.get(judge.call.remote("__call__", [pickle.dumps(report)]))
+        answer = ray.get(judge.call.remote([], *call))  # a reference would nearly double the cost of each report
+        return ray.get(judge.call.remote(given, *call)) if answer is None else answer
     except ray.exceptions.RayActorError:  # it is restarting; to go on is always safe
         return False
 
