@@ -6,12 +6,13 @@ import ioh
 import numpy as np
 
 from benchmarks import bbob, report
+from benchmarks.landscapes import BBOB
 from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import CMAES, RangeParameter
 
 SPACE = [RangeParameter(f"x{i}", -5, 5) for i in range(10)]
 MEDIAN = 10.0  # seconds for an evaluation
-CASES = (32, 1500.0, bbob.FUNCTIONS), (1024, 500.0, (1, 8, 10, 15, 17, 21))  # workers, seconds, functions
+CASES = (32, 1500.0, BBOB), (1024, 500.0, (1, 8, 10, 15, 17, 21))  # workers, seconds, functions
 
 
 def errors_of(function):

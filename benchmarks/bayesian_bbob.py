@@ -1,6 +1,7 @@
 """The Bayesian method on the small BBOB suite, with 1, 8 and 32 evaluations in flight."""
 
 from benchmarks import bbob
+from benchmarks.landscapes import BBOB, MULTIMODAL
 from benchmarks.report import publish, table
 
 OPTUNA = ["optuna-gp", "optuna-tpe"]
@@ -24,13 +25,13 @@ def main():
         "sampler.",
         table(
             ["Solver", "Error", "Multimodal (15 to 24)", "CPU ms an evaluation"],
-            [[name, bbob.score(r), bbob.score(r, bbob.MULTIMODAL), bbob.cpu_ms(r)] for name, r in alone.items()],
+            [[name, bbob.score(r), bbob.score(r, MULTIMODAL), bbob.cpu_ms(r)] for name, r in alone.items()],
         ),
         "## In parallel\n\nDurations are lognormal, and results are used as they arrive. Optuna runs instance 1 only, "
         "so the ratio is for that instance. Target, with 8 in flight: a ratio of at most 0.25.",
         table(["In flight", "bayesian", "bayesian, instance 1", *OPTUNA, "Ratio to the better"], parallel),
         "## By function, one at a time",
-        table(["Function", *alone], [[f, *(bbob.score(r, [f]) for r in alone.values())] for f in bbob.FUNCTIONS]),
+        table(["Function", *alone], [[f, *(bbob.score(r, [f]) for r in alone.values())] for f in BBOB]),
         packages=("optuna", "cma", "scipy"),
     )
 

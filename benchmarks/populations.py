@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks import bbob, problems
 from benchmarks.idling import Barrier, busy_share
+from benchmarks.landscapes import MULTIMODAL
 from benchmarks.report import geometric_mean, publish, table
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import RangeParameter, optimize
@@ -20,7 +21,7 @@ def large_suite():
     runs = {name: bbob.errors(name, "large") for name in (*METHODS, "pymoo-ga")}
     peer, targets = bbob.score(runs["pymoo-ga"]), {"genetic": "at most 0.5", "tempering": "at most 1"}
     rows = [
-        [name, bbob.score(each), bbob.score(each, bbob.MULTIMODAL), bbob.score(each) / peer, targets.get(name, "")]
+        [name, bbob.score(each), bbob.score(each, MULTIMODAL), bbob.score(each) / peer, targets.get(name, "")]
         for name, each in runs.items()
     ]
     return table(["Method", "Error", "On f15 to f24", "Share of pymoo's error", "Target"], rows)
@@ -28,9 +29,9 @@ def large_suite():
 
 def swaps():
     solvers = {"With swaps": bbob.ours("tempering"), "Without": bbob.ours("tempering", swaps=None)}
-    runs = {name: bbob.errors(solver, "large", (0, 1, 2), bbob.MULTIMODAL) for name, solver in solvers.items()}
-    rows = [[name, bbob.score(each), *(bbob.score(each, [f]) for f in bbob.MULTIMODAL)] for name, each in runs.items()]
-    return table(["Tempering", "Error", *(f"f{f}" for f in bbob.MULTIMODAL)], rows)
+    runs = {name: bbob.errors(solver, "large", (0, 1, 2), MULTIMODAL) for name, solver in solvers.items()}
+    rows = [[name, bbob.score(each), *(bbob.score(each, [f]) for f in MULTIMODAL)] for name, each in runs.items()]
+    return table(["Tempering", "Error", *(f"f{f}" for f in MULTIMODAL)], rows)
 
 
 def success_rates():
@@ -52,7 +53,7 @@ def timed(method, function, executor, seconds):
     space = [RangeParameter(f"x{i}", -5, 5) for i in range(10)]
     options = {"max_time": seconds, "seed": 0, "repeatable": False, "executor": executor, "progress": False}
     result = optimize(lambda **params: task(list(params.values())), space, method=method, **options)
-    return result.best_value - task._optimum, busy_share(executor)
+    return result.best_value - task.landscape.optimum, busy_share(executor)
 
 
 def many_workers():

@@ -1,0 +1,103 @@
+"""The suites on which the default method meets the peers, and how they are compared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from benchmarks.bbob import errors
+from benchmarks.landscapes import ASIDE, BBOB, MIXED, NOISY
+from benchmarks.report import geometric_mean
+
+
+@dataclass
+class Contest:
+    name: str
+    dimension: int
+    budget: int
+    peers: dict[str, int]  # runs of each function: 1, 3 (instances) or 9 (times three seeds)
+    target: float = 1.0  # for our error over the best peer's
+    functions: range = BBOB
+    in_flight: int = 1
+    peers_in_flight: int | None = None  # if not the same
+
+    def runs(self, solver, count, in_flight):
+        size, instances = (self.dimension, self.budget), (1, 2, 3)[:count]
+        return errors(solver, size, range(max(count // 3, 1)), self.functions, instances, in_flight)
+
+    @cached_property
+    def ours(self):
+        return self.runs("auto", max(self.peers.values()), self.in_flight)
+
+    @cached_property
+    def theirs(self):
+        in_flight = self.peers_in_flight or self.in_flight
+        return {peer: self.runs(peer, count, in_flight) for peer, count in self.peers.items()}
+
+    def ratios(self, functions=None, measure="error"):
+        """Our geometric-mean error over each peer's, on the instances that it ran. The best peer comes first."""
+        found, ours = {}, self.ours[self.ours.function.isin(functions or self.functions)]
+        for peer, runs in self.theirs.items():
+            both = ours.merge(runs, on=["function", "instance"], suffixes=("", "_peer"))
+            found[peer] = geometric_mean(both[measure] / both[f"{measure}_peer"])
+        return pd.Series(found).sort_values(ascending=False)
+
+
+def _peers(nine="", three="", one=""):
+    return {peer: count for count, names in ((9, nine), (3, three), (1, one)) for peer in names.split()}
+
+
+_SMALL = _peers("cobyqa pycma-lq", "pybads dual-annealing pycma-bipop optuna-tpe optuna-gp")
+_RESTARTED = "pycma-bipop dual-annealing"
+_LOCAL = f"cobyqa pycma-lq {_RESTARTED}"
+_PARALLEL = "pycma-parallel pycma-lq-each"
+
+MAIN = [
+    Contest("small", 5, 100, _SMALL, 0.15),
+    Contest("medium", 10, 1000, _peers("pycma-lq pycma-bipop", "dual-annealing", "cobyqa"), 0.25),
+    Contest("large", 10, 10_000, _peers("pycma-bipop", "pycma-lq dual-annealing"), 0.5),
+]
+OTHERS = [
+    Contest("2-D", 2, 40, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp")),
+    Contest("2-D", 2, 200, _peers(three=_LOCAL, one="pybads")),
+    Contest("20-D", 20, 400, _peers(three=_RESTARTED, one="cobyqa pycma-lq")),
+    Contest("20-D", 20, 2000, _peers(three=_RESTARTED, one="pycma-lq")),
+    Contest("40-D", 40, 800, _peers(one=_LOCAL)),
+    Contest("40-D", 40, 4000, _peers(one=_RESTARTED)),
+    Contest("mixint", 5, 100, _peers(three=f"{_LOCAL} pycma-integer optuna-tpe", one="optuna-gp"), functions=MIXED),
+    Contest(
+        "mixint", 10, 1000, _peers(three=f"pycma-integer {_RESTARTED}", one="pycma-lq optuna-tpe"), functions=MIXED
+    ),
+    Contest("noisy", 5, 100, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp"), functions=NOISY),
+    Contest("noisy", 5, 1000, _peers(three=_RESTARTED, one="pycma-lq optuna-tpe"), functions=NOISY),
+    Contest("noisy", 10, 5000, _peers(one=_RESTARTED), functions=NOISY),
+]
+KEPT_ASIDE = [
+    Contest("kept aside", 6, 120, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp"), functions=ASIDE),
+    Contest("kept aside", 12, 1200, _peers(three=f"pycma-lq {_RESTARTED}", one="cobyqa"), functions=ASIDE),
+]
+PARALLEL = [
+    Contest("8 against 1", 5, 100, _SMALL, 0.5, in_flight=8, peers_in_flight=1),
+    Contest(
+        "8 in flight", 5, 100, _peers(three=f"{_PARALLEL} cobyqa-each", one="optuna-tpe optuna-gp"), 0.5, in_flight=8
+    ),
+    Contest(
+        "32 in flight", 5, 100, _peers(three=f"{_PARALLEL} cobyqa-each", one="optuna-tpe optuna-gp"), 0.5, in_flight=32
+    ),
+    Contest(
+        "8 in flight",
+        10,
+        1000,
+        _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes"),
+        0.5,
+        in_flight=8,
+    ),
+    Contest(
+        "32 in flight",
+        10,
+        1000,
+        _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes"),
+        0.5,
+        in_flight=32,
+    ),
+]
