@@ -115,6 +115,7 @@ class Method(Generic[Config]):
     adaptive: ClassVar[bool] = True  # if False it is never told, and returns just the n rows it is asked for
     repeats: ClassVar[bool] = False  # if True, a repeated point is evaluated again even without noise
     needs_budget: ClassVar[bool] = True
+    lists_space: ClassVar[bool] = False  # running out of points is its normal end, so `ask` says so at once
     contextual: ClassVar[bool] = False
     several_objectives: ClassVar[bool] = False
     fills_in: ClassVar[bool] = True  # when it is stuck, the loop adds random new points; if False, the run ends

@@ -21,6 +21,7 @@ class GridSearchConfig(OptimizerConfig):
 class Grid(Method[GridSearchConfig]):
     adaptive = False
     needs_budget = False
+    lists_space = True
     several_objectives = True
 
     @classmethod

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from hone_ray import codec
 from hone_ray.codec import Array
@@ -37,7 +38,7 @@ class ParallelTemperingConfig(OptimizerConfig):
     population: int = Field(default=10, ge=1, le=1000)
     n_iter_swap: int = Field(default=10, ge=1)
     rand_rest_p: float = Field(default=0.0, ge=0, le=1)
-    temperatures: tuple[PositiveFloat, ...] | Literal["random"] | None = None
+    temperatures: Annotated[Sequence[PositiveFloat], AfterValidator(tuple)] | Literal["random"] | None = None
     swaps: Literal["neighbours", "all"] | None = "neighbours"
 
     @field_validator("temperatures", mode="before")

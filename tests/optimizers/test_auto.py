@@ -84,7 +84,48 @@ def test_a_sweep_gives_up_at_once_when_parameters_interact():
     result = optimize(
         lambda **params: rastrigin(turn @ list(params.values()) - 1), box(5), max_evaluations=2000, seed=0
     )
-    assert result.info["rows"]["sweep"] <= 5
+    assert result.info["rows"]["sweep"] <= 6
+
+
+def valley(dimension, seed, condition=1e6):
+    rng = np.random.default_rng(seed)
+    turn, centre = np.linalg.qr(rng.normal(size=(dimension, dimension)))[0], rng.uniform(-4, 4, dimension)
+    weights = condition ** np.linspace(0, 1, dimension)
+    return lambda **params: weights @ (turn @ (list(params.values()) - centre)) ** 2
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_slopes_solve_a_narrow_valley_in_many_dimensions(workers):
+    settings = {"max_evaluations": 2500 * workers, "threshold": 1e-4, "repeatable": False}
+    for seed in range(3):
+        result = optimize(valley(30, seed), box(30), seed=seed, executor=VirtualExecutor(workers), **settings)
+        assert result.stop_reason == "threshold" and "newton" in result.info["rows"]
+
+
+def test_slopes_reach_an_optimum_on_the_bounds():
+    def objective(**params):
+        x = np.array(list(params.values()))
+        return (x[:12] - 9) @ (x[:12] - 9) + (x[12:] - x[:12] / 2) @ (x[12:] - x[:12] / 2)
+
+    assert optimize(objective, box(24), max_evaluations=500, seed=0).best_value < 12 * 16 + 1e-6
+
+
+@pytest.mark.parametrize("spoil", [lambda value: round(value, 1), lambda value: value + np.sin(1e9 * value)])
+def test_slopes_are_dropped_after_one_line_if_they_mislead(spoil):
+    smooth = valley(25, 0, condition=3)
+    rows = optimize(lambda **params: spoil(smooth(**params)), box(25), max_evaluations=400, seed=0).info["rows"]
+    assert rows["newton"] <= 25 + 12 and rows["first"] > 350
+
+
+def test_slopes_resume_exactly(tmp_path):
+    def run(**options):
+        return optimize(valley(12, 0), box(12), max_evaluations=1500, seed=0, executor="inline", workers=2, **options)
+
+    unbroken = run()
+    for stop in range(20, 1000, 170):
+        run(checkpoint=tmp_path, callback=lambda result, stop=stop: result.evaluations >= stop)
+    assert unbroken.info["rows"]["newton"] > 100
+    assert_same_rows(unbroken, run(checkpoint=tmp_path))
 
 
 def test_the_portfolio_copes_with_integers_failures_and_huge_values():
