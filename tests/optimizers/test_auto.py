@@ -64,7 +64,7 @@ def test_every_kind_of_descent_resumes_exactly(tmp_path):
         return optimize(ripples, box(5), max_evaluations=6000, seed=1, executor="inline", workers=3, **options)
 
     unbroken = run()
-    assert {"first", "sweep", "broad"} <= set(unbroken.info["rows"])
+    assert {"sweep", "polish", "broad", "quick"} <= set(unbroken.info["rows"])
     for stop in [*range(300, 3000, 450), math.inf]:
         result = run(
             checkpoint=tmp_path, callback=(lambda r, stop=stop: r.evaluations >= stop) if stop < 3000 else None
