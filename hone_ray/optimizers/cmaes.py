@@ -1,12 +1,13 @@
 """The covariance matrix adaptation evolution strategy, with restarts. It searches ranges only."""
 
+from statistics import median_low
 from typing import Any, Literal
 
 import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
-from hone_ray.optimizers.cma.generation import STAMP, EvolutionConfig, best_of
+from hone_ray.optimizers.cma.generation import STAMP, WORST, EvolutionConfig, Score, best_of
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace
 
@@ -27,6 +28,7 @@ class CMAESConfig(EvolutionConfig):
 @state
 class Restarts:
     descent: Descent
+    settled: list[tuple[Score, Array]]  # under noise, the last values and means of the best earlier descents
     count: int = 0
     doublings: int = 0
     small: bool = False  # whether this descent is one of BIPOP's small ones
@@ -43,7 +45,7 @@ class CMA(Method[CMAESConfig]):
         self.memo_size = self.strategy.memo_size
         self._population = config.population_size or self.strategy.population
         mean = self.strategy.region.first_mean(problem.starts)
-        self.state = Restarts(self.strategy.start(mean, config.initial_step, self._population))
+        self.state = Restarts(self.strategy.start(mean, config.initial_step, self._population), [])
 
     def _strategy(self) -> Strategy:
         return Strategy(self.space, self.config.noise, self.config.diagonal)
@@ -74,6 +76,7 @@ class CMA(Method[CMAESConfig]):
         """Hansen's BIPOP (2009) gives its two kinds of descent equally many evaluations."""
         now, old, step = self.state, self.state.descent, self.config.initial_step
         now.count += 1
+        now.settled = self._ends()[:3] if self.config.noise else []
         now.credit += -old.evaluations if now.small else old.evaluations * (now.doublings > 0)
         now.small = self.config.restarts == "bipop" and now.credit > 0 and not self.config.noise
         if self.config.restarts and not now.small:
@@ -86,9 +89,15 @@ class CMA(Method[CMAESConfig]):
             mean, step = old.gaussian.mean, min(step, 3 * float(old.gaussian.scale.max()))
         now.descent = self.strategy.start(mean, step, 2 * round(self._population * growth / 2), old)
 
-    def favourites(self) -> Array:
+    def _ends(self) -> list[tuple[Score, Array]]:
+        """The means of this descent and of the best earlier ones, by the typical values round them."""
         descent = self.state.descent
-        return self.space.from_unit(self.strategy.region.pull(descent.gaussian.mean[None], descent.best_row))
+        level = median_low(descent.leaders[-5:] or [WORST])
+        return sorted([*self.state.settled, (level, descent.gaussian.mean)], key=lambda end: end[0])
+
+    def favourites(self) -> Array:
+        means = np.array([mean for _, mean in self._ends()])
+        return self.space.from_unit(self.strategy.region.pull(means, self.state.descent.best_row))
 
     def summary(self) -> dict[str, Any]:
         gaussian = self.state.descent.gaussian

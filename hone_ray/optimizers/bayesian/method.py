@@ -137,6 +137,13 @@ class Bayesian(Method[BayesianConfig]):
             self.overall.refit(state.fits, archive, first=len(archive) > 1.5 * state.fitted)
             state.fitted = len(archive)
 
+    def favourites(self) -> Array:
+        archive = self.state.archive
+        if not self.state.fitted or self.config.model is not None:
+            return super().favourites()
+        unit = self.overall.favourites(self.state.fits, archive, Chooser(self.space, archive.keys[:0]))
+        return self.space.from_unit(filled(unit))
+
     def _steer(self, rows: Array, memo: Array) -> None:
         """Move the regions on, keep the leader at the best row, and give it a rival once it slows down."""
         state, archive = self.state, self.state.archive

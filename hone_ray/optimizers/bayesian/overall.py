@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
+from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate
 from hone_ray.optimizers.bayesian.custom import CustomModel, apart
@@ -88,6 +88,23 @@ class GlobalSearch:
             rows = np.unique(np.concatenate([leaders, rows[-part:], order[:part], _evenly(order[part:], 2 * part)]))
         return View(archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // 3)
 
+    def favourites(self, fits: list[Fit], archive: Archive, chooser: Chooser) -> Array:
+        """Rows of the unit cube: the lowest that the model is sure of, and the feasible rows that it rates best."""
+        view = self.view(archive)
+        models = view.posteriors(fits, archive.unit[:0])
+        chance = log_feasible(models, 1)
+
+        def score(unit: Array) -> Array:
+            x = view.features(unit)
+            mean, sd = models[0].predict(x)
+            return -(mean + sd) / np.sqrt(models[0].variance) + np.minimum(chance(x) - np.log(0.9), 0)
+
+        unit = archive.unit[view.rows[archive.penalty[view.rows] == 0]]
+        if not len(unit):
+            return unit
+        unit = unit[np.argsort(-score(unit), kind="stable")[:2]]
+        return np.vstack([self._polished(score, unit[0], chooser), unit])
+
     def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
         """A user's model, fitted to each objective."""
         view = self.view(archive)
@@ -118,8 +135,11 @@ class GlobalSearch:
             top = unit[np.argsort(-score(unit), kind="stable")[:4]]
             unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), chooser, rng)])
         best = best_of(score, unit)
-        columns = np.flatnonzero(~np.isnan(best) & ~space.categorical)
-        if custom or not len(columns):
+        return best if custom else self._polished(score, best, chooser)
+
+    def _polished(self, score: Score, best: Array, chooser: Chooser) -> Array:
+        columns = np.flatnonzero(~np.isnan(best) & ~self.space.categorical)
+        if not len(columns):
             return best
         whole_box = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
         return best_of(score, best, chooser.polished(score, best, whole_box, 0.1 / np.sqrt(len(columns))))

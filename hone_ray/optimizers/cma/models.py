@@ -20,6 +20,8 @@ PRIOR = np.array([math.log(0.3), math.log(1e-9), 0, 0, 1])
 _PRIOR_SD = np.array([5, 10, 3, 1, 0.5])
 _STRIDE = np.array([2, 3, 1.5, 0.4, 0.175])
 _LOWEST, _HIGHEST = np.array([-30, -40, -20, -5, 0.125]), np.array([20, 5, 20, 5, 2.5])
+_SURPRISING = 5.0  # times the median surprise, for an outlier
+_MOST_OUTLIERS = 0.3  # as a share of the rows
 _EFFORT = 160  # over the number of rows: how many settings a fit tries to change
 
 
@@ -59,6 +61,7 @@ class Surrogate:
     rows: Array  # (m, n) the latest rows, as they were evaluated
     values: Array  # (m,)
     penalty: Array  # (m,)
+    outliers: Array  # (m,) under noise, the rows that the last fit could not explain
     settings: Array  # see PRIOR
     error: float  # the recent share of pairs that the model ranked wrongly before it had seen them
     model: Regression | None = None
@@ -66,47 +69,76 @@ class Surrogate:
     guess: Array | None = None  # (n,) of the optimum
 
 
-def fit_quadratic(z: Array, costs: Array, settings: Array, rng: np.random.Generator) -> Regression | None:
+class QuadraticProcess:
     """A linear-quadratic model (Hansen 2019) plus a local correction, as one Gaussian process.
 
-    With few rows, its prior leaves a model that is nearly linear or round. Each fit tries changes to the
-    `settings`, and keeps them there if the costs become more likely.
+    With few rows, its prior leaves a model that is nearly linear or round. It learns from the first `count` rows.
     """
-    count, n = z.shape
-    squares = z * z
-    lengths = np.add.reduce(squares, 1)
-    terms = np.column_stack([np.ones(count), z, lengths, squares])
-    simple, cross, squared = terms.dot(terms.T), z.dot(z.T) ** 2, _squared_distances(z, z)
-    doubt = (0.1 + lengths) ** 2  # a quadratic holds less far out
-    shifted = costs + costs[min(n, count - 1)] + 1e-12
-    log_slopes = np.log(shifted).sum()
 
-    def solve(tried: Array, local: Array) -> tuple[float, Array]:
+    def __init__(self, z: Array, costs: Array, count: int) -> None:
+        self.z, self.count = z, count
+        squares = z * z
+        lengths = np.add.reduce(squares, 1)
+        self._terms = np.column_stack([np.ones(len(z)), z, lengths, squares])
+        self._simple, self._cross = self._terms.dot(self._terms.T), z.dot(z.T) ** 2
+        self._squared = _squared_distances(z, z)
+        self._doubt = (0.1 + lengths) ** 2  # a quadratic holds less far out
+        self._shifted = costs + costs[min(z.shape[1], count - 1)] + 1e-12
+
+    def _local(self, settings: Array) -> Array:
+        return _kernel(self._squared, math.exp(settings[WIDTH]))
+
+    def _gram(self, settings: Array, local: Array) -> Array:
+        variances = np.exp(settings[:WIDTH])
+        gram = self._simple + variances[CROSS] * self._cross + variances[LOCAL] * local
+        gram.flat[:: len(gram) + 1] += variances[NOISE] * self._doubt + 1e-13 * gram.diagonal()
+        return gram
+
+    def _warped(self, settings: Array) -> Array:
+        shifted, power = self._shifted, settings[POWER]
+        return (np.copysign(np.abs(shifted) ** power, shifted) - shifted[0] ** power) / power
+
+    def _solve(self, settings: Array, local: Array) -> tuple[float, Array]:
         """Minus the log posterior, and each row's weight."""
-        variances, power = np.exp(tried[:WIDTH]), tried[POWER]
-        gram = simple + variances[CROSS] * cross + variances[LOCAL] * local
-        gram.flat[:: count + 1] += variances[NOISE] * doubt + 1e-13 * gram.diagonal()
-        warped = (shifted**power - shifted[0] ** power) / power
+        count = self.count
+        gram, warped = self._gram(settings, local)[:count, :count], self._warped(settings)[:count]
         factor, alpha, failed = scipy.linalg.lapack.dposv(gram.T, warped, lower=1, overwrite_a=1)
         if failed:
             return math.inf, alpha
         misfit = count / 2 * math.log(max(alpha.dot(warped), 1e-300)) + np.log(factor.diagonal()).sum()
-        return misfit - (power - 1) * log_slopes + 0.5 * (((tried - PRIOR) / _PRIOR_SD) ** 2).sum(), alpha
+        slopes = (settings[POWER] - 1) * np.log(self._shifted[:count]).sum()
+        return misfit - slopes + 0.5 * (((settings - PRIOR) / _PRIOR_SD) ** 2).sum(), alpha
 
-    local = _kernel(squared, math.exp(settings[WIDTH]))
-    loss, alpha = solve(settings, local)
-    for which in rng.permutation(len(PRIOR))[: max(1, _EFFORT // count)]:
-        other = settings.copy()
-        other[which] = min(max(other[which] + _STRIDE[which] * rng.standard_normal(), _LOWEST[which]), _HIGHEST[which])
-        other_local = _kernel(squared, math.exp(other[WIDTH])) if which == WIDTH else local
-        other_loss, other_alpha = solve(other, other_local)
-        if other_loss < loss:
-            loss, alpha, local, settings[:] = other_loss, other_alpha, other_local, other
-    if loss == math.inf:
-        return None
-    curvature = math.exp(settings[CROSS]) * (z.T * alpha).dot(z)
-    curvature.flat[:: n + 1] += alpha.dot(lengths) + alpha.dot(squares)
-    return Regression(z, math.exp(settings[LOCAL]) * alpha, math.exp(settings[WIDTH]), alpha.dot(z), curvature)
+    def fit(self, settings: Array, rng: np.random.Generator) -> Regression | None:
+        """It tries changes to the `settings`, and keeps them there if the costs become more likely."""
+        local = self._local(settings)
+        loss, alpha = self._solve(settings, local)
+        for which in rng.permutation(len(PRIOR))[: max(1, _EFFORT // self.count)]:
+            other, stride = settings.copy(), _STRIDE[which] * rng.standard_normal()
+            other[which] = min(max(other[which] + stride, _LOWEST[which]), _HIGHEST[which])
+            other_local = self._local(other) if which == WIDTH else local
+            other_loss, other_alpha = self._solve(other, other_local)
+            if other_loss < loss:
+                loss, alpha, local, settings[:] = other_loss, other_alpha, other_local, other
+        if loss == math.inf:
+            return None
+        z, n = self.z[: self.count], self.z.shape[1]
+        weights = alpha.dot(self._terms[: self.count])
+        curvature = math.exp(settings[CROSS]) * (z.T * alpha).dot(z)
+        curvature.flat[:: n + 1] += weights[n + 1] + weights[n + 2 :]
+        return Regression(z, math.exp(settings[LOCAL]) * alpha, math.exp(settings[WIDTH]), weights[1 : n + 1], curvature)
+
+    def outliers(self, settings: Array) -> Array:
+        """Which rows lie far from what the fitted rows predict without them."""
+        count, gram, warped = self.count, self._gram(settings, self._local(settings)), self._warped(settings)
+        factor = scipy.linalg.lapack.dpotrf(gram[:count, :count], lower=1)[0]
+        root = scipy.linalg.lapack.dtrtri(factor, lower=1)[0]
+        white, others, prior = root.dot(warped[:count]), gram[count:, :count].dot(root.T), gram.diagonal()[count:]
+        errors = np.concatenate([white.dot(root), warped[count:] - others.dot(white)])
+        unexplained = np.maximum(prior - np.add.reduce(others * others, 1), 1e-13 * prior)
+        surprises = np.abs(errors) / np.sqrt(np.concatenate([np.add.reduce(root * root, 0), unexplained]))
+        usual, rare = np.quantile(surprises, [0.5, 1 - _MOST_OUTLIERS])
+        return surprises > max(_SURPRISING * usual, rare)
 
 
 def fit_ranking_svm(z: Array, costs: Array) -> Regression | None:

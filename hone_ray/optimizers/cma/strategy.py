@@ -40,7 +40,7 @@ class Descent:
     memo: Array  # of the rows that have been told since the last update
     values: Array
     penalty: Array
-    leaders: list[Score] = dataclasses.field(default_factory=list)  # the best of each recent generation
+    leaders: list[Score] = dataclasses.field(default_factory=list)  # of recent generations: the best, or the median under noise
     best: Score = WORST
     best_row: Array | None = None
     rival: Score = WORST  # the best from elsewhere. A descent that settles above it stalls early.
@@ -52,9 +52,11 @@ class Descent:
 class Strategy:
     """The constants of CMA-ES on one space. Means and steps are in the unit cube."""
 
+    _under_noise = 2  # the population, in usual ones
+
     def __init__(self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None) -> None:
         self.space, self.noise, self.region = space, noise, Region(space, diagonal)
-        self.population = (4 + int(3 * math.log(space.dimension))) * (2 if noise else 1)
+        self.population = (4 + int(3 * math.log(space.dimension))) * (self._under_noise if noise else 1)
         self.population += self.population % 2  # rows come in mirrored pairs
         self.memo_size = 2 + space.dimension
 
@@ -132,7 +134,7 @@ class Strategy:
     def _judge(self, descent: Descent, leader: Score, middle: Score, size: int) -> None:
         """Decide whether it has stalled, from a generation's best and median. No rule depends on the values' units."""
         leaders = descent.leaders
-        leaders.append(leader)
+        leaders.append(middle if self.noise else leader)
         span = 5 + 10 * self.space.dimension // size
         if len(leaders) < span or descent.stamp % 3:
             return
@@ -143,4 +145,4 @@ class Strategy:
         trails = descent.rival[0] == low[0] and descent.best[1] - descent.rival[1] > _TRAIL * spread
         flat = leaders[-span:].count(low) == span or spread < 1e-12 * abs(low[1])
         stagnant = len(leaders) == 3 * part and median_low(leaders[-part:]) >= median_low(leaders[:part])
-        descent.stalled = trails or flat or stagnant or descent.gaussian.spent
+        descent.stalled = (trails and not self.noise) or flat or stagnant or descent.gaussian.spent

@@ -13,8 +13,9 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Proposal, Request
+from hone_ray.optimizers.cma.gaussian import Gaussian
 from hone_ray.optimizers.cma.generation import ROW, places, scaled_costs, stamped
-from hone_ray.optimizers.cma.models import NOISE, PRIOR, Surrogate, fit_quadratic, fit_ranking_svm
+from hone_ray.optimizers.cma.models import NOISE, PRIOR, QuadraticProcess, Surrogate, fit_ranking_svm
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace
 
@@ -28,12 +29,14 @@ _REACH = 3.0  # the Gaussian does not shrink while the typical fitted row is thi
 class SurrogateStrategy(Strategy):
     """`model` is "quadratic" or "svm"."""
 
+    _under_noise = 1  # the model averages over twice the rows instead
+
     def __init__(
         self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None, model: str = "quadratic"
     ) -> None:
         super().__init__(space, noise, diagonal)
         n, self._svm = space.dimension, model == "svm"
-        self._rows = min(_MOST_ROWS, int(40 + 4 * n**1.7 if self._svm else 10 + 0.8 * (n + 1) * (n + 2)))
+        self._rows = min(_MOST_ROWS, (1 + noise) * int(40 + 4 * n**1.7 if self._svm else 10 + 0.8 * (n + 1) * (n + 2)))
 
     def start(
         self, mean: Array, step: float | Array, population: int | None = None, after: Descent | None = None
@@ -41,7 +44,8 @@ class SurrogateStrategy(Strategy):
         descent, settings = super().start(mean, step, population, after), PRIOR.copy()
         if self.noise:
             settings[NOISE] = -3
-        descent.surrogate = Surrogate(np.zeros((0, len(mean))), np.zeros(0), np.zeros(0), settings, _USELESS)
+        none = np.zeros(0)
+        descent.surrogate = Surrogate(np.zeros((0, len(mean))), none, none, none.astype(bool), settings, _USELESS)
         return descent
 
     def propose(self, descent: Descent, request: Request, rng: np.random.Generator, grow: bool = True) -> Proposal:
@@ -73,11 +77,17 @@ class SurrogateStrategy(Strategy):
         surrogate.rows = np.concatenate((surrogate.rows, self.region.as_evaluated(memo[:, ROW])))[kept:]
         surrogate.values = np.concatenate((surrogate.values, values))[kept:]
         surrogate.penalty = np.concatenate((surrogate.penalty, penalty))[kept:]
-        if surrogate.model:
-            self._test(surrogate, min(count, self._rows))
+        surrogate.outliers = np.concatenate((surrogate.outliers, np.zeros(count, bool)))[kept:]
+        new = min(count, self._rows)
+        predicted = self._predict(surrogate, surrogate.rows[-max(new, self.population) :]) if surrogate.model else None
         if plain:
             super()._end_generation(descent, memo, values, penalty, order, rng)
         reach = self._fit(descent, surrogate, rng)
+        if surrogate.outliers[-new:].any():  # they have bent that fit
+            reach = self._fit(descent, surrogate, rng)
+        if predicted is not None:
+            self._test(surrogate, predicted, new)
+        self._guess(surrogate, gaussian)
         if not surrogate.model or (plain and _doubt(surrogate) >= 1):
             return
         before, guess = gaussian.scale, surrogate.guess
@@ -91,11 +101,11 @@ class SurrogateStrategy(Strategy):
         if shortfall > 0:
             gaussian.scale = gaussian.scale * math.exp(shortfall)
 
-    def _test(self, surrogate: Surrogate, new: int) -> None:
-        """Note how well the model ranks the newest rows, which it has not seen, among the recent ones."""
-        recent = slice(-max(new, self.population), None)
-        true = places(surrogate.values[recent], surrogate.penalty[recent])
-        predicted, gaps = self._predict(surrogate, surrogate.rows[recent]), true[-new:, None] - true
+    def _test(self, surrogate: Surrogate, predicted: Array, new: int) -> None:
+        """Note how well the last model ranked the newest rows, which it had not seen, among the recent ones."""
+        recent = slice(-len(predicted), None)
+        true, usual = places(surrogate.values[recent], surrogate.penalty[recent]), ~surrogate.outliers[recent]
+        gaps = (true[-new:, None] - true) * (usual[-new:, None] & usual)
         right, pairs = np.count_nonzero(gaps * (predicted[-new:, None] - predicted) > 0), np.count_nonzero(gaps)
         wrong = float(1 - right / pairs) if pairs else 0.5
         surrogate.error += (1 - math.exp(-0.5 * new / self.population)) * (wrong - surrogate.error)
@@ -107,22 +117,31 @@ class SurrogateStrategy(Strategy):
         squared = np.add.reduce(z * z, 1) + 1e-20
         near = squared.argsort()[: self._rows]
         reach, radius = math.sqrt(squared[near[len(near) // 2]] / z.shape[1]), math.sqrt(squared[near].mean())
-        costs = scaled_costs(surrogate.values[near], surrogate.penalty[near])
-        order = costs.argsort(kind="stable")
-        z, costs = z[near[order]] / radius, costs[order]
-        frame = surrogate.frame = dataclasses.replace(gaussian, scale=gaussian.scale * radius, change=None)
-        surrogate.model = surrogate.guess = None
-        if costs[0] < costs[-1]:
-            surrogate.model = (
-                fit_ranking_svm(z, costs) if self._svm else fit_quadratic(z, costs, surrogate.settings, rng)
-            )
-        if surrogate.model and _doubt(surrogate) < 1 and self.region.full:
-            end = surrogate.model.newton(z[0], _NEWTON / radius)
+        costs, outliers = scaled_costs(surrogate.values[near], surrogate.penalty[near]), surrogate.outliers[near]
+        order, count = np.lexsort((costs, outliers)), len(near) - int(np.count_nonzero(outliers))
+        near, costs = near[order], costs[order]
+        surrogate.frame = dataclasses.replace(gaussian, scale=gaussian.scale * radius, change=None)
+        surrogate.model = None
+        if count and costs[0] < costs[count - 1]:
+            z, costs = z[near] / radius, (costs - costs[0]) / (costs[count - 1] - costs[0])
+            if self._svm:
+                surrogate.model = fit_ranking_svm(z, costs)
+            else:
+                process = QuadraticProcess(z, costs, count)
+                surrogate.model = process.fit(surrogate.settings, rng)
+                if self.noise and surrogate.model:
+                    surrogate.outliers[near] = process.outliers(surrogate.settings)
+        return reach
+
+    def _guess(self, surrogate: Surrogate, gaussian: Gaussian) -> None:
+        """Take Newton's step on a trusted model, from its best row."""
+        model, frame, surrogate.guess = surrogate.model, surrogate.frame, None
+        if model and frame and _doubt(surrogate) < 1 and self.region.full:
+            end = model.newton(model.support[0], _NEWTON * gaussian.scale[0] / frame.scale[0])
             if end is not None:
                 guess = (frame.mean + frame.colour(end)).clip(0, 1)
                 if not self.space.constraints or self.region.allows(guess[None])[0]:
                     surrogate.guess = guess
-        return reach
 
 
 def _doubt(surrogate: Surrogate) -> float:
