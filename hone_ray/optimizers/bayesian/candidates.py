@@ -16,6 +16,7 @@ from hone_ray.space.sampling import pull_inside
 
 _DIFFERENCE = 1e-3  # the step of numerical gradients, as a share of the first step
 _POLISH = 10  # iterations
+_MOVED = 200  # the most ranges that one proposal climbs in: a gradient scores two rows for each
 
 
 @dataclass
@@ -128,6 +129,11 @@ class Chooser:
         options = {"maxiter": _POLISH + 5, "ftol": 1e-6}
         found = scipy.optimize.minimize(loss, np.zeros(d), jac=True, method="SLSQP", constraints=rules, options=options)
         return around(found.x)[0] if np.isfinite(found.x).all() else start
+
+
+def some_axes(d: int, rng: np.random.Generator) -> Array | slice:
+    """Which of d ranges one proposal climbs in."""
+    return slice(None) if d <= _MOVED else np.sort(rng.choice(d, _MOVED, replace=False))
 
 
 def filled(unit: Array) -> Array:

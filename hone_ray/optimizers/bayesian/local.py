@@ -19,7 +19,7 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of
+from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, some_axes
 from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior
 from hone_ray.space import SearchSpace
 
@@ -51,11 +51,12 @@ class Region:
         """Whether the model puts much of what it sees down to noise, as on a function with many small minima."""
         return bool(self.fits[0].shape[[NUGGET, SCATTER]].max() > -2.5)
 
-    def ellipsoid(self, archive: Archive) -> Ellipsoid:
+    def ellipsoid(self, archive: Archive, axes: Array | slice = slice(None)) -> Ellipsoid:
+        """With a diagonal metric, `axes` can cut it down to some of the columns."""
         metric = self.fits[0].metric
-        scales, directions = (metric, np.eye(len(metric))) if metric.ndim == 1 else np.linalg.svd(metric)[1:]
-        lengths = self.radius * np.minimum(np.exp(np.log(scales).mean()) / scales, 3)
-        return Ellipsoid(archive.unit[self.centre], self.columns, directions.T * np.minimum(lengths, 1.5))
+        scales, directions = (metric, np.eye(len(metric[axes]))) if metric.ndim == 1 else np.linalg.svd(metric)[1:]
+        lengths = self.radius * np.minimum(np.exp(np.log(scales).mean()) / scales[axes], 3)
+        return Ellipsoid(archive.unit[self.centre], self.columns[axes], directions.T * np.minimum(lengths, 1.5))
 
 
 class LocalSearch:
@@ -131,7 +132,8 @@ class LocalSearch:
         self, region: Region, archive: Archive, chooser: Chooser, pending: Array, rng: np.random.Generator
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none. `pending` holds such rows too."""
-        shape, view, d = region.ellipsoid(archive), self._view(region, archive), len(region.columns)
+        shape, view = region.ellipsoid(archive, some_axes(len(region.columns), rng)), self._view(region, archive)
+        d = len(shape.columns)
         if len(view.rows) < min(d + 2, 12) or (not len(pending) and rng.random() < _RANDOM):
             drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, chooser, rng)
             if len(drawn):

@@ -80,7 +80,8 @@ class Bayesian(Method[BayesianConfig]):
         if self._mixed or self._global_only:
             n = min(max(len(space) + 2, 8), most)
             return np.vstack([middle, (rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T + rng.random((n, d))) / n])
-        arms = FIRST_RADIUS * max(1, np.sqrt(d / 10)) * np.linalg.qr(rng.standard_normal((d, d)))[0]
+        directions = np.linalg.qr(rng.standard_normal((d, min(d, most))))[0]
+        arms = FIRST_RADIUS * max(1, np.sqrt(d / 10)) * (directions if d <= most else directions.T)
         return np.vstack([middle, middle + arms, middle - arms])[: most + 1]
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:

@@ -9,7 +9,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate
+from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate, some_axes
 from hone_ray.optimizers.bayesian.custom import CustomModel, apart
 from hone_ray.optimizers.bayesian.gp import Fit, Prior
 from hone_ray.optimizers.pareto import non_dominated
@@ -31,19 +31,24 @@ class Encoding:
 
     def __init__(self, space: SearchSpace) -> None:
         self._ranges = np.flatnonzero(~space.categorical)
-        self._codes = {at: _code(int(space.levels[at])) for at in np.flatnonzero(space.categorical).tolist()}
+        self._choices = np.flatnonzero(space.categorical)
+        self._counts = space.levels[self._choices].astype(int)
+        codes = [_code(count).T for count in self._counts.tolist()]
+        # Each feature of a choice reads one column, and has its own stretch of one table.
+        self._sources = np.repeat(np.arange(len(codes)), [len(code) for code in codes])
+        self._table = np.concatenate([np.zeros(0), *(code.ravel() for code in codes)])
+        self._offsets = np.cumsum(self._counts[self._sources] + 1) - self._counts[self._sources] - 1
         switches = {test: space.columns[name].start for name, test in space.tests.items() if space[name].width}
         self._switches = np.array(list(switches.values()), int)
-        self.width = len(self._ranges) + len(self._switches) + sum(code.shape[1] for code in self._codes.values())
+        self.width = len(self._ranges) + len(self._switches) + len(self._sources)
 
     def __call__(self, unit: Array) -> Array:
-        if not self._codes and not len(self._switches):
+        if not len(self._choices) and not len(self._switches):
             return unit - 0.5
         off = np.isnan(unit)
-        parts = [np.where(off, 0, unit - 0.5)[:, self._ranges], 0.5 * ~off[:, self._switches]]
-        for at, code in self._codes.items():
-            parts.append(code[np.where(off[:, at], -1, unit[:, at] * (len(code) - 1)).astype(int)])
-        return np.hstack(parts)
+        levels = np.where(off[:, self._choices], self._counts, unit[:, self._choices] * self._counts).astype(int)
+        choices = self._table[np.minimum(levels, self._counts)[:, self._sources] + self._offsets]
+        return np.hstack([np.where(off, 0, unit - 0.5)[:, self._ranges], 0.5 * ~off[:, self._switches], choices])
 
 
 def _code(count: int) -> Array:
@@ -141,6 +146,7 @@ class GlobalSearch:
         columns = np.flatnonzero(~np.isnan(best) & ~self.space.categorical)
         if not len(columns):
             return best
+        columns = columns[some_axes(len(columns), rng)]
         whole_box = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
         return best_of(score, best, chooser.polished(score, best, whole_box, 0.1 / np.sqrt(len(columns))))
 
