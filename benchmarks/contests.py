@@ -21,6 +21,9 @@ class Contest:
     in_flight: int = 1
     peers_in_flight: int | None = None  # if not the same
 
+    def __str__(self):
+        return f"{self.name}, {self.dimension}-D, {self.budget:,}"
+
     def runs(self, solver, count, in_flight):
         size, instances = (self.dimension, self.budget), (1, 2, 3)[:count]
         return errors(solver, size, range(max(count // 3, 1)), self.functions, instances, in_flight)
@@ -42,62 +45,47 @@ class Contest:
             found[peer] = geometric_mean(both[measure] / both[f"{measure}_peer"])
         return pd.Series(found).sort_values(ascending=False)
 
+    @cached_property
+    def by_function(self):
+        """Our error over that of whichever peer is best on each function."""
+        return pd.Series({function % 100: self.ratios([function]).iloc[0] for function in self.functions})
+
 
 def _peers(nine="", three="", one=""):
     return {peer: count for count, names in ((9, nine), (3, three), (1, one)) for peer in names.split()}
 
 
-_SMALL = _peers("cobyqa pycma-lq", "pybads dual-annealing pycma-bipop optuna-tpe optuna-gp")
-_RESTARTED = "pycma-bipop dual-annealing"
-_LOCAL = f"cobyqa pycma-lq {_RESTARTED}"
-_PARALLEL = "pycma-parallel pycma-lq-each"
+_CHEAP = "pycma-bipop dual-annealing"
+_LOCAL = f"cobyqa pycma-lq {_CHEAP}"
+_SMALL = _peers("cobyqa pycma-lq", f"pybads {_CHEAP} optuna-tpe optuna-gp")
+_ALL = _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp")
+_FEW_PARALLEL = _peers(three="pycma-parallel pycma-lq-each cobyqa-each", one="optuna-tpe optuna-gp")
+_MANY_PARALLEL = _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes")
 
 MAIN = [
-    Contest("small", 5, 100, _SMALL, 0.15),
-    Contest("medium", 10, 1000, _peers("pycma-lq pycma-bipop", "dual-annealing", "cobyqa"), 0.25),
-    Contest("large", 10, 10_000, _peers("pycma-bipop", "pycma-lq dual-annealing"), 0.5),
+    Contest("BBOB small", 5, 100, _SMALL, 0.15),
+    Contest("BBOB medium", 10, 1000, _peers("pycma-lq pycma-bipop", "dual-annealing", "cobyqa"), 0.25),
+    Contest("BBOB large", 10, 10_000, _peers("pycma-bipop", "pycma-lq dual-annealing"), 0.5),
 ]
 OTHERS = [
-    Contest("2-D", 2, 40, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp")),
-    Contest("2-D", 2, 200, _peers(three=_LOCAL, one="pybads")),
-    Contest("20-D", 20, 400, _peers(three=_RESTARTED, one="cobyqa pycma-lq")),
-    Contest("20-D", 20, 2000, _peers(three=_RESTARTED, one="pycma-lq")),
-    Contest("40-D", 40, 800, _peers(one=_LOCAL)),
-    Contest("40-D", 40, 4000, _peers(one=_RESTARTED)),
-    Contest("mixint", 5, 100, _peers(three=f"{_LOCAL} pycma-integer optuna-tpe", one="optuna-gp"), functions=MIXED),
-    Contest(
-        "mixint", 10, 1000, _peers(three=f"pycma-integer {_RESTARTED}", one="pycma-lq optuna-tpe"), functions=MIXED
-    ),
-    Contest("noisy", 5, 100, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp"), functions=NOISY),
-    Contest("noisy", 5, 1000, _peers(three=_RESTARTED, one="pycma-lq optuna-tpe"), functions=NOISY),
-    Contest("noisy", 10, 5000, _peers(one=_RESTARTED), functions=NOISY),
+    Contest("BBOB", 2, 40, _ALL),
+    Contest("BBOB", 2, 200, _peers(three=_LOCAL, one="pybads")),
+    Contest("BBOB", 20, 400, _peers(one=_LOCAL)),
+    Contest("BBOB", 20, 2000, _peers(three=_CHEAP, one="pycma-lq")),
+    Contest("BBOB", 40, 800, _peers(three=_CHEAP, one="cobyqa pycma-lq")),
+    Contest("BBOB", 40, 4000, _peers(one=_CHEAP)),
+    Contest("mixint", 5, 100, _peers(three=f"{_LOCAL} pycma-integer optuna-tpe", one="optuna-gp"), 1, MIXED),
+    Contest("mixint", 10, 1000, _peers(three=f"pycma-integer {_CHEAP}", one="pycma-lq optuna-tpe"), 1, MIXED),
+    Contest("noisy", 5, 100, _ALL, 1, NOISY),
+    Contest("noisy", 5, 1000, _peers(three=_CHEAP, one="pycma-lq optuna-tpe"), 1, NOISY),
+    Contest("noisy", 10, 5000, _peers(one=_CHEAP), 1, NOISY),
 ]
 KEPT_ASIDE = [
-    Contest("kept aside", 6, 120, _peers(three=f"{_LOCAL} optuna-tpe", one="pybads optuna-gp"), functions=ASIDE),
-    Contest("kept aside", 12, 1200, _peers(three=f"pycma-lq {_RESTARTED}", one="cobyqa"), functions=ASIDE),
+    Contest("kept aside", 6, 120, _ALL, 1, ASIDE),
+    Contest("kept aside", 12, 1200, _peers(three=f"pycma-lq {_CHEAP}", one="cobyqa"), 1, ASIDE),
 ]
 PARALLEL = [
-    Contest("8 against 1", 5, 100, _SMALL, 0.5, in_flight=8, peers_in_flight=1),
-    Contest(
-        "8 in flight", 5, 100, _peers(three=f"{_PARALLEL} cobyqa-each", one="optuna-tpe optuna-gp"), 0.5, in_flight=8
-    ),
-    Contest(
-        "32 in flight", 5, 100, _peers(three=f"{_PARALLEL} cobyqa-each", one="optuna-tpe optuna-gp"), 0.5, in_flight=32
-    ),
-    Contest(
-        "8 in flight",
-        10,
-        1000,
-        _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes"),
-        0.5,
-        in_flight=8,
-    ),
-    Contest(
-        "32 in flight",
-        10,
-        1000,
-        _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes"),
-        0.5,
-        in_flight=32,
-    ),
+    Contest("8 in flight, peers 1", 5, 100, _SMALL, 0.5, in_flight=8, peers_in_flight=1),
+    *(Contest(f"{k} in flight", 5, 100, _FEW_PARALLEL, 0.5, in_flight=k) for k in (8, 32)),
+    *(Contest(f"{k} in flight", 10, 1000, _MANY_PARALLEL, 0.5, in_flight=k) for k in (8, 32)),
 ]

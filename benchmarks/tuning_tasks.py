@@ -16,19 +16,19 @@ import pandas as pd
 import sklearn
 from sklearn import datasets
 from sklearn.decomposition import PCA
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler, scale
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC, SVR, NuSVR
 from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
 
-from benchmarks.bbob import remember
+from benchmarks.bbob import SOURCE, remember
 from benchmarks.peers import optuna_study
 from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
 
@@ -41,6 +41,10 @@ def squared_error(model, X, y):
 
 def log_loss(model, X, y):
     return float(-np.mean(np.log(np.maximum(model.predict_proba(X)[np.arange(len(y)), y], 1e-3))))
+
+
+def error_rate(model, X, y):
+    return float(np.mean(model.predict(X) != y))
 
 
 def hinge_loss(model, X, y):
@@ -99,6 +103,15 @@ def digits(n, classes=10):
     X, y = datasets.load_digits(return_X_y=True)
     rows = np.random.default_rng(0).permutation(len(y))[:n]
     return X[rows] / 16, y[rows] % classes
+
+
+def scaled_cancer():
+    X, y = cancer()
+    return scale(X), y
+
+
+def friedman():
+    return tuple(map(scale, datasets.make_friedman1(400, noise=1, random_state=0)))
 
 
 cancer = partial(datasets.load_breast_cancer, return_X_y=True)
@@ -192,6 +205,74 @@ def _pipeline():
     return Task(_assemble, space, cancer, log_loss)
 
 
+def _classifier(model, **params):
+    models = {"svm": partial(SVC, max_iter=3000), "ridge": RidgeClassifier}
+    return models.get(model, partial(DecisionTreeClassifier, random_state=0))(**params)
+
+
+def _models(load):
+    model, kernel = (
+        ChoiceParameter("model", ["svm", "tree", "ridge"]),
+        ChoiceParameter("kernel", ["linear", "rbf", "poly"]),
+    )
+    C, gamma, degree, alpha = log("C", 1e-3, 1e3), log("gamma", 1e-5, 1), whole("degree", 2, 5), log("alpha", 1e-3, 1e3)
+    tree = [whole("max_depth", 1, 12), RangeParameter("max_features", 0.1, 1)]
+    conditions = [model["svm"] >> [kernel, C], kernel["rbf", "poly"] >> gamma, kernel["poly"] >> degree]
+    conditions += [model["ridge"] >> alpha, model["tree"] >> tree]
+    space = SearchSpace([model, kernel, C, gamma, degree, alpha, *tree], conditions=conditions)
+    return Task(_classifier, space, load, error_rate)
+
+
+def _rbf(load):
+    return Task(
+        partial(SVC, max_iter=3000), SearchSpace([log("C", 1e-3, 1e4), log("gamma", 1e-6, 10)]), load, error_rate
+    )
+
+
+def _descent(load, loss):
+    parameters = [
+        log("alpha", 1e-7, 1),
+        RangeParameter("l1_ratio", 0, 1),
+        log("eta0", 1e-4, 10),
+        ChoiceParameter("learning_rate", ["constant", "invscaling", "optimal"]),
+        ChoiceParameter("average", [False, True]),
+    ]
+    build = partial(SGDClassifier, "log_loss", penalty="elasticnet", max_iter=10, random_state=0)
+    return Task(build, SearchSpace(parameters), load, loss)
+
+
+def _neighbours():
+    parameters = [
+        whole("pca__n_components", 2, 40),
+        ChoiceParameter("pca__whiten", [False, True]),
+        whole("kneighborsclassifier__n_neighbors", 1, 40, log=True),
+        ChoiceParameter("kneighborsclassifier__weights", ["uniform", "distance"]),
+        whole("kneighborsclassifier__p", 1, 2),
+    ]
+
+    def build(**params):
+        return make_pipeline(PCA(svd_solver="full"), KNeighborsClassifier()).set_params(**params)
+
+    return Task(build, SearchSpace(parameters), partial(digits, 500), error_rate)
+
+
+def _histograms():
+    parameters = [
+        log("learning_rate", 1e-2, 1),
+        whole("max_leaf_nodes", 2, 16, log=True),
+        whole("min_samples_leaf", 2, 80, log=True),
+        log("l2_regularization", 1e-4, 100),
+        RangeParameter("max_features", 0.1, 1),
+    ]
+    build = partial(HistGradientBoostingClassifier, max_iter=12, max_bins=32, random_state=0)
+    return Task(build, SearchSpace(parameters), cancer, log_loss, folds=1)
+
+
+def _nu_svr():
+    space = SearchSpace([log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), RangeParameter("nu", 0.05, 1)])
+    return Task(partial(NuSVR, max_iter=3000), space, friedman, squared_error)
+
+
 TASKS = {
     "svr-diabetes": _svr(),
     "svc-digits": _svc(),
@@ -200,6 +281,17 @@ TASKS = {
     "boosting-diabetes": _boosting(),
     "network-digits": _network(),
     "pipeline-cancer": _pipeline(),
+    "models-cancer": _models(scaled_cancer),
+    "models-digits": _models(partial(digits, 400, 3)),
+    "rbf-digits": _rbf(partial(digits, 300)),
+    "descent-cancer": _descent(scaled_cancer, error_rate),
+}
+KEPT_ASIDE = {  # no default was tuned on these
+    "neighbours-digits": _neighbours(),
+    "histograms-cancer": _histograms(),
+    "nu-svr-friedman": _nu_svr(),
+    "descent-digits": _descent(partial(digits, 500, 4), log_loss),
+    "rbf-cancer": _rbf(scaled_cancer),
 }
 
 
@@ -207,7 +299,7 @@ def run(solver, name, seed, budget):
     """(budget,) the losses of one run, in order. `solver` is a peer, a method or a function of (task, seed, budget)
     that returns them.
     """
-    task = TASKS[name]
+    task = (TASKS | KEPT_ASIDE)[name]
     with threadpool_limits(1):
         if callable(solver):
             return np.asarray(solver(task, seed, budget))
@@ -219,9 +311,14 @@ def run(solver, name, seed, budget):
         return result.df["value"].to_numpy(float, na_value=np.nan)
 
 
+@remember
+def _ours(source, *case):
+    return run(*case)
+
+
 def curves(solver, name, seeds, budget=50):
-    """(seeds, budget) the lowest loss so far. The peers' runs are kept on disk."""
-    measure = remember(run) if solver in SAMPLERS else run
+    """(seeds, budget) the lowest loss so far."""
+    measure = remember(run) if solver in SAMPLERS else run if callable(solver) else partial(_ours, SOURCE)
     return np.fmin.accumulate([measure(solver, name, seed, budget) for seed in seeds], axis=1)
 
 

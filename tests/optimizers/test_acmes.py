@@ -6,10 +6,10 @@ import scipy
 
 from benchmarks.policy_search import rosenbrock, search, sphere
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
-from hone_ray import SearchSpace
+from hone_ray import SearchSpace, optimize
 from hone_ray.optimizers.base import Request, Told
 from hone_ray.optimizers.cma.generation import scaled_costs
-from hone_ray.optimizers.cma.models import PRIOR, fit_quadratic, fit_ranking_svm
+from hone_ray.optimizers.cma.models import PRIOR, QuadraticProcess, fit_ranking_svm
 from hone_ray.optimizers.cma.surrogate import SurrogateStrategy
 from tests.optimizers.landscapes import rotated_ellipsoid, solved
 from tests.support import box
@@ -24,7 +24,7 @@ def sample(function, count):
 def test_the_quadratic_model_finds_the_optimum_of_a_quadratic():
     z, costs = sample(lambda x: [1, 2, 3, 4] @ (x - 0.2) ** 2 + (x[0] - x[1]) ** 2, 40)
     settings, rng = PRIOR.copy(), np.random.default_rng(0)
-    models = [fit_quadratic(z, costs, settings, rng) for _ in range(40)]
+    models = [QuadraticProcess(z, costs, 40).fit(settings, rng) for _ in range(40)]
     np.testing.assert_allclose(models[-1].newton(z[0], 10), 0.2, atol=1e-3)
 
 
@@ -77,3 +77,25 @@ def test_it_restarts():
         return min(1 + sphere(x), 3 * sphere(x - 3))
 
     assert solved(two_basins, box(2), 1500, range(3), method="acmes") == 3
+
+
+def test_rows_that_the_others_cannot_explain_are_outliers():
+    z, costs = sample(lambda x: x @ x + x[0] * x[1], 60)
+    costs[[55, 57]] -= 0.3
+    process, settings, rng = QuadraticProcess(z, costs, 54), PRIOR.copy(), np.random.default_rng(0)
+    for _ in range(20):
+        process.fit(settings, rng)
+    assert np.flatnonzero(process.outliers(settings)[54:]).tolist() == [1, 3]
+
+
+def test_rare_wild_values_spoil_neither_the_model_nor_the_answer():
+    def error(seed):
+        rng = np.random.default_rng(seed)
+
+        def objective(**params):
+            return sum((x - 1) ** 2 for x in params.values()) + (rng.random() < 0.2) * rng.standard_cauchy()
+
+        result = optimize(objective, box(5), method="acmes", noise=True, max_evaluations=500, seed=seed)
+        return sum((x - 1) ** 2 for x in result.best_params.values())
+
+    assert np.median([error(seed) for seed in range(5)]) < 1e-4

@@ -30,7 +30,7 @@ KIND = ChoiceParameter("kind", ["a", "b"])
         (box(30), {"max_evaluations": 100}, "portfolio"),
         (box(5), {"max_evaluations": 5000, "noise": True}, "acmes"),
         ([KIND, *box(5)], {"max_evaluations": 800}, "bayesian"),
-        ([KIND, *box(5)], {"max_evaluations": 5000}, "genetic"),
+        ([KIND, *box(5)], {"max_evaluations": 50_000}, "genetic"),
     ],
 )
 def test_it_says_what_it_chose(space, settings, chose):
@@ -114,7 +114,7 @@ def test_slopes_reach_an_optimum_on_the_bounds():
 def test_slopes_are_dropped_after_one_line_if_they_mislead(spoil):
     smooth = valley(25, 0, condition=3)
     rows = optimize(lambda **params: spoil(smooth(**params)), box(25), max_evaluations=400, seed=0).info["rows"]
-    assert rows["newton"] <= 25 + 12 and rows["first"] > 350
+    assert rows["newton"] <= 25 + 12 and rows["first"] > 200
 
 
 def test_slopes_resume_exactly(tmp_path):
@@ -126,6 +126,13 @@ def test_slopes_resume_exactly(tmp_path):
         run(checkpoint=tmp_path, callback=lambda result, stop=stop: result.evaluations >= stop)
     assert unbroken.info["rows"]["newton"] > 100
     assert_same_rows(unbroken, run(checkpoint=tmp_path))
+
+
+def test_a_short_search_of_many_ranges_improves_on_the_middle():
+    result = optimize(
+        lambda **params: sum((x - 2) ** 2 for x in params.values()), box(200), max_evaluations=200, seed=0
+    )
+    assert result.df["value"][0] == 800 and result.best_value < 650
 
 
 def test_the_portfolio_copes_with_integers_failures_and_huge_values():

@@ -120,4 +120,5 @@ def _bayesian_rows(problem: Problem, later: str) -> int:
     if (problem.budget or 0) <= small:
         return small and small + 1
     # Its global view pays in few dimensions and among branches, until the other method has rows enough for its own.
-    return _START_ROWS if (later == "genetic" or d <= 4) and (problem.budget or 0) <= 3 * small else 0
+    longest = 10 * small if later == "genetic" else 3 * small if d <= 4 else 0
+    return _START_ROWS if (problem.budget or 0) <= longest else 0

@@ -16,7 +16,7 @@ from hone_ray.codec import Array, state
 from hone_ray.optimizers.auto.newton import Newton
 from hone_ray.optimizers.auto.sweep import Sweep
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
-from hone_ray.optimizers.cma.generation import SIZE, STAMP, WORST, Score, best_of
+from hone_ray.optimizers.cma.generation import SIZE, STAMP, WORST, Score, best_of, stamped
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.optimizers.cma.surrogate import SurrogateStrategy
 from hone_ray.optimizers.config import OptimizerConfig
@@ -56,12 +56,13 @@ class Portfolio(Method[OptimizerConfig]):
         self._modelled = SurrogateStrategy(space) if self._plain.region.full else self._plain  # too wide to model
         self.memo_size = self._plain.memo_size
         self._budget = problem.budget or math.inf
-        box = not (space.constraints or space.limits or space.tests) and self._budget >= 10 * d
-        self._sweeps = box and d > 1
+        self._wide = min(_WIDE, 1.1 / math.sqrt(d))  # a longer step in many dimensions only makes rows worse
+        box = not (space.constraints or space.limits or space.tests)
+        self._sweeps = box and d > 1 and self._budget >= 5 * d
         # Its lines are searched a row at a time, which leaves it too small a share of many workers.
-        self._slopes = box and bool(np.isinf(space.levels).all()) and problem.workers <= max(1, d / 4)
+        self._slopes = np.isinf(space.levels).all() and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
         mean = self._plain.region.first_mean(problem.starts)
-        self.state = Shares(self._modelled.start(mean, _WIDE), "first", {}, {})
+        self.state = Shares(self._modelled.start(mean, self._wide), "first", {}, {})
         if self._sweeps:
             self._lead("sweep", Sweep.start(mean, 0.9 * self._budget, np.random.default_rng(problem.seed)))
 
@@ -86,9 +87,9 @@ class Portfolio(Method[OptimizerConfig]):
             pending = self.space.to_unit(request.pending[own]), request.pending_memo[own, SIZE]
             rows, tags = now.lead.propose(self.space, request.n, *pending, rng)
             if len(rows):
-                memo = np.full((len(rows), self.memo_size), -float(now.leads))
-                memo[:, SIZE] = tags
-                return Proposal(self.space.from_unit(rows), memo)
+                return stamped(self.space, rows, -now.leads, tags)
+        elif not request.proposed and now.best_row is None:  # in many dimensions the middle is hard to beat
+            return stamped(self.space, now.descent.gaussian.mean[None], -1, 0)
         return self._strategy.propose(now.descent, request, rng)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
@@ -98,7 +99,7 @@ class Portfolio(Method[OptimizerConfig]):
         if score < now.best:
             now.best, now.best_row = score, self._plain.region.locate(told.points[[row]])[0]
             if np.isnan(stamps[row]) and not np.array_equal(now.best_row, now.descent.gaussian.mean):
-                self._begin(now.kind, now.best_row, _WIDE if len(told.ids) < 10 else _NEAR)
+                self._begin(now.kind, now.best_row, self._wide if len(told.ids) < 10 else self._wide / 2)
                 now.descent.best, now.descent.best_row = score, now.best_row
         self._strategy.tell(now.descent, told, rng)
         if lead := now.lead:

@@ -129,6 +129,17 @@ def acquisition(
     return score
 
 
+def spaced(score: Score, view: View, pending: Array, gap: float) -> Score:
+    """The score, lowered steeply within `gap` of a modelled or pending row, as measured in features."""
+    known = np.vstack([view.x, view.features(pending[-_MAX_PENDING:])])
+
+    def lowered(unit: Array) -> Array:
+        nearest = scipy.spatial.distance.cdist(view.features(unit), known).min(axis=1)
+        return score(unit) + 20 * np.log(np.minimum(nearest / gap, 1) + 1e-9)
+
+    return lowered
+
+
 def _single(model: Model, best: float, boldness: float, noisy: bool) -> Score:
     # Without noise, the nugget is detail too fine to model, and a lucky value is a real gain.
     detail = 0.0 if noisy else model.noise_variance

@@ -72,6 +72,12 @@ class Archive:
         """The positions of the rows that did not fail."""
         return np.flatnonzero(np.isfinite(self.penalty))
 
+    @property
+    def plateaus(self) -> bool:
+        """Whether recent values often tie, as accuracies do."""
+        values = self.values[-100:][np.isfinite(self.penalty[-100:])]
+        return len(np.unique(values)) < 0.9 * len(values)
+
     def ranked(self, rows: Array) -> Array:
         """Those rows from best to worst."""
         return rows[ranking(self.values[rows], self.penalty[rows])]

@@ -111,6 +111,9 @@ class LocalSearch:
         if len(region.recent) >= max(3 * len(region.columns), 8) and not archive.penalty[region.recent[0, 0]]:
             before, lately = archive.values[region.recent[0, 0]], np.sort(archive.values[region.recent[:, 1]])
             region.promise = 2 * float(max(before, lately[len(lately) // 2]) / 2 - best)
+        last = archive.values[[region.centre, *region.recent[-4:, 1]]]
+        if region.idle >= 4 and np.isfinite(last).all() and len(np.unique(last)) <= 3:  # it is on a plateau
+            region.promise = 0.0
         cell = 1 / self.space.levels[region.columns].max()
         region.converged = bool(region.radius < max(1e-9, 0.1 * cell) or region.promise <= 2e-12 * abs(best))
 

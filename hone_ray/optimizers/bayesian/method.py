@@ -116,10 +116,8 @@ class Bayesian(Method[BayesianConfig]):
         if not regions:
             return {_GLOBAL: 1.0}
         (number, leader), *rivals = regions.items()
-        values = archive.values[archive.scored][-100:]
-        plateaus = len(np.unique(values)) < 0.9 * len(values)
         busy = not leader.converged and not _stalled(leader)
-        if plateaus or archive.pruned.any() or archive.variances.any():
+        if archive.plateaus or archive.pruned.any() or archive.variances.any():
             overall = 3.0
         else:  # on a smooth function of ranges, a leader that is gaining gets everything
             overall = 1.0 if leader.rugged or not busy else 0.7 if self._mixed else 0.0

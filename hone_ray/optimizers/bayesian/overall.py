@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible
+from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible, spaced
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate, some_axes
 from hone_ray.optimizers.bayesian.custom import CustomModel, apart
@@ -23,7 +23,7 @@ _CODE = 16  # the most features of one choice
 _STEPS = 10
 # Each proposal draws its boldness from these.
 _CAUTIOUS = (0.01, 0.01, 0.5, 0.5, 1)  # with several objectives, where most rows should land on the front
-_BOLD = (1, 2, 4)  # with noise, where a few unlucky values would write off a good region
+_BOLD = (0.5, 1, 2, 4)  # with noise, where a few unlucky values would write off a good region
 
 
 class Encoding:
@@ -91,7 +91,7 @@ class GlobalSearch:
             order = np.argsort(((self.encode(archive.unit) - origin) ** 2).sum(axis=1), kind="stable")
             part = (self.size - len(leaders)) // 4
             rows = np.unique(np.concatenate([leaders, rows[-part:], order[:part], _evenly(order[part:], 2 * part)]))
-        return View(archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // 3)
+        return View(archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // (10 if self.noisy else 3))
 
     def favourites(self, fits: list[Fit], archive: Archive, chooser: Chooser) -> Array:
         """Rows of the unit cube: the lowest that the model is sure of, and the feasible rows that it rates best."""
@@ -108,7 +108,7 @@ class GlobalSearch:
         if not len(unit):
             return unit
         unit = unit[np.argsort(-score(unit), kind="stable")[:2]]
-        return np.vstack([self._polished(score, unit[0], chooser), unit])
+        return np.vstack([self._polished(score, unit[0], chooser, np.random.default_rng(0)), unit])
 
     def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
         """A user's model, fitted to each objective."""
@@ -132,6 +132,10 @@ class GlobalSearch:
         score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
             score = apart(score, view, pending)
+        elif archive.plateaus and view.objectives == 1 and not self.noisy:
+            # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
+            idle = min((len(archive) - self.leaders(archive)[0]) / 10, 1)
+            score = spaced(score, view, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
         parents = archive.unit[rng.choice(self.leaders(archive), 120)]
         unit = np.vstack([chooser.usable(rng.random((120, space.dimension))), self._near(parents, chooser, rng)])
         if not len(unit):
@@ -140,9 +144,9 @@ class GlobalSearch:
             top = unit[np.argsort(-score(unit), kind="stable")[:4]]
             unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), chooser, rng)])
         best = best_of(score, unit)
-        return best if custom else self._polished(score, best, chooser)
+        return best if custom else self._polished(score, best, chooser, rng)
 
-    def _polished(self, score: Score, best: Array, chooser: Chooser) -> Array:
+    def _polished(self, score: Score, best: Array, chooser: Chooser, rng: np.random.Generator) -> Array:
         columns = np.flatnonzero(~np.isnan(best) & ~self.space.categorical)
         if not len(columns):
             return best

@@ -25,7 +25,7 @@ class EvolutionConfig(OptimizerConfig):
     population_size: int | None = Field(default=None, ge=4)
 
 
-def stamped(space: SearchSpace, rows: Array, stamp: int, size: int) -> Proposal:
+def stamped(space: SearchSpace, rows: Array, stamp: int, size: int | Array) -> Proposal:
     memo = np.empty((len(rows), 2 + space.dimension))
     memo[:, STAMP], memo[:, SIZE], memo[:, ROW] = stamp, size, rows
     return Proposal(space.from_unit(rows), memo)

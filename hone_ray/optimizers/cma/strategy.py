@@ -40,7 +40,9 @@ class Descent:
     memo: Array  # of the rows that have been told since the last update
     values: Array
     penalty: Array
-    leaders: list[Score] = dataclasses.field(default_factory=list)  # of recent generations: the best, or the median under noise
+    leaders: list[Score] = dataclasses.field(
+        default_factory=list
+    )  # of recent generations: the best, or the median under noise
     best: Score = WORST
     best_row: Array | None = None
     rival: Score = WORST  # the best from elsewhere. A descent that settles above it stalls early.

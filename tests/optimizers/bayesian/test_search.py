@@ -189,3 +189,19 @@ def test_the_local_search_can_be_embedded(function, rugged):
         verdicts.append(region.rugged)
     assert any(verdicts[15:]) == rugged
     assert rugged or (region.converged and archive.values[region.centre] < 100 + 1e-8)
+
+
+def test_a_plateau_is_left_for_the_rest_of_the_space():
+    def terraces(x0, x1):
+        return -1.0 if math.hypot(x0 + 3, x1 - 3) < 1.3 else round(abs(x0 - 3) / 4 + abs(x1 + 1) / 6)
+
+    runs = [search(terraces, box(2), 60, seed, threshold=-1) for seed in range(6)]
+    assert sum(run.best_value == -1 for run in runs) >= 5
+
+
+def test_the_answer_under_noise_rests_on_the_model():
+    def error(seed):
+        rng = np.random.default_rng(seed)
+        return bowl(**search(lambda **x: bowl(**x) + rng.normal(0, 2), box(2), 60, seed, noise=True).best_params)
+
+    assert np.median([error(seed) for seed in range(5)]) < 0.15
