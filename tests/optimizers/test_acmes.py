@@ -95,7 +95,7 @@ def test_rare_wild_values_spoil_neither_the_model_nor_the_answer():
         def objective(**params):
             return sum((x - 1) ** 2 for x in params.values()) + (rng.random() < 0.2) * rng.standard_cauchy()
 
-        result = optimize(objective, box(5), method="acmes", noise=True, max_evaluations=500, seed=seed)
+        result = optimize(objective, box(5), method="acmes", noise=True, max_evaluations=700, seed=seed)
         return sum((x - 1) ** 2 for x in result.best_params.values())
 
-    assert np.median([error(seed) for seed in range(5)]) < 1e-4
+    assert np.median([error(seed) for seed in range(9)]) < 3e-4

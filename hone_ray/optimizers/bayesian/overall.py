@@ -102,7 +102,7 @@ class GlobalSearch:
         def score(unit: Array) -> Array:
             x = view.features(unit)
             mean, sd = models[0].predict(x)
-            return -(mean + sd) / np.sqrt(models[0].variance) + np.minimum(chance(x) - np.log(0.9), 0)
+            return -(mean + sd) / np.sqrt(models[0].noise_variance) + np.minimum(chance(x) - np.log(0.9), 0)
 
         unit = archive.unit[view.rows[archive.penalty[view.rows] == 0]]
         if not len(unit):
@@ -134,7 +134,7 @@ class GlobalSearch:
             score = apart(score, view, pending)
         elif archive.plateaus and view.objectives == 1 and not self.noisy:
             # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
-            idle = min((len(archive) - self.leaders(archive)[0]) / 10, 1)
+            idle = min((len(archive) - self.leaders(archive)[0]) / 10, 3)
             score = spaced(score, view, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
         parents = archive.unit[rng.choice(self.leaders(archive), 120)]
         unit = np.vstack([chooser.usable(rng.random((120, space.dimension))), self._near(parents, chooser, rng)])
