@@ -219,7 +219,7 @@ def main():
         "Optuna has its defaults, and a journal file for the checkpoint. It has no constraints that are never broken. "
         f"It gets {cases.PEER_SECONDS} s after its random trials; ≥ marks a run whose other trials are counted at the "
         "pace it had by then. We lose on small budgets, where a Gaussian process costs more than Optuna's default "
-        "sampler, TPE, and [finds better points](bayesian_bbob.md).",
+        "sampler, TPE, and [finds better points](auto.md).",
         inline[0],
         f"## Other methods\n\nAs above, with {3 * BUDGET} evaluations; {BUDGET} for `bayesian`.",
         inline[1],

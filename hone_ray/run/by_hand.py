@@ -71,7 +71,7 @@ class Desk:
             elif table.issued == issued:
                 break
         ids = loop.rows.ready.take(0 if self.verdict() else n)
-        owed = self._asked_at and loop.method.needs_budget
+        owed = self._asked_at and not loop.method.lists_space
         if not len(ids) and loop.method.fills_in and loop.dry and table.issued < loop.rows.limit and not owed:
             raise ExhaustedSearchSpaceError(
                 "Every point of the search space has been handed out. reset() starts again."
