@@ -1,4 +1,4 @@
-# The environment is made from the first of these that is supported. `make PYTHON=/path/to/python` names another.
+# A new environment is made from the first of these that is supported. `make clean install PYTHON=...` names another.
 PYTHON = python3 python3.13 python3.12 python3.11
 JOBS = 2
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
