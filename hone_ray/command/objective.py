@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import hashlib
 import inspect
@@ -23,6 +22,7 @@ from hone_ray.command.pattern import Pattern, parse, spell
 from hone_ray.errors import EvaluationFailed, suggest
 from hone_ray.executors.child import SCRATCH
 from hone_ray.executors.sweeper import FOLDER
+from hone_ray.run.source import script
 from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
 
 log = logging.getLogger("hone_ray")
@@ -170,9 +170,9 @@ def _fingerprint(file: Path) -> str:
     if not os.path.isfile(file):
         return ""
     content = file.read_bytes()
-    if file.suffix == ".py":  # without comments and layout
+    if file.suffix == ".py":  # without comments, docstrings and layout
         with contextlib.suppress(SyntaxError, ValueError):
-            content = ast.unparse(ast.parse(content)).encode()
+            content = script(content).encode()
     return hashlib.sha256(content).hexdigest()
 
 

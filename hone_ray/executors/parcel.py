@@ -116,11 +116,10 @@ def captured(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         with contextlib.suppress(ValueError):  # an empty cell
             enclosed[name] = cell.cell_contents
     defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
-    return enclosed, {**_globals(code, function.__globals__), **dict(defaults), **(function.__kwdefaults__ or {})}
+    used = {name: function.__globals__[name] for name in sorted(mentioned(code)) if name in function.__globals__}
+    return enclosed, {**used, **dict(defaults), **(function.__kwdefaults__ or {})}
 
 
-def _globals(code: Any, known: dict[str, Any]) -> dict[str, Any]:
-    found = {name: known[name] for name in code.co_names if name in known}
-    for inner in filter(inspect.iscode, code.co_consts):
-        found.update(_globals(inner, known))
-    return found
+def mentioned(code: Any) -> set[str]:
+    """The globals and attributes that code names, also in the functions and comprehensions within it."""
+    return set(code.co_names).union(*map(mentioned, filter(inspect.iscode, code.co_consts)))

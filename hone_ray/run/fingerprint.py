@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from hone_ray.executors.parcel import captured
+from hone_ray.executors.parcel import captured, mentioned
 from hone_ray.run.source import instructions, source, stored_names
 
 Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
@@ -75,8 +75,10 @@ class Fingerprint:
         return {**self.note, "varying": sorted(varying)}
 
     def _values(self) -> dict[str, dict[str, str]]:
-        _, _, settings, around = _take_apart(self._objective)
-        around = {name: value for name, value in around.items() if not inspect.ismodule(value)}
+        owner, function, settings, around = _take_apart(self._objective)
+        if inspect.isfunction(function) and not _has_identity(owner):
+            around = self._members(function.__code__, around | {"self": type(owner)}) | around
+        around = {name: value for name, value in around.items() if not (inspect.ismodule(value) or name in settings)}
         for name, value in (around | settings).items():
             if isinstance(value, argparse.Namespace):  # it may hold the budget, which a resume can raise
                 around |= {f"{name}.{key}": item for key, item in vars(value).items()}
@@ -88,6 +90,16 @@ class Fingerprint:
         return {
             kind: {name: self._digest_of(value) for name, value in values.items()}
             for kind, values in (("settings", settings), ("surroundings", around))
+        }
+
+    def _members(self, code: CodeType, values: Named) -> Named:
+        """What the code mentions of the user's own modules and classes, as in `model.train` or `self.loss`."""
+        holders = {name: each for name, each in values.items() if isinstance(each, type | ModuleType)}
+        return {
+            f"{name}.{member}": getattr(holder, member, None)
+            for name, holder in holders.items()
+            if not self._is_library(holder)
+            for member in mentioned(code).intersection(dir(holder))
         }
 
     def _digest_of(self, value: Any) -> str:
@@ -107,6 +119,8 @@ class Fingerprint:
             return str(value)
         if isinstance(value, type | ModuleType):
             return value.__name__
+        if isinstance(value, CodeType):
+            return self._source(value) or instructions(value)
         kind = type(value).__name__
         if not depth or self._visits > _VISITS:
             return kind
@@ -133,13 +147,11 @@ class Fingerprint:
         if self._is_library(function if owner is None else type(owner)):
             known = learns or (isinstance(value, functools.partial) and owner is None)
             return _name(owner, function) + (inner(settings) if known else "")
-        code = getattr(function, "__code__", None)
-        return f"{_name(owner, function)} {code and (self._source(code) or instructions(code))} {inner(settings)}"
+        return f"{_name(owner, function)} {inner(getattr(function, '__code__', None))} {inner(settings)}"
 
     def _is_library(self, thing: Any) -> bool:
         package = _package(thing)
-        folder = str(getattr(sys.modules.get(package), "__file__", ""))
-        return package in sys.stdlib_module_names or (package != self._home and "-packages/" in folder)
+        return package in sys.stdlib_module_names or (package != self._home and _is_installed(package))
 
     def _source(self, code: CodeType) -> str | None:
         if id(code) not in self._sources:
@@ -159,7 +171,11 @@ def _take_apart(value: Any) -> tuple[Any, Any, Named, Named]:
         elif inspect.ismethod(value):
             owner, value = value.__self__, value.__func__
         elif "__wrapped__" in getattr(value, "__dict__", ()):
-            value = value.__wrapped__
+            inside = value.__wrapped__
+            if inspect.isfunction(value) and not _is_installed(value.__globals__.get("__name__", "")):
+                settings[f"the decorator {value.__code__.co_qualname.partition('.')[0]}"] = value.__code__
+                around |= {name: each for name, each in captured(value)[0].items() if each is not inside}
+            value = inside
         elif owner is None and not (inspect.isroutine(value) or isinstance(value, type | np.ufunc)):
             owner, value = value, type(value).__call__ if callable(value) else None
         else:
@@ -167,9 +183,9 @@ def _take_apart(value: Any) -> tuple[Any, Any, Named, Named]:
     if _has_identity(owner):
         return owner, value, settings, around
     if inspect.isfunction(value):
-        enclosed, around = captured(value)
+        enclosed, used = captured(value)
         wrapped = {name: each for name, each in enclosed.items() if callable(each)}  # as by a decorator
-        settings, around = wrapped | settings, around | enclosed
+        settings, around = wrapped | settings, around | used | enclosed
     if owner is not None and not isinstance(owner, type):
         state: Any = object.__getstate__(owner)
         attributes = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
@@ -208,7 +224,14 @@ def _is_array(value: Any) -> bool:
 
 
 def _package(thing: Any) -> str:
-    return (getattr(thing, "__module__", None) or "builtins").partition(".")[0]
+    return (getattr(thing, "__name__" if inspect.ismodule(thing) else "__module__", None) or "builtins").partition(".")[
+        0
+    ]
+
+
+def _is_installed(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in sys.stdlib_module_names or "-packages/" in str(getattr(sys.modules.get(package), "__file__", ""))
 
 
 def _temporary() -> tuple[str, ...]:

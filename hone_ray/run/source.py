@@ -28,6 +28,12 @@ def source(code: CodeType) -> str | None:
     return node and " ".join(_words(node))
 
 
+def script(text: bytes) -> str:
+    """A whole file's code. Raises SyntaxError or ValueError if it is not Python."""
+    with warnings.catch_warnings(action="ignore"):
+        return " ".join(_words(ast.parse(text)))
+
+
 def stored_names(code: CodeType) -> Iterator[tuple[str, str]]:
     """(attribute, name) for each `self.attribute = name` in a function that never assigns to the name."""
     nodes: list[Any] = list(ast.walk(_tree(code) or ast.Pass()))

@@ -94,6 +94,7 @@ def test_comments_and_layout_do_not_change_the_code(one, other, changed, in_file
         ("@bare\n@bare\ndef f(x): return x + ?", "function"),
         ("f = bare(partial(g, a=?))", "function"),
         ("f = bare(Data(?))", "function"),
+        ("def d(h): return functools.wraps(h)(lambda x: ? * h(x))\nf = d(g)", "the decorator d"),
     ],
 )
 def test_a_changed_setting_is_named(source, name, tmp_path):
@@ -108,6 +109,10 @@ def test_a_changed_setting_is_named(source, name, tmp_path):
         ("a = ?\ndef f(x): return x + a", "a"),
         ("def h(): return ?\ndef f(x): return x + h()", "h"),
         ("f = (lambda a: lambda x: x + a)(?)", "a"),
+        ("def d(h, k): return functools.wraps(h)(lambda x: k * h(x))\nf = d(g, ?)", "k"),
+        ("m = types.ModuleType('mine'); m.h = lambda: ?\ndef f(x): return [m.h() for _ in x]", "m.h"),
+        ("class C: rate = ?\ndef f(x): return x * C.rate", "C.rate"),
+        ("class F:\n  def h(self): return ?\n  def __call__(self, x): return self.h()\nf = F()", "self.h"),
         ("f = partial(g, a=np.full(1000, ?))", "the data in a"),
         ("f = partial(g, a='/tmp/?.csv')", "the temporary path in a"),
         ("f = partial(g, a=argparse.Namespace(budget=?))", "a.budget"),
