@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import math
 import re
+import sys
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 _STATES: dict[str, type] = {}
 _DTYPE = re.compile(r"[<>|][biufU]\d+")
+_BITS = 14_000  # Python writes and reads no integer of over 4,300 digits
+_CELLS = 1000  # of a table whose label spells them out
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -37,6 +40,8 @@ def state(cls: type[T]) -> type[T]:
 
 def label(value: object) -> Label:
     """A name for any object that is the same in every process."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
+        return _table_label(value, pandas)
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     text = name if callable(value) and isinstance(name, str) else repr(value)
     if isinstance(value, enum.Enum):
@@ -44,6 +49,17 @@ def label(value: object) -> Label:
     elif type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
         text = f"{type(value).__name__}({arguments})"
     return Label(re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text)))
+
+
+def _table_label(table: Any, pandas: Any) -> Label:
+    """Its repr would follow the terminal's width, and leave out most rows."""
+    if table.size <= _CELLS:
+        return Label(f"{type(table).__name__}({label(table.to_dict())})")
+    frame = pandas.DataFrame(table)
+    rows = pandas.util.hash_pandas_object(
+        frame.astype({name: str for name, each in frame.items() if each.dtype == object})
+    )
+    return Label(f"<{type(table).__name__} {table.shape} {binascii.crc32(rows.to_numpy()):08x}>")
 
 
 def _arguments(value: object) -> str:
@@ -56,8 +72,10 @@ def _arguments(value: object) -> str:
 def encode(value: Any, labels: bool = False) -> Any:
     """The JSON form of `value`. An object that has none is an error or, with `labels`, leaves its label."""
     kind = type(value)
-    if value is None or kind in (bool, int, str):
+    if value is None or kind in (bool, str):
         return value
+    if kind is int:
+        return value if value.bit_length() <= _BITS else encode(Label(f"<int of {value.bit_length()} bits>"))
     if kind is float:
         return value if math.isfinite(value) else {"$": "float", "text": repr(value)}
     if kind is np.ndarray and value.dtype.kind in "biufU":

@@ -9,7 +9,7 @@ from hone_ray.codec import Array
 from hone_ray.journal.table import FAVOURITE, OK, PRUNED, Table
 
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
-_LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
+LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
 
 
 class Shape(BaseModel):
@@ -19,7 +19,7 @@ class Shape(BaseModel):
 
 
 class Budgets(Shape):
-    max_evaluations: Count | None = None
+    max_evaluations: int | None = Field(default=None, ge=0)  # sys.maxsize is a way to say no end
     max_time: float | None = None
 
 
@@ -31,7 +31,7 @@ class Objective(Shape):
 
 
 class Notes(Shape):
-    elapsed: float = Field(default=0, ge=0, le=_LATEST)
+    elapsed: float = Field(default=0, ge=0, le=LATEST)
     stop_reason: str | None = None
     cutoff: Count | None = None
     asked: Count = 0
@@ -83,7 +83,7 @@ def whole_table(table: Table, imported: int) -> None:
     require((np.isfinite(table.values[:n]) | (status != OK)[:, None]).all(), "a success has no value")
     require(((twin >= 0) & (twin <= np.arange(n))).all(), "twin is out of range")
     require(((table.final[:n] >= 0) & (table.final[:n] <= FAVOURITE)).all(), "final is out of range")
-    require(not (np.fmax(abs(table.start[:n]), abs(table.duration[:n])) > _LATEST).any(), "a time is out of range")
+    require(not (np.fmax(abs(table.start[:n]), abs(table.duration[:n])) > LATEST).any(), "a time is out of range")
     require(np.isfinite(table.contexts[:n]).all(), "a context is not finite")
     require(not n or _in_space(table), "a point is outside the space")
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
+from hone_ray.space.expressions import is_finite
 
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
 PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED = range(7)
@@ -133,9 +133,7 @@ class Table:
         """An extra column as floats, NaN where it holds no number."""
         if key not in self.extras:
             return np.full(len(ids), np.nan)
-        return np.array(
-            [v if type(v) is float or isinstance(v, Real) else np.nan for v in self.extras[key][ids]], float
-        )
+        return np.array([v if type(v) is float or is_finite(v) else np.nan for v in self.extras[key][ids]], float)
 
     def excess(self, ids: Array) -> Array:
         """(n, limits) how far rows are beyond each limit on outputs; NaN unless they succeeded."""

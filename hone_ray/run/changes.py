@@ -19,19 +19,19 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]
         # A later release may have other settings, and other defaults.
         named = {*stored["given"], *wanted["given"]} - {*BUDGETS}
         shared = (key for key in wanted["settings"] if key in stored["settings"] and key in named)
-        yield from _changed("the setting", shared, stored["settings"], wanted["settings"])
+        yield from _changed("the setting", shared, stored["settings"], wanted["settings"], json.dumps)
     old, new = stored["space"]["parameters"], wanted["space"]["parameters"]
     yield from (f"the parameter {name!r} is gone" for name in old if name not in new)
     yield from (f"the parameter {name!r} is new" for name in new if name not in old)
     for name in (name for name in old if name in new):
         keys = ["kind"] if old[name]["kind"] != new[name]["kind"] else old[name]
-        yield from _changed(f"for the parameter {name!r},", keys, old[name], new[name])
+        yield from _changed(f"for the parameter {name!r},", keys, old[name], new[name], _text)
     if old.keys() == new.keys() and list(old) != list(new):
         yield f"the parameters were in the order {list(old)}"
     for key in ("constraints", "conditions"):
         if sorted(map(_text, stored["space"][key])) != sorted(map(_text, wanted["space"][key])):
             yield f"the {key} differ"
-    if stored["space"] == wanted["space"] and stored["starts"] != wanted["starts"]:
+    if list(old.items()) == list(new.items()) and stored["starts"] != wanted["starts"]:
         yield "initial_points differ"
     if wanted["imported"] not in (0, stored["imported"]):
         yield f"it began with {stored['imported']} rows of history, and history now has {wanted['imported']}"
@@ -40,10 +40,11 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]
 
 
 def _text(data: Any) -> str:
+    """The order of a dict does not count, as it may have been made from a set."""
     return json.dumps(data, sort_keys=True)
 
 
-def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any], text: Any) -> Iterator[str]:
     for key in keys:
-        if json.dumps(old[key]) != json.dumps(new[key]):  # as text, where 1 and True differ
+        if text(old[key]) != text(new[key]):  # as text, where 1 and True differ
             yield f"{what} {key} was {codec.decode(old[key])!r:.200} and is now {codec.decode(new[key])!r:.200}"

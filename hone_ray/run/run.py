@@ -54,8 +54,11 @@ class Recipe:
         if self.space.functions and not self.space.feasible(points).all():
             broken = np.array(self.space.constraints, object)[(self.space.excess(points) > 0).any(axis=0)]
             yield f"{broken[0]!r} has changed, and rules out some of its points"
-        if self.history and not np.array_equal(self.history.points, points[: len(self.history.points)], equal_nan=True):
-            yield "history holds other points"
+        if history := self.history:
+            if not np.array_equal(history.points, points[: len(history)], equal_nan=True):
+                yield "history holds other points"
+            elif not np.allclose(history.outcomes.values, table.values[: len(history)], 1e-9, 0, equal_nan=True):
+                yield "history holds other scores (leave it out to go on with the stored ones)"
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)

@@ -89,6 +89,8 @@ class RangeParameter(Parameter):
             raise self._refuse("the range is wider than a float can hold")
         if self.log and self.minimum <= 0:
             raise self._refuse(f"a log range needs a positive minimum, not {self.minimum}")
+        if self.log and math.log(self.minimum) == math.log(self.maximum):
+            raise self._refuse("the range is too narrow for a log scale; leave out log=True")
         if self.step is not None and not 0 < self.step <= self.maximum - self.minimum + 1e-9 * self.step:
             raise self._refuse(f"step must be positive and fit in the range, not {self.step}")
         if self.step and (self.maximum - self.minimum) / self.step > 2 * MAX_INTEGER:

@@ -347,3 +347,9 @@ def test_bad_tables():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             imported(history, [X])
+
+
+@pytest.mark.parametrize("variance", [-1, math.inf])
+def test_a_variance_that_tell_would_refuse_is_refused(variance):
+    with pytest.raises(ValueError, match="'variance' holds .* 0 or more"):
+        imported([{"x": 0.5, "value": 1, "variance": variance}], [X])

@@ -1,9 +1,20 @@
 import shutil
+import sys
 
+import pandas as pd
 import pytest
 
 from benchmarks.virtual_clock import VirtualExecutor
-from hone_ray import CheckpointError, ChoiceParameter, RangeParameter, Result, SearchSpace, optimize
+from hone_ray import (
+    CheckpointError,
+    ChoiceParameter,
+    FixedParameter,
+    Output,
+    RangeParameter,
+    Result,
+    SearchSpace,
+    optimize,
+)
 from hone_ray.optimizers.cmaes import CMA
 from tests.support import assert_same_rows, box, run_script
 
@@ -146,3 +157,54 @@ def test_the_snapshot_of_another_run_is_not_used(tmp_path):
         search(at, space=box(2), method="cmaes", seed=0, max_evaluations=30) for at in (tmp_path / "0", None)
     )
     assert_same_rows(resumed, whole)
+
+
+def test_other_scores_in_history_are_refused(tmp_path):
+    search(tmp_path, history=[{"x": 0.5, "size": 64, "value": -10.0}])
+    with pytest.raises(CheckpointError, match="history holds other scores"):
+        search(tmp_path, history=[{"x": 0.5, "size": 64, "value": -1.0}])
+    assert search(tmp_path).best_value == -10
+
+
+def test_other_starting_points_are_refused_whatever_the_order_of_the_constraints(tmp_path):
+    x = RangeParameter("x", 0, 1)
+    rules = [x >= 0.1, x <= 0.9]
+    search(tmp_path, space=SearchSpace([x], rules), initial_points={"x": 0.5})
+    with pytest.raises(CheckpointError, match="initial_points differ"):
+        search(tmp_path, space=SearchSpace([x], rules[::-1]), initial_points={"x": 0.6})
+
+
+@pytest.mark.parametrize("rows", [10, 200])
+def test_fixed_data_is_judged_by_its_content_alone(rows, tmp_path):
+    def resume(columns, keys):
+        space = [*box(1), FixedParameter("data", (data, data[0])), FixedParameter("on", dict.fromkeys(keys))]
+        with pd.option_context("display.max_columns", columns):
+            return search(tmp_path, lambda x0, data, on: x0, space=space)
+
+    data = pd.DataFrame([[[0], *range(30)]] * rows)
+    resume(4, "ab")
+    assert resume(40, "ba").evaluations == 10
+    data.iloc[rows // 2, 15] = -1
+    with pytest.raises(CheckpointError, match="for the parameter 'data'"):
+        resume(4, "ab")
+
+
+SCORED = {"x0": [0.1, 0.2], "value": [1, None], "status": ["ok", "failed"], "worker": [1, 2], "duration": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("output", "settings"),
+    [
+        (0, {"max_evaluations": sys.maxsize, "method": "auto", "history": pd.DataFrame(SCORED)}),
+        (0, {"max_evaluations": 10**20, "noise": True}),
+        (0, {"history": pd.DataFrame(SCORED | {"error": [0.5, 3], "duration": [1e13, float("inf")]})}),
+        (0, {"history": pd.DataFrame(SCORED | {"curve": [[(1, 2), (-1, 3)], None]})}),
+        ([10**5000], {}),
+        (10**400, {"space": SearchSpace(box(1), [(box(1)[0] >= 0.5) >> (Output("n") <= 1)])}),
+    ],
+    ids=["maxsize", "huge budget", "odd notes", "odd curve", "huge output", "huge limited output"],
+)
+def test_what_a_run_accepts_its_checkpoint_can_hold(output, settings, tmp_path):
+    settings = {"space": box(1), "callback": lambda result: result.evaluations > 2, **settings}
+    result = search(tmp_path, lambda x0: {"value": x0, "n": output}, **settings)
+    assert len(Result.load(tmp_path).df) == len(result.df) > 2

@@ -75,3 +75,8 @@ def test_numbers_among_choices_follow_the_file_and_labels_do_not(saved):
     )
     points = read_points(saved(f"share;n\n0,50;1.5\nAUTO;1,5\n{2**60 + 1};1,5"), space)
     assert [tuple(point.values()) for point in points] == [(0.5, "1.5"), ("auto", "1,5"), (2**60 + 1, "1,5")]
+
+
+def test_a_space_that_begins_a_choice_is_kept(saved):
+    space = SearchSpace([RangeParameter("x", 0, 5), ChoiceParameter("gap", ["a", " a"])])
+    assert read_points(saved("x, gap\n1, a\n 2,a\n"), space) == [{"x": 1, "gap": " a"}, {"x": 2, "gap": "a"}]

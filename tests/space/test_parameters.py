@@ -102,6 +102,7 @@ def test_equal_values_of_different_types_are_different_choices():
         (lambda: RangeParameter("x", 0, math.inf), "maximum must be a finite number"),
         (lambda: RangeParameter("x", "0", 1), "minimum must be a finite number, not '0'"),
         (lambda: RangeParameter("x", 0, 1, log=True), "positive minimum"),
+        (lambda: RangeParameter("x", 1e15, 1e15 + 1, log=True), "too narrow for a log scale"),
         (lambda: RangeParameter("x", 0.5, 3, integer=True), "whole number"),
         (lambda: RangeParameter("x", 0, 1, step=2), "step must be positive and fit"),
         (lambda: RangeParameter("x", 0, 1, step=0), "step must be positive"),

@@ -52,7 +52,7 @@ def curve(cell: Any) -> list[tuple[float, float]] | None:
         if type(cell) is str:  # as JSON it is read 20 times faster than as Python
             cell = json.loads(cell.replace("(", "[").replace(")", "]").replace("nan", "NaN").replace("inf", "Infinity"))
         pairs = [(int(step) if step == int(step) else float(step), float(value)) for step, value in cell]
-        return pairs if pairs and pairs[0][0] >= 0 else None
+        return pairs if pairs and min(pairs)[0] >= 0 else None
     return None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hone_ray.codec import Array
+from hone_ray.journal.checks import LATEST
 from hone_ray.journal.table import CRASHED, FAILED, OK, OUTPUT, PENDING, PRUNED, TIMEOUT, Outcomes
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
@@ -122,7 +123,12 @@ def _outcomes(columns: Columns, space: SearchSpace, objectives: list[str], sieve
     for name in score_names(space, objectives)[len(objectives) :]:
         extras[OUTPUT + name] = cells.plain(pd.Series(_scores(columns, name)))
     if "variance" in notes and objectives[0] in columns.objectives:
-        extras["variance"] = cells.plain(pd.Series(cells.numbers(notes["variance"])))
+        variances = cells.numbers(notes["variance"])
+        if len(wrong := variances[(variances < 0) | np.isinf(variances)]):
+            raise ValueError(
+                f"In history, 'variance' holds {wrong[0]}. It must be a finite number of 0 or more, or empty."
+            )
+        extras["variance"] = cells.plain(pd.Series(variances))
     curves = np.full(n, None)
     if "curve" in notes and len(objectives) == 1 and objectives[0] in columns.objectives:
         curves = extras["curve"] = cells.convert(notes["curve"], cells.curve, object)
@@ -134,9 +140,10 @@ def _outcomes(columns: Columns, space: SearchSpace, objectives: list[str], sieve
     failed = ~np.isin(status, (OK, PRUNED))
     values[failed] = np.nan
     if failed.any():
-        errors = cells.plain(notes["error"]) if "error" in notes else np.full(n, None)
+        errors = cells.plain(notes["error"].astype("string")) if "error" in notes else np.full(n, None)
         extras["error"] = np.where(failed & ~errors.astype(bool), "it has no score in history", errors)
     duration = cells.numbers(notes["duration"]) if "duration" in notes else np.full(n, np.nan)
+    duration[abs(duration) > LATEST] = np.nan  # it is not in seconds
     extras = {key: column.tolist() for key, column in extras.items()}
     return Outcomes(np.arange(n), values, status, np.full(n, np.nan), duration, "history", extras)
 

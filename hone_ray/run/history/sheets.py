@@ -50,7 +50,7 @@ def read_sheet(path: Path, space: SearchSpace, scores: list[str]) -> pd.DataFram
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = file.readlines()
         separator, skipped = _find_header(lines, set(map(folded, known)))
-        (_, header), *rows = itertools.islice(_rows(lines, separator), skipped, None)
+        (_, header), *rows = itertools.islice(_rows(lines, separator, not _indented(space)), skipped, None)
         names, rows = _names(header, known), [row for row in rows if row[1] != header]
         parameters = {column: space[name] for name, column in find_parameters(space, names, scores).items()}
         measured = [f"output_{name}" if f"output_{name}" in names else name for name in scores]
@@ -74,10 +74,10 @@ def read_sheet(path: Path, space: SearchSpace, scores: list[str]) -> pd.DataFram
         return pd.DataFrame(columns, index)
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[Row]:
-    """All but empty rows and comments."""
+def _rows(lines: list[str], separator: str, trim: bool = True) -> Iterator[Row]:
+    """All but empty rows and comments. `trim` drops the spaces after a separator."""
     csv.field_size_limit(max(sum(map(len, lines)) + 1, csv.field_size_limit()))
-    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=trim)
     line = 1
     for row in reader:
         if row and reader.line_num > len(lines):  # only an open quote takes in the added line
@@ -86,6 +86,11 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
         if "".join(row).strip() and not remark:
             yield line, row
         line = reader.line_num + 1
+
+
+def _indented(space: SearchSpace) -> bool:
+    """Whether a choice begins with a space, which is then part of its cell."""
+    return any(type(choice) is str and choice[:1] == " " for each in space for choice in getattr(each, "choices", ()))
 
 
 def _find_header(lines: list[str], known: set[str]) -> tuple[str, int]:
