@@ -115,8 +115,9 @@ class Referee:
         self._progress: dict[int, tuple[float, float, float]] = {}
         self._furthest = -1.0
         extras: dict[str, Any] = table.extras if table else history.outcomes.extras if history else {}
+        final: Any = table.final if table else history.final if history else ()
         for id, curve in enumerate(extras.get("curve", ())):
-            if curve and not (table and table.final[id]):  # the finals of a noisy run are not judged
+            if curve and not final[id]:  # the finals of a noisy run are not judged
                 for step, value in curve:
                     self(id, step, value)
 

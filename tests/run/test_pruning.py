@@ -167,6 +167,12 @@ def test_the_curves_of_a_history_count_from_the_start(tmp_path):
     assert_same_rows(search(**settings, checkpoint=tmp_path), search(**settings))
 
 
+def test_the_finals_in_a_history_count_neither_before_nor_after_a_resume(tmp_path):
+    settings = {"history": search(noise=True, max_evaluations=20, seed=1), "max_evaluations": 60}
+    search(**settings, checkpoint=tmp_path, callback=lambda result: True)
+    assert_same_rows(search(**settings, checkpoint=tmp_path), search(**settings))
+
+
 def test_the_finals_of_a_noisy_run_are_not_pruned():
     def train(trial, x):
         return training()(trial, np.random.default_rng(trial.seed).normal(x))
