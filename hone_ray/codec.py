@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 _STATES: dict[str, type] = {}
 _DTYPE = re.compile(r"[<>|][biufU]\d+")
+_SET = re.compile(r"(?<=\{)[^{}:]+(?=\})")  # the items of a set, whose order differs between processes
 _BITS = 14_000  # Python writes and reads no integer of over 4,300 digits
 _CELLS = 1000  # of a table whose label spells them out
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -48,7 +49,8 @@ def label(value: object) -> Label:
         text = f"{type(value).__name__}.{value.name}"
     elif type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
         text = f"{type(value).__name__}({arguments})"
-    return Label(re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text)))
+    text = re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text))
+    return Label(_SET.sub(lambda items: ", ".join(sorted(items[0].split(", "))), text))
 
 
 def _table_label(table: Any, pandas: Any) -> Label:

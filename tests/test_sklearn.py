@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
@@ -272,6 +272,19 @@ def test_a_checkpoint_answers_only_for_the_same_search(tmp_path):
         with pytest.raises(CheckpointError, match="other data, folds"):
             clone(first).set_params(**change).fit(data, y)
     assert clone(first).set_params(n_iter=20).fit(X.copy(), y).best_score_ == first.best_score_
+
+
+def test_a_checkpoint_looks_inside_functions_and_long_pipelines(tmp_path):
+    def fit(function=lambda rows: rows, centre=True):
+        long = Pipeline([(f"s{i}", StandardScaler(with_mean=centre or i != 35)) for i in range(40)])
+        model = Pipeline([("f", FunctionTransformer(function)), ("g", None), ("svm", SVC())])
+        search(model, {"g": [None, long]}, checkpoint=tmp_path, refit=False).fit(X, y)
+
+    fit()
+    fit()
+    for change in {"function": lambda rows: -rows}, {"centre": False}:
+        with pytest.raises(CheckpointError, match="other data, folds"):
+            fit(**change)
 
 
 def test_on_ray_each_worker_gets_the_data_once(shared_ray, tmp_path):

@@ -14,7 +14,7 @@ from hone_ray.results.result import Result
 from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.driver import Driver
 from hone_ray.run.failures import Failures
-from hone_ray.run.fingerprint import Fingerprint
+from hone_ray.run.fingerprint import Fingerprint, labelled
 from hone_ray.run.options import RunOptions, context_source, make_job
 from hone_ray.run.pruning import Referee
 from hone_ray.run.run import Recipe, Run
@@ -91,7 +91,7 @@ class Conductor:
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
             stored = options.checkpoint is not None
             resumed = stored and stack.enter_context(self.checkpoint(options.checkpoint, context_size))
-            fingerprint = Fingerprint(objective)
+            fingerprint = Fingerprint(objective, labelled(self.recipe.space))
             if self.run:
                 run = self._continue(fingerprint, options.keep_results, announce=bool(resumed))
                 job.seed = run.study.problem.seed

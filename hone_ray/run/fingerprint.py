@@ -23,23 +23,26 @@ from typing import Any
 
 import numpy as np
 
+from hone_ray import codec
 from hone_ray.executors.parcel import captured, mentioned
 from hone_ray.run.source import instructions, source, stored_names
+from hone_ray.space import SearchSpace
 
 Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
 Named = dict[str, Any]
 
 _CODE = ("source", "bytecode")
 _DATA = 100  # with more items a container is data, of which only the size is a setting
-_DEPTH = 6
+_DEPTH = 10
 _VISITS = 5000  # values looked at for one name
 
 
 class Fingerprint:
     """An object can define `identity()`, which returns the text that stands for its code and settings."""
 
-    def __init__(self, objective: Callable[..., Any]) -> None:
-        self._objective = objective
+    def __init__(self, objective: Callable[..., Any], handed: Named | None = None) -> None:
+        """`handed` holds objects that the objective gets, which count as its settings."""
+        self._objective, self._handed = objective, handed or {}
         self._sources: dict[int, tuple[CodeType, str | None]] = {}  # read once, as the file may be edited in mid-run
         self._visits = 0
         owner, function, _, _ = _take_apart(objective)
@@ -76,6 +79,7 @@ class Fingerprint:
 
     def _values(self) -> dict[str, dict[str, str]]:
         owner, function, settings, around = _take_apart(self._objective)
+        settings |= self._handed
         if inspect.isfunction(function) and not _has_identity(owner):
             around = self._members(function.__code__, around | {"self": type(owner)}) | around
         around = {name: value for name, value in around.items() if not (inspect.ismodule(value) or name in settings)}
@@ -157,6 +161,12 @@ class Fingerprint:
         if id(code) not in self._sources:
             self._sources[id(code)] = code, source(code)
         return self._sources[id(code)][1]
+
+
+def labelled(space: SearchSpace) -> Named:
+    """The choices and fixed values that are stored by a label, which does not show their code or all their settings."""
+    held: Named = {each.name: each for each in space if codec.labels_in(getattr(each, "stored", None))}
+    return {f"object in {name}": getattr(each, "choices", None) or each.value for name, each in held.items()}
 
 
 def _take_apart(value: Any) -> tuple[Any, Any, Named, Named]:

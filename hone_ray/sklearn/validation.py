@@ -70,11 +70,10 @@ class CrossValidation:
             return ""
         options = {key: value for key, value in self.options.items() if key != "verbose"}
         scorer = options.pop("scorer")
-        scorers = {
-            name: [each, Fingerprint(getattr(each, "_score_func", each)).note.get("source")]
-            for name, each in getattr(scorer, "_scorers", {"score": scorer}).items()
-        }
-        model = [type(self.estimator), self.estimator.get_params(), scorers, self.metric, self.candidates.identity()]
+        scorers, params = getattr(scorer, "_scorers", {"score": scorer}), self.estimator.get_params()
+        functions = {f"scoring {name}": getattr(each, "_score_func", each) for name, each in scorers.items()}
+        code = Fingerprint(print, functions | params).note["settings"]  # labels hold only the names of functions
+        model = [type(self.estimator), params, scorers, code, self.metric, self.candidates.identity()]
         return json.dumps(codec.encode(model, labels=True)) + joblib.hash((self.X, self.y, self.splits, options))
 
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from hone_ray import CheckpointError, RandomSearch, optimize
+from hone_ray import CheckpointError, ChoiceParameter, RandomSearch, optimize
 from hone_ray.run.fingerprint import Fingerprint
 from tests.support import box, run_script
 
@@ -132,8 +132,9 @@ with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as file:
     held = [names, list(names), dict.fromkeys(names), object(), scratch, file, threading.Thread(), logging.getLogger(),
             np.random.default_rng(), np.random.rand(500), Plain(), Data(), loop, iter(names), uuid.uuid4()]
     f = bare(partial(g, a=held, rest=Plain(names).method))
-    hone_ray.optimize(f, [hone_ray.RangeParameter("x", 0, 1)], method="random", max_evaluations=int(sys.argv[1]),
-                      checkpoint="run")
+    objects = hone_ray.ChoiceParameter("c", [g, Plain(names, name="p"), Data(names, 0), np.random.default_rng()])
+    hone_ray.optimize(f, [hone_ray.RangeParameter("x", 0, 1), objects], method="random",
+                      max_evaluations=int(sys.argv[1]), checkpoint="run")
 """
     run_script(tmp_path, PRELUDE + source, 3)
     assert run_script(tmp_path, PRELUDE + source, 5)[1].splitlines()[1:] == []
@@ -182,3 +183,13 @@ def test_a_run_without_a_checkpoint_notices_too(caplog):
     assert "uses shift, which changed" in caplog.text
     with pytest.raises(CheckpointError, match="another 'scale'"):
         optimizer.optimize(functools.partial(objective, scale=2))
+
+
+def test_choices_that_share_a_label_cannot_change_places(tmp_path):
+    def search(choices):
+        return optimize(lambda f: f(1), [ChoiceParameter("f", choices)], method="grid", checkpoint=tmp_path)
+
+    choices = [lambda x: x, lambda x: -x]
+    assert search(choices).best_params == search(choices).best_params == {"f": choices[1]}
+    with pytest.raises(CheckpointError, match="another 'object in f'"):
+        search(choices[::-1])
