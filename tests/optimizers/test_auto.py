@@ -7,6 +7,7 @@ from benchmarks.problems import pressure_vessel, rastrigin
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ChoiceParameter, RangeParameter, choose_optimizer, optimize
 from hone_ray.optimizers.auto import method
+from hone_ray.optimizers.auto.newton import Newton
 from tests.support import assert_same_rows, box
 
 
@@ -133,6 +134,37 @@ def test_a_short_search_of_many_ranges_improves_on_the_middle():
         lambda **params: sum((x - 2) ** 2 for x in params.values()), box(200), max_evaluations=200, seed=0
     )
     assert result.df["value"][0] == 800 and result.best_value < 650
+
+
+def test_a_plateau_is_not_taken_for_a_sum():
+    result = optimize(lambda **params: min(bowl(**params), 2), box(5), max_evaluations=550, seed=0)
+    assert result.info["rows"]["sweep"] <= 6
+
+
+@pytest.mark.parametrize("rest", [0, 1], ids=["idle", "additive"])
+def test_two_ranges_that_interact_are_noticed_among_many(rest):
+    def objective(x0, x1, **others):
+        return 100 * (x1 - x0**2) ** 2 + (x0 - 1.5) ** 2 + rest * bowl(**others)
+
+    assert all(optimize(objective, box(10), max_evaluations=700, seed=seed).best_value < 1e-4 for seed in range(8))
+
+
+def test_failed_probes_do_not_keep_the_later_searches_waiting():
+    def objective(**params):
+        return ripples(**params) if bowl(**params) < 16 else math.nan
+
+    rows = optimize(objective, box(5), max_evaluations=4000, seed=0).info["rows"]
+    assert rows["sweep"] <= 12 and rows["broad"] and rows["quick"]
+
+
+def test_a_line_never_tries_a_step_twice():
+    newton, tried = Newton.start(np.array([0.5])), []
+    newton.tell(None, None, np.array([0, 1]), np.array([-1e-6, 0]))
+    while newton.direction is not None:
+        rows, tags = newton.propose(None, 1, None, np.zeros(0), None)
+        tried.append(tags.item())
+        newton.tell(None, rows, tags, np.where(rows[0] < 0.7, 0.5 - rows[0], np.inf))
+    assert len(tried) == len(set(tried)) and newton.gains
 
 
 def test_the_portfolio_copes_with_integers_failures_and_huge_values():

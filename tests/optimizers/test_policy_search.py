@@ -170,3 +170,8 @@ def test_mistakes_are_named():
         learn("creps", abs, context_features="quartic")
     with pytest.raises(ValueError, match="must return equally many finite numbers"):
         learn("creps", pytest.fail, context_features=lambda context: None)
+
+
+def test_too_many_ranges_are_refused():
+    with pytest.raises(ValueError, match="at most 500 ranges"):
+        optimize(sphere, box(501), method="reps", max_evaluations=10)

@@ -119,6 +119,8 @@ class Newton:
             left = (value - above_a) / (step - a)
             bend = ((above_c - value) / (c - step) - left) / (c - a)
             better = (a + step - left / bend) / 2 if 0 < bend < math.inf else step
+        if better == math.inf or better in dict(line):
+            better = step
         row, other = self._along(np.array([step, better]))
         if abs(better - step) > 0.1 * step and len(line) <= _TRIES and (row != other).any():
             self.step = better

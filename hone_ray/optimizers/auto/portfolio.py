@@ -39,6 +39,7 @@ class Shares:
     best_row: Array | None = None
     lead: Sweep | Newton | None = None  # it goes first, and the descent gets the workers that it leaves free
     leads: int = 0  # so far
+    rows: int = 0  # that the run is known to have: one more than the highest id
     smooth: bool = False
     broad: int = 0  # descents of that kind so far
 
@@ -64,7 +65,7 @@ class Portfolio(Method[OptimizerConfig]):
         mean = self._plain.region.first_mean(problem.starts)
         self.state = Shares(self._modelled.start(mean, self._wide), "first", {}, {})
         if self._sweeps:
-            self._lead("sweep", Sweep.start(mean, 0.9 * self._budget, np.random.default_rng(problem.seed)))
+            self._lead("sweep", Sweep.start(mean, np.random.default_rng(problem.seed)))
 
     @property
     def _strategy(self) -> Strategy:
@@ -72,8 +73,8 @@ class Portfolio(Method[OptimizerConfig]):
 
     @property
     def _left(self) -> float:
-        """Rows of the budget. Once that has been raised and overrun, there is no end in sight."""
-        left = self._budget - sum(self.state.spent.values())
+        """Rows of the first budget. Once that has been raised and overrun, there is no end in sight."""
+        left = self._budget - self.state.rows
         return left if left > 0 else math.inf
 
     @property
@@ -94,6 +95,7 @@ class Portfolio(Method[OptimizerConfig]):
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         now, stamps = self.state, told.memo[:, STAMP]
+        now.rows = max(now.rows, int(told.ids.max()) + 1)
         row, score = best_of(told.values, told.penalty)
         now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(~np.isnan(stamps)))
         if score < now.best:
@@ -105,7 +107,7 @@ class Portfolio(Method[OptimizerConfig]):
         if lead := now.lead:
             own, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
             lead.tell(self.space, self.space.to_unit(told.points[own]), told.memo[own, SIZE], values[own])
-            if lead.over:
+            if lead.over or (isinstance(lead, Sweep) and self._left < 0.1 * self._budget):  # leave rows to polish
                 now.lead = None
                 if isinstance(lead, Sweep):
                     self._after_sweep(lead)
@@ -127,10 +129,10 @@ class Portfolio(Method[OptimizerConfig]):
 
     def _after_sweep(self, sweep: Sweep) -> None:
         now = self.state
-        if np.inf not in sweep.probed:  # a failed probe has shown nothing, and is tried again after the next descent
+        if np.inf not in sweep.probed or now.leads > 1:  # after a failed probe, it gets one more try
             self._note(now.best)
         now.kind = "first"
-        if sweep.additive:
+        if sweep.additive and sweep.values:
             self._begin("polish", now.best_row, _POLISH)
         elif self._slopes and now.leads == 1 and now.best_row is not None and not now.best[0]:
             self._lead("newton", Newton.start(now.best_row))
@@ -151,7 +153,7 @@ class Portfolio(Method[OptimizerConfig]):
         now = self.state
         if self._sweeps and "sweep" not in now.found and now.best_row is not None and not now.best[0]:
             self._begin("sweep", now.best_row, _NEAR)
-            self._lead("sweep", Sweep.start(now.best_row, 0.9 * self._left, rng))
+            self._lead("sweep", Sweep.start(now.best_row, rng))
         elif now.best_row is not None and (population := self._broad_population()):
             now.broad += 1
             self._begin("broad", now.best_row, _NEAR, population)

@@ -14,13 +14,12 @@ from hone_ray.space import SearchSpace
 
 _JOINED, _PROBE = -1, -2  # a row on an axis carries its column as its tag, and the probes count down
 _INTERACTION = 1e-3  # of the effects, up to which they count as adding up
-_LEAST, _MOST = 100, 500  # rows for each axis
+_SMOOTH, _LEAST, _MOST = 30, 100, 500  # rows for each axis: if each has shown one basin, and otherwise
 
 
 @state
 class Sweep:
     base: Array
-    limit: float  # the most rows that it may use
     probes: Array  # (6, dimension): the base, a far row, and two pairs of rows that each take half of its columns
     probed: Array  # (6,) their values, NaN until told
     places: list[Array]  # for each axis, in order
@@ -28,23 +27,27 @@ class Sweep:
     joined: Array  # the last row of best values that was told
     told: int = 0
     gained: int = 0  # `told` when an axis last found a better basin
+    refuted: bool = False  # by a row of best values that was not as good as their sum
     over: bool = False
 
     @property
     def additive(self) -> bool:
-        """Whether the probes that have been told leave it open that the columns' effects add up."""
+        """Whether the probes that have been told leave it open that the columns' effects add up.
+
+        A half without any effect shows nothing: it may lie on a plateau, or all that matters may be in the other.
+        """
         base, *others = self.probed.tolist()
         whole, *parts = (value / 8 - base / 8 for value in others)
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        interacts = any(abs(a + b - whole) > _INTERACTION * min(abs(a), abs(b)) for a, b in pairs)
-        return not interacts and np.inf not in self.probed
+        interacts = any(0 in (a, b) or abs(a + b - whole) > _INTERACTION * min(abs(a), abs(b)) for a, b in pairs)
+        return not (interacts or self.refuted or np.inf in self.probed)
 
     @classmethod
-    def start(cls, base: Array, limit: float, rng: np.random.Generator) -> Sweep:
+    def start(cls, base: Array, rng: np.random.Generator) -> Sweep:
         d = len(base)
         far, halves = rng.random(d), [rng.permutation(d) < d // 2 for _ in range(2)]
         parts = [np.where(half ^ flip, far, base) for half in halves for flip in (False, True)]
-        return cls(base, limit, np.array([base, far, *parts]), np.full(6, np.nan), list(base[:, None]), [], base)
+        return cls(base, np.array([base, far, *parts]), np.full(6, np.nan), list(base[:, None]), [], base)
 
     def propose(
         self, space: SearchSpace, n: int, pending: Array, tags: Array, rng: np.random.Generator
@@ -85,19 +88,25 @@ class Sweep:
         low, high = snapped(np.array([0.0, 1.0]))
         if known[0] > low + 1e-9 or known[-1] < high - 1e-9:
             return low if known[0] > low + 1e-9 else high
-        if not waiting and len(x) > 2 and len(x) % 8:
-            slopes = np.diff(y) / np.diff(x)
-            dips = np.flatnonzero((slopes[:-1] < 0) & (slopes[1:] >= 0))
-            curvature = (slopes[dips + 1] - slopes[dips]) / (x[dips + 2] - x[dips])
-            vertex = (x[dips] + x[dips + 1] - slopes[dips] / curvature) / 2
-            lowest, vertex = y[dips + 1] - curvature * (vertex - x[dips + 1]) ** 2, snapped(vertex)
-            lowest[np.isin(vertex, x)] = np.inf
-            if len(dips) and lowest.min() < -rounding - 1e-20:
+        if len(x) > 2 and (len(x) + len(waiting)) % 8:
+            vertex, lowest = _parabolas(x, y)
+            vertex = snapped(vertex)
+            lowest[np.isin(vertex, known)] = np.inf
+            if len(lowest) and lowest.min() < -rounding - 1e-20:
                 return float(vertex[lowest.argmin()])
         depth = np.sqrt(np.interp(known, x, y) + 1e-5)
         middles = snapped(known[:-1] + np.diff(known) / 2)
         ease = np.where(np.isin(middles, known), 0, np.diff(known) / (depth[:-1] + depth[1:]))
         return float(middles[ease.argmax()]) if ease.any() else rng.random()
+
+    def _adds_up(self, row: Array, value: float) -> bool:
+        base = self.probed.item(0) / 2
+        effects = [
+            np.interp(x, places, values / 2) - base
+            for x, places, values in zip(row, self.places, self.values, strict=True)
+        ]
+        gain = sum(map(float, effects))
+        return abs(value / 2 - base - gain) <= _INTERACTION * abs(gain) + 1e-10 * abs(base)
 
     def tell(self, space: SearchSpace, rows: Array, tags: Array, values: Array) -> None:
         """`values` are inf for rows that failed."""
@@ -108,12 +117,28 @@ class Sweep:
                 if not np.isnan(self.probed).any():
                     self.values = list(np.full((len(row), 1), self.probed[0]))
             elif tag == _JOINED:
-                self.joined = row
+                self.joined, self.refuted = row, self.refuted or not self._adds_up(row, value)
             elif row[tag] not in (places := self.places[tag]):
                 known, at = self.values[tag], int(places.searchsorted(row[tag]))
                 if value < known.min() and abs(row[tag] - places[known.argmin()]) > 0.01:
                     self.gained = self.told
                 self.places[tag] = np.insert(places, at, row[tag])
                 self.values[tag] = np.insert(known, at, known.max() if value == np.inf else value)
-        least, most = (6 + np.minimum(space.levels + 2, rows).sum() for rows in (_LEAST, _MOST))
-        self.over = not self.additive or bool(self.told >= min(max(least, 2 * self.gained), most, self.limit))
+        smooth, least, most = (6 + np.minimum(space.levels + 2, rows).sum() for rows in (_SMOOTH, _LEAST, _MOST))
+        enough = self.told >= min(max(least, 2 * self.gained), most)
+        self.over = bool(not self.additive or enough or (self.told >= smooth and all(map(_one_basin, self.values))))
+
+
+def _parabolas(x: Array, y: Array) -> tuple[Array, Array]:
+    """The place and the value of the minimum of a parabola through each dip."""
+    slopes = np.diff(y) / np.diff(x)
+    dips = np.flatnonzero((slopes[:-1] < 0) & (slopes[1:] >= 0))
+    bends = (slopes[dips + 1] - slopes[dips]) / (x[dips + 2] - x[dips])
+    vertices = (x[dips] + x[dips + 1] - slopes[dips] / bends) / 2
+    return vertices, y[dips + 1] - bends * (vertices - x[dips + 1]) ** 2
+
+
+def _one_basin(values: Array) -> bool:
+    """Whether an axis falls to its lowest value and then rises, but for rounding."""
+    at, slack = values.argmin(), 1e-12 * np.abs(values).min()
+    return all((side[1:] >= side[:-1] - slack).all() for side in (values[at:], values[at::-1]))

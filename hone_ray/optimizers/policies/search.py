@@ -17,6 +17,7 @@ from hone_ray.space import SearchSpace
 
 Config = TypeVar("Config", bound=EvolutionConfig)
 
+_WIDEST = 500  # ranges; a generation takes memory that grows with their square
 _RIDGE = 0.05  # the weight of the old policy in the regression, against 1 for a generation
 
 
@@ -61,6 +62,10 @@ class PolicySearch(Method[Config]):
     @classmethod
     def check(cls, space: SearchSpace, config: Config) -> None:
         require_ranges(space, "A policy search")
+        if space.dimension > _WIDEST:
+            raise ValueError(
+                f"A policy search takes at most {_WIDEST} ranges, not {space.dimension}. Use method='cmaes'."
+            )
 
     def population(self, features: int) -> int:
         raise NotImplementedError
