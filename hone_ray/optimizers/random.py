@@ -60,8 +60,8 @@ class Random(Method[RandomSearchConfig]):
 
     def _gaussian(self, n: int, rng: np.random.Generator) -> Array:
         """Truncated at the bounds. Each choice is drawn anew with probability 2 × initial_step."""
-        centre, step = self.space.to_unit(first_point(self.problem)), self.config.initial_step
-        step = np.maximum(step, 0.3 / self.space.levels)  # or a short integer range would never move
+        centre = self.space.to_unit(first_point(self.problem))
+        step = np.maximum(self.config.initial_step, 0.3 / self.space.levels)  # or a short integer range never moves
         uniform = rng.random((n, self.space.dimension))
         low, high = scipy.special.ndtr(-centre / step), scipy.special.ndtr((1 - centre) / step)
         near = centre + step * scipy.special.ndtri(low + uniform * (high - low))

@@ -47,7 +47,7 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
     kept = _promising(space.to_unit(table.points[ids]), costs)
-    ids, costs = (each[: _CELLS // len(kept)] for each in (ids, costs))
+    ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
     # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
     model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
     model.fit(_features(space, kept, table.points[ids], table.contexts[ids]), costs)

@@ -120,7 +120,9 @@ class Rows:
 
     def _reach(self, ids: Array) -> Array:
         table = self._table
-        return (table.penalty[ids] == 0) & ((table.values[ids, 0] - self._config.threshold) * table.signs[0] <= 0)
+        return (table.penalty[ids] == 0) & (
+            (table.values[ids, 0] - (self._config.threshold or 0)) * table.signs[0] <= 0
+        )
 
     def _confirmed(self, ids: Array) -> Array:
         """For each of these rows' points, the first row at which the mean of its rows so far reaches the threshold."""
@@ -128,7 +130,7 @@ class Rows:
         for twin in np.unique(table.twin[ids[(table.twin[ids] != ids) | self._reach(ids)]]):
             rows = np.flatnonzero(table.twin[: table.issued] == twin)
             rows = evidence(table, rows[np.cumprod(table.status[rows] != PENDING, dtype=bool)])
-            excess = np.cumsum(table.values[rows, 0] - self._config.threshold) * table.signs[0]
+            excess = np.cumsum(table.values[rows, 0] - (self._config.threshold or 0)) * table.signs[0]
             reached = (excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)
             hits += rows[reached][:1].tolist()
         return np.array(hits, np.int64)

@@ -161,6 +161,7 @@ def test_an_autoscaler_sees_the_demand(network, tmp_path):
     assert "callback" in run_under_uv(network.head, tmp_path, source).split()
 
 
+@pytest.mark.skipif(" " in sys.executable, reason="Ray's client server cannot start from a path with a space")
 def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):
     pytest.importorskip("aiohttp")
     submit = [

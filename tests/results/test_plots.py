@@ -190,6 +190,7 @@ def test_a_browser_finds_no_element_in_the_labels(report, tmp_path):
     (tmp_path / "report.html").write_text(report, encoding="utf-8")
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
     flags = [*quiet.split(), "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]  # or it looks up its maker's hosts at every start
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = ["chromium", "--headless", *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=200, check=True).stdout

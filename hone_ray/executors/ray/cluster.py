@@ -4,7 +4,9 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -52,6 +54,14 @@ def _knock(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()
     except (OSError, ValueError) as error:
         raise ConnectionError(f"No Ray head answers at {address!r} ({error}). Give its host:port.") from None
+
+
+def with_python(runtime_env: Any) -> Any:
+    """Under a runtime environment, Ray gives Python's path to a shell unquoted, and with a space no worker starts."""
+    python = shlex.quote(sys.executable)
+    if not runtime_env or python == sys.executable or {"pip", "uv", "conda", "image_uri"} & runtime_env.keys():
+        return runtime_env
+    return {"py_executable": python, **runtime_env}
 
 
 def slots(nodes: Nodes, request: dict[str, float]) -> int:

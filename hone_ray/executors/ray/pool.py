@@ -66,6 +66,7 @@ class RayPool(Executor):
         parcel = pack(job, "The objective")
         self._own = self._stack.enter_context(cluster.joined(options, self._wanted))
         self._survey(first=True)
+        self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
         self._terms = Terms.of(job, threads, hand_back=2 * self.chunk_seconds[1])
         self._supervised = bool(job.timeout or job.renew_after)
@@ -74,11 +75,11 @@ class RayPool(Executor):
             num_gpus=options.gpus,
             memory=options.memory,
             resources=options.resources,
-            runtime_env=options.runtime_env,
+            runtime_env=self._runtime_env,
             max_retries=0,
         )(bootstrap.run_chunk)
         if judge:
-            self._judge = RemoteJudge(judge, runtime_env=options.runtime_env)
+            self._judge = RemoteJudge(judge, runtime_env=self._runtime_env)
             self._actors.append(self._judge)
         asked = self._judge and (self._judge.handle, self._judge.given)
         self._references = [ray.put(shipping.gather(parcel)), ray.put(parcel), asked]
@@ -121,7 +122,7 @@ class RayPool(Executor):
         return returned
 
     def actor(self, instance: Any) -> RayActor:
-        self._actors.append(RayActor(instance, "the search space", runtime_env=self._options.runtime_env))
+        self._actors.append(RayActor(instance, "the search space", runtime_env=self._runtime_env))
         return self._actors[-1]
 
     def _watch(self) -> None:

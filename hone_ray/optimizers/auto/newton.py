@@ -107,7 +107,7 @@ class Newton:
 
     def _search(self) -> None:
         """Take the minimum of a parabola as the next step, or end the line if that changes little."""
-        slope, line = float(self._gradient @ self.direction), self.line
+        slope, line = float(self._gradient @ np.asarray(self.direction)), self.line
         at = min(range(len(line)), key=lambda i: line[i][1])
         step, value = line[at]
         if not at:
@@ -131,7 +131,7 @@ class Newton:
 
     def _smooth(self, row: Array, step: float, value: float) -> bool:
         """Whether the first line gained about what its slope promised, about where its first trial pointed."""
-        pointed = _vertex(float(self._gradient @ self.direction), 1, dict(self.line)[1] - self.value)
+        pointed = _vertex(float(self._gradient @ np.asarray(self.direction)), 1, dict(self.line)[1] - self.value)
         return value - self.value < 0.2 * self._gradient @ (row - self.row) and step > 0.3 * min(pointed, 1)
 
     def _move(self, row: Array, value: float) -> None:

@@ -153,7 +153,7 @@ def mutate(space: SearchSpace, parents: Array, rng: np.random.Generator) -> Arra
     share = (1 / np.maximum(on.sum(axis=1, keepdims=True), 2)) ** rng.random((len(parents), 1))
     step = np.maximum(0.3 * 0.03 ** rng.random((len(parents), 1)), 0.5 / space.levels)
     moved = np.where(rng.random(shape) < share, parents + step * rng.standard_normal(shape), parents)
-    redrawn = rng.random(shape) < np.minimum(0.3, 1 / max(space.categorical.sum(), 1))
+    redrawn = rng.random(shape) < np.minimum(0.3, 1 / max(int(space.categorical.sum()), 1))
     unit = np.where(~on | (space.categorical & redrawn), rng.random(shape), np.where(space.categorical, parents, moved))
     for columns, _ in space.subsets:  # any member may give way to any other
         unit[:, columns] += rng.normal(0, 0.15, unit[:, columns].shape)

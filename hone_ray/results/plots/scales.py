@@ -112,7 +112,7 @@ class Shading:
         bar = ax.figure.colorbar(ScalarMappable(cmap=SHADES), ax=ax, label=self._rows.name, aspect=30, pad=0.02)
         at = np.linspace(0, 1, 5)
         bar.set_ticks(at.tolist(), labels=_distinct(np.quantile(self._costs, at) * self._rows.sign))
-        bar.ax.yaxis.set_inverted(self._rows.sign < 0)
+        bar.ax.yaxis.set_inverted(bool(self._rows.sign < 0))
 
 
 def _distinct(numbers: Any) -> list[str]:
