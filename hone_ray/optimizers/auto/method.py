@@ -40,17 +40,20 @@ class Auto(Method[OptimizerConfig]):
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
         settings, space = dict(config), problem.space
-        later: Method[Any]
         jagged = space.tests or (space.constraints and np.isfinite(space.levels).any())
-        if space.categorical.any() or jagged or len(config.signs) > 1:
-            self._name, later = "genetic", Genetic(problem, GeneticOptimizerConfig(**settings))
+        mixed = space.categorical.any() or jagged or len(config.signs) > 1
+        self._name = "genetic" if mixed else "acmes" if config.noise else "portfolio"
+        self._handover = _bayesian_rows(problem, self._name)
+        later: Method[Any]
+        if mixed:
+            later = Genetic(problem, GeneticOptimizerConfig(**settings))
         elif config.noise:
-            self._name, later = "acmes", SurrogateCMA(problem, ACMESConfig(**settings))
+            later = SurrogateCMA(problem, ACMESConfig(**settings))
         else:
-            self._name, later = "portfolio", Portfolio(problem, config)
+            left = max((problem.budget or 0) - self._handover, 0)
+            later = Portfolio(dataclasses.replace(problem, budget=left or None), config)
         self._stages = Bayesian(problem, BayesianConfig(**settings)), later
         self._fresh = later.state
-        self._handover = _bayesian_rows(problem, self._name)
         self.memo_size = 1 + max(stage.memo_size for stage in self._stages)
         stage = int(not self._handover)
         self.state = Handover(stage, self._stages[stage].state, [])

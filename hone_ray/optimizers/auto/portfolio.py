@@ -39,7 +39,9 @@ class Shares:
     best_row: Array | None = None
     lead: Sweep | Newton | None = None  # it goes first, and the descent gets the workers that it leaves free
     leads: int = 0  # so far
-    rows: int = 0  # that the run is known to have: one more than the highest id
+    newest: int = -1  # the highest id that it has been told
+    used: int = 0  # of the budget, which repeats do not use
+    beside: str = "first"  # the kind of that descent
     smooth: bool = False
     broad: int = 0  # descents of that kind so far
 
@@ -74,7 +76,7 @@ class Portfolio(Method[OptimizerConfig]):
     @property
     def _left(self) -> float:
         """Rows of the first budget. Once that has been raised and overrun, there is no end in sight."""
-        left = self._budget - self.state.rows
+        left = self._budget - self.state.used
         return left if left > 0 else math.inf
 
     @property
@@ -95,18 +97,20 @@ class Portfolio(Method[OptimizerConfig]):
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         now, stamps = self.state, told.memo[:, STAMP]
-        now.rows = max(now.rows, int(told.ids.max()) + 1)
+        own = ~np.isnan(stamps)
+        newest, foreign = (int(ids.max(initial=now.newest)) for ids in (told.ids, told.ids[~own]))
+        now.newest, now.used = newest, now.used + newest - foreign
         row, score = best_of(told.values, told.penalty)
-        now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(~np.isnan(stamps)))
+        now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(own))
         if score < now.best:
             now.best, now.best_row = score, self._plain.region.locate(told.points[[row]])[0]
-            if np.isnan(stamps[row]) and not np.array_equal(now.best_row, now.descent.gaussian.mean):
+            if not own[row] and not np.array_equal(now.best_row, now.descent.gaussian.mean):
                 self._begin(now.kind, now.best_row, self._wide if len(told.ids) < 10 else self._wide / 2)
                 now.descent.best, now.descent.best_row = score, now.best_row
         self._strategy.tell(now.descent, told, rng)
         if lead := now.lead:
-            own, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
-            lead.tell(self.space, self.space.to_unit(told.points[own]), told.memo[own, SIZE], values[own])
+            its, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
+            lead.tell(self.space, self.space.to_unit(told.points[its]), told.memo[its, SIZE], values[its])
             if lead.over or (isinstance(lead, Sweep) and self._left < 0.1 * self._budget):  # leave rows to polish
                 now.lead = None
                 if isinstance(lead, Sweep):
@@ -125,7 +129,7 @@ class Portfolio(Method[OptimizerConfig]):
 
     def _lead(self, kind: str, lead: Sweep | Newton) -> None:
         now = self.state
-        now.kind, now.lead, now.leads = kind, lead, now.leads + 1
+        now.beside, now.kind, now.lead, now.leads = now.kind, kind, lead, now.leads + 1
 
     def _after_sweep(self, sweep: Sweep) -> None:
         now = self.state
@@ -134,13 +138,13 @@ class Portfolio(Method[OptimizerConfig]):
         now.kind = "first"
         if sweep.additive and sweep.values:
             self._begin("polish", now.best_row, _POLISH)
-        elif self._slopes and now.leads == 1 and now.best_row is not None and not now.best[0]:
+        if self._slopes and now.leads == 1 and now.best_row is not None and not now.best[0]:
             self._lead("newton", Newton.start(now.best_row))
 
     def _after_newton(self, newton: Newton, rng: np.random.Generator) -> None:
         now = self.state
         if newton.before is None:
-            now.kind = "first" if now.kind == "newton" else now.kind
+            now.kind = now.beside
             return
         now.smooth = True
         self._note((0, newton.value))
