@@ -70,13 +70,16 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
 
 
 def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
-    """At most `most` rows. A search piles them up round its optimum, so each cell of a coarse grid gives one first."""
+    """At most `most` rows. A search piles them up round its optimum, which would bend the model.
+
+    So each cell of a coarse grid gives one first, and only as many again are added.
+    """
     early, late = ids[:most], rng.permutation(ids[most:])[: min(20 * most, _MOST_READ // space.dimension)]
     ids = rng.permutation(np.concatenate([early, late]))
     cells = np.nan_to_num(space.to_unit(points[ids]) * 16, nan=-1).astype(np.int8)
     repeat = np.ones(len(ids), bool)
     repeat[np.unique(cells.view(f"V{space.dimension}"), return_index=True)[1]] = False
-    return ids[np.argsort(repeat, kind="stable")[:most]]
+    return ids[np.argsort(repeat, kind="stable")[: min(most, max(2 * np.count_nonzero(~repeat), 100))]]
 
 
 def _promising(unit: Array, costs: Array) -> Array:
