@@ -234,9 +234,8 @@ def _is_array(value: Any) -> bool:
 
 
 def _package(thing: Any) -> str:
-    return (getattr(thing, "__name__" if inspect.ismodule(thing) else "__module__", None) or "builtins").partition(".")[
-        0
-    ]
+    module = getattr(thing, "__name__" if inspect.ismodule(thing) else "__module__", None) or "builtins"
+    return module.partition(".")[0]
 
 
 def _is_installed(module: str) -> bool:

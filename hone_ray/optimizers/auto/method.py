@@ -34,6 +34,7 @@ class Handover:
 class Auto(Method[OptimizerConfig]):
     """The memo is the stage that proposed a row, and then that method's own memo."""
 
+    revision = 1 + sum(stage.revision for stage in (Bayesian, Genetic, SurrogateCMA, Portfolio))
     several_objectives = True
     state: Handover
 
