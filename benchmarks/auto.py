@@ -17,11 +17,14 @@ TIE = 1.25
 def standings(contests):
     rows = []
     for each in contests:
-        ratios, functions = each.ratios(), each.by_function
-        peer, tally = ratios.index[0], f"{(functions < 1 / TIE).sum()} : {(functions > TIE).sum()}"
-        ours = [str(each), score(each.ours), cpu_ms(each.ours)]
-        rows.append([*ours, peer, score(each.theirs[peer]), ratios.iloc[0], each.target, tally])
-    return table(["Suite", "auto", "CPU ms", "Best peer", "Its error", "Ratio", "Target", "Won : lost"], rows)
+        ratios = each.ratios()
+        peer = ratios.index[0]
+        functions = np.sort([each.ratios([function])[peer] for function in each.functions])
+        tally = f"{(functions < 1 / TIE).sum()} : {(functions > TIE).sum()}"
+        errors = [score(each.ours), cpu_ms(each.ours), peer, score(each.theirs[peer])]
+        rows.append([str(each), *errors, ratios[peer], each.target, tally, geometric_mean(functions[3:])])
+    header = ["Suite", "auto", "CPU ms", "Best peer", "Its error", "Ratio", "Target", "Won : lost", "Less our best 3"]
+    return table(header, rows)
 
 
 def part(contests, **which):
@@ -71,7 +74,7 @@ def vessel():
 def real_tasks(names):
     found = tuning_tasks.regrets(["auto", "optuna-tpe", "optuna-gp", "uniform"], names=names)
     found = pd.concat([found, found.mean().to_frame("mean").T])
-    return table(["Task", *found.columns], np.column_stack([found.index, found.round(3).to_numpy()]).tolist())
+    return table(["Task", *found.columns], np.column_stack([found.index, found.round(3).abs().to_numpy()]).tolist())
 
 
 def main():
@@ -81,7 +84,8 @@ def main():
         "A suite is named with its dimension and its budget. Its error is the geometric mean, over functions and runs, "
         "of the best value less the optimum, floored at 1e-8. The ratio is our error over the best peer's, on the "
         "instances that it ran; another seed can move it by a factor of 2. Functions are won or lost against "
-        "whichever peer is best on each, and ratios of 0.8 to 1.25 are ties.",
+        "that peer, with ratios of 0.8 to 1.25 as ties. The last column is the ratio without the three functions on "
+        "which we gain most.",
         charts.ratios(CONTESTS),
         "## The three main suites",
         "The 24 BBOB functions, instances 1 to 3, three seeds. The targets for CPU time are 20, 5 and 1 ms for each "
@@ -117,6 +121,7 @@ def main():
         conditional(),
         f"The pressure vessel is solved to 0.01% in {vessel()} of 50 runs of 4,000 evaluations; the target is 95%.",
         "## Where we lose",
+        "Here each function is held against whichever peer is best on it, which no single peer would be.",
         charts.by_function(CONTESTS),
         losses(),
         "## The peers",

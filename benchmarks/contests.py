@@ -77,6 +77,7 @@ OTHERS = [
     Contest("mixint", 5, 100, _peers(three=f"{_LOCAL} pycma-integer optuna-tpe", one="optuna-gp"), 1, MIXED),
     Contest("mixint", 10, 1000, _peers(three=f"pycma-integer {_CHEAP}", one="pycma-lq optuna-tpe"), 1, MIXED),
     Contest("noisy", 5, 100, _ALL, 1, NOISY),
+    Contest("noisy", 5, 250, _peers(three=f"pycma-lq {_CHEAP}", one="cobyqa optuna-tpe"), 1, NOISY),
     Contest("noisy", 5, 1000, _peers(three=_CHEAP, one="pycma-lq optuna-tpe"), 1, NOISY),
     Contest("noisy", 10, 5000, _peers(one=_CHEAP), 1, NOISY),
 ]

@@ -48,10 +48,15 @@ def distribution(parameter):
 def distributions(space):
     """A dict for each combination of the choices that conditions test."""
     parents = list(dict.fromkeys(test.name for test in space.tests.values()))
+    found = {}
     for values in itertools.product(*(space[name].choices for name in parents)):
-        chosen = dict(zip(parents, values, strict=True))
-        off = [name for name, test in space.tests.items() if chosen[test.name] not in test.values]
-        yield {p.name: [chosen[p.name]] if p.name in chosen else distribution(p) for p in space if p.name not in off}
+        chosen, on = dict(zip(parents, values, strict=True)), []
+        for name in space.order:
+            test = space.tests.get(name)
+            on += [name] * (test is None or (test.name in on and chosen[test.name] in test.values))
+        branch = {p.name: [chosen[p.name]] if p.name in chosen else distribution(p) for p in space if p.name in on}
+        found[tuple(chosen[name] for name in parents if name in on)] = branch
+    return found.values()
 
 
 def run(cls, name, seed, n):

@@ -18,6 +18,7 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
 
 _RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices
+_NOISY_ROWS = 25  # for each range
 _START_ROWS = 200
 _MOST_RANGES = 20  # beyond which a surrogate in CMA-ES does better at any budget
 _MOST_WORKERS = 64  # that one Bayesian proposal at a time keeps busy
@@ -119,10 +120,12 @@ def _bayesian_rows(problem: Problem, later: str) -> int:
     """How many rows the Bayesian method gets: all of a small or unknown budget, and the start of some larger ones."""
     d = problem.space.dimension
     small = _MIXED_ROWS if later == "genetic" else _RANGE_ROWS if d <= _MOST_RANGES else 0
+    if later == "acmes":  # which copes better with heavy noise and outliers, once it has rows enough
+        small = min(small, _NOISY_ROWS * max(d, 4))
     if problem.workers > _MOST_WORKERS and (problem.budget or math.inf) > small:
         return 0
     if (problem.budget or 0) <= small:
         return small and small + 1
     # Its global view pays in few dimensions and among branches, until the other method has rows enough for its own.
-    longest = 10 * small if later == "genetic" else 3 * small if d <= 4 else 0
+    longest = 10 * small if later == "genetic" else 3 * small if later == "portfolio" and d <= 4 else 0
     return _START_ROWS if (problem.budget or 0) <= longest else 0
