@@ -57,10 +57,13 @@ class Sweep:
             wanted = np.setdiff1d(np.flatnonzero(np.isnan(self.probed)), _PROBE - tags)[:4]
             return self.probes[wanted], _PROBE - wanted
         d, rows, new_tags = len(self.base), [], []
+        n = max(n, d // 48)  # a call looks at every axis, so with many it has to serve many rows
         best = np.array([places[values.argmin()] for places, values in zip(self.places, self.values, strict=True)])
         if _JOINED not in tags and (best != self.joined).any() and rng.random() < n / (d + 1):
             rows, new_tags = [best], [_JOINED]
-        waiting = [list(pending[tags == axis, axis]) for axis in range(d)]
+        waiting: list[list[float]] = [[] for _ in range(d)]
+        for row, axis in zip(pending[tags >= 0], tags[tags >= 0].astype(int), strict=True):
+            waiting[axis].append(row[axis])
         counts = np.array([len(places) + len(more) for places, more in zip(self.places, waiting, strict=True)], float)
         counts[counts >= space.levels] = np.inf
         while len(rows) < n:
@@ -124,7 +127,7 @@ class Sweep:
                     self.gained = self.told
                 self.places[tag] = np.insert(places, at, row[tag])
                 self.values[tag] = np.insert(known, at, known.max() if value == np.inf else value)
-        smooth, least, most = (6 + np.minimum(space.levels + 2, rows).sum() for rows in (_SMOOTH, _LEAST, _MOST))
+        smooth, least, most = (6 + np.minimum(space.levels + 2, each).sum() for each in (_SMOOTH, _LEAST, _MOST))
         enough = self.told >= min(max(least, 2 * self.gained), most)
         self.over = bool(not self.additive or enough or (self.told >= smooth and all(map(_one_basin, self.values))))
 
