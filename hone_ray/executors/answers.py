@@ -9,6 +9,8 @@ import socket
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,6 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.errors import EvaluationFailed
-from hone_ray.executors.trial import Pruned
 from hone_ray.journal.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 
 PLAIN = (float, int, str, bool, type(None))
@@ -24,6 +25,14 @@ _HOST = socket.gethostname()
 
 # A row's answer is a finite float for a plain success, and otherwise (status, values, extras).
 Answer = float | tuple[int, list[float] | None, dict[str, Any]]
+
+
+class Pruned(BaseException):
+    """Ends an evaluation from inside `report`. An objective's `except Exception` does not catch it."""
+
+
+class PrunedElsewhere(Pruned, Exception):
+    """From a copy of the trial in another process. A pool would lose its worker, and hang, on anything else."""
 
 
 @dataclass(slots=True)
@@ -67,21 +76,24 @@ def worker_name(pid: int | None = None) -> str:
 def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answer:
     """The answer for what an objective returned. Raises TypeError if that is not what the run needs."""
     extras = {}
+    if len(objectives) > 1 and getattr(returned, "shape", None) == (len(objectives),):
+        is_labelled = hasattr(returned, "to_dict") and set(returned.index) == set(objectives)  # a Series
+        returned = returned.to_dict() if is_labelled else returned.tolist()
     if len(objectives) > 1 and isinstance(returned, tuple | list) and len(returned) == len(objectives):
         returned = dict(zip(objectives, returned, strict=True))
     if type(returned) is dict or isinstance(returned, Mapping):
         for name in objectives + outputs:
             if name not in returned:
                 raise TypeError(f"The objective returned a dict without {name!r}; it holds {list(returned)}.")
-        values = [_number(returned[name], name) for name in objectives]
+        values = [as_number(returned[name], name) for name in objectives]
         for name, item in returned.items():
             if name not in objectives:
                 plain = item if type(item) in PLAIN else _plain(item)
-                extras[f"{OUTPUT}{name}"] = _number(item, name) if name in outputs else plain
+                extras[f"{OUTPUT}{name}"] = as_number(item, name) if name in outputs else plain
     elif len({*objectives, *outputs}) > 1:
         raise TypeError(f"The objective returned {returned!r:.80}, and must return a dict with {objectives + outputs}.")
     else:
-        values = [_number(returned, objectives[0])]
+        values = [as_number(returned, objectives[0])]
     for name, value in zip(objectives, values, strict=True):
         if not math.isfinite(value):
             return FAILED, None, {**extras, "error": f"{name} is {value}"}
@@ -89,23 +101,42 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
 
 
 def _plain(output: Any) -> Any:
-    """An output as it will be stored. A Series or a tensor of numbers becomes an array."""
-    if hasattr(output, "__array__") and not isinstance(output, np.generic):
-        with contextlib.suppress(TypeError, RuntimeError):  # a tensor that is on a GPU, or has a gradient
-            array = np.asarray(output)
-            output = array[()] if array.dtype != object else output
-    return codec.decode(codec.encode(output, labels=True))
+    """An output as it will be stored."""
+    return codec.decode(codec.encode(_numeric(output), labels=True))
 
 
-def _number(value: Any, name: str) -> float:
+def _numeric(output: Any) -> Any:
+    """A Decimal or a tensor of one number as that number, and a Series or a larger tensor as an array."""
+    if isinstance(output, Decimal | Fraction):
+        return float(output)
+    if type(output) in (list, tuple):
+        return type(output)(item if type(item) in PLAIN else _numeric(item) for item in output)
+    if type(output) is dict:
+        return {key: _numeric(item) for key, item in output.items()}
+    if hasattr(type(output), "__array__") and not isinstance(output, np.generic):
+        with contextlib.suppress(TypeError, RuntimeError):
+            array = as_array(output)
+            is_number = array.size == 1 and not isinstance(output, np.ndarray) and hasattr(output, "device")
+            return output if array.dtype == object else array.item() if is_number else array[()]
+    return output
+
+
+def as_array(values: Any) -> Array:
+    if hasattr(values, "detach"):  # a torch tensor may have a gradient, be on a GPU, or have a type that numpy lacks
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    array = np.asarray(values)
+    return array.astype(np.float32) if array.dtype.name.startswith(("bfloat", "float8")) else array
+
+
+def as_number(value: Any, name: str) -> float:
     if isinstance(value, float):
         return float(value)
-    if (
-        hasattr(value, "__float__")
-        and not isinstance(value, str | complex | np.complexfloating)
-        and np.size(value) == 1
-    ):
-        return math.nan if np.ma.is_masked(value) else float(value.item() if isinstance(value, np.ndarray) else value)
+    if hasattr(value, "__float__") and not isinstance(value, str | complex | np.complexfloating):
+        if not hasattr(value, "shape"):
+            return float(value)
+        if math.prod(value.shape) == 1:
+            return math.nan if np.ma.is_masked(value) else float(as_array(value).item())
     hint = " Is a return statement missing?" if value is None else ""
     raise TypeError(
         f"The objective gave {value!r:.80} (a {type(value).__name__}) as {name!r}, which must be a number.{hint}"

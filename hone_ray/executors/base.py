@@ -6,14 +6,16 @@ import queue
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from hone_ray.codec import Array
+from hone_ray.executors import output
 from hone_ray.journal.table import Outcomes
 from hone_ray.space import SearchSpace
 
 FALSE_STARTS = 8  # deaths in a row with nothing done, after which workers or actors are taken to be unable to start
+SCRATCH = "HONE_RAY_SCRATCH"  # set in workers only: a folder that they may create, and that goes when they do
 
 Judge = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
 
@@ -33,6 +35,8 @@ class Job:
     stops_at_error: bool = False  # a chunk ends at any unexpected exception
     timeout: float | None = None
     renew_after: int | None = None  # evaluations
+    grace: float = 25.0  # seconds in which an evaluation that is stopped may clean up
+    loggers: dict[str, output.Logger] = field(default_factory=output.loggers)
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +46,8 @@ class Chunk:
     ids: Array
     points: Array
     contexts: Array | None = None
-    final: Array | None = None  # not 0 for the rows of the finals, which must not be pruned
+    final: Array | None = None  # not 0 for the rows that must not be pruned, such as those of the finals
+    delay: float = 0.0  # seconds for which it holds its worker idle first
 
 
 @dataclass(slots=True)
@@ -54,6 +59,11 @@ class Returned:
     suspects: Array | None = None  # if the worker died: the ids that may have been running
     reason: str = ""  # how it died; empty if it lives, or was lost with its node
     killed: bool = False  # from outside, as for want of memory
+    place: str = ""  # where it ran: a slot or a GPU, which one worker after another may use
+
+
+class LoadError(RuntimeError):
+    """A worker cannot load what it was sent, so no point is to blame."""
 
 
 class ActorLost(Exception):
@@ -79,6 +89,7 @@ class Executor:
     one_machine = True
     chunk_seconds = 0.05, 0.05  # the work that a chunk should hold, at first and once a run is under way
     workers = 1  # how many evaluations can run at once now
+    cleaning = False  # evaluations have been asked to stop, and are cleaning up
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -96,6 +107,10 @@ class Executor:
             return self.inbox.get(timeout=seconds)
         except queue.Empty:
             return None
+
+    def retire(self, worker: str) -> bool:
+        """Have a fresh worker take the place of this one, after its chunk. Returns whether that can be done."""
+        return False
 
     def interrupt(self) -> None:
         """A signal has come: end a `wait`. This runs in a signal handler."""

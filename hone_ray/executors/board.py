@@ -10,9 +10,17 @@ import time
 from typing import IO, Any
 
 from hone_ray.executors.answers import Tally
+from hone_ray.executors.interruption import Interrupted
 
 _SIZE = 1 << 26  # a sparse file: only what is written takes room
 _HEADER = struct.Struct("dq")  # when the current row began on the monotonic clock, and where the entries end
+# The positions of flags: the worker has been asked to stop; it is cleaning up; it has connected to Ray.
+STOPPED, CLEANING, USES_RAY = range(_HEADER.size, _HEADER.size + 3)
+_ENTRIES = USES_RAY + 1
+
+
+class BoardFull(BaseException):
+    """The last answer is in the tally but not on the board, so the chunk must go back now."""
 
 
 class Board:
@@ -24,8 +32,14 @@ class Board:
         file.truncate(_SIZE)
         return cls(file.fileno())
 
+    def __getitem__(self, flag: int) -> bool:
+        return bool(self._memory[flag])
+
+    def __setitem__(self, flag: int, on: bool) -> None:
+        self._memory[flag] = on
+
     def clear(self) -> None:
-        _HEADER.pack_into(self._memory, 0, 0.0, _HEADER.size)
+        _HEADER.pack_into(self._memory, 0, 0.0, _ENTRIES)
 
     def began(self) -> float:
         """When the current row began; 0 if none runs."""
@@ -34,8 +48,8 @@ class Board:
     def read(self) -> Tally:
         """What was posted. Only for when the worker is dead."""
         end = _HEADER.unpack_from(self._memory)[1]
-        entries, tally = io.BytesIO(self._memory[_HEADER.size : end]), Tally()
-        while entries.tell() < end - _HEADER.size:
+        entries, tally = io.BytesIO(self._memory[_ENTRIES:end]), Tally()
+        while entries.tell() < end - _ENTRIES:
             answers, stamp = pickle.load(entries)
             tally.answers += answers
             tally.stamps[len(tally.answers) :] = [stamp]
@@ -43,7 +57,7 @@ class Board:
 
     def tally(self) -> Tally:
         """The worker's side: a tally that posts each answer with its stamp."""
-        self._memory.seek(_HEADER.size)
+        self._memory.seek(_ENTRIES)
         answers: list[Any] = []
         return Tally(answers, _Posting(self._memory, answers))
 
@@ -54,9 +68,12 @@ class _Posting(list[float]):
 
     def append(self, stamp: float) -> None:
         memory = self._memory
+        if memory[STOPPED]:  # the objective has caught the interruption, and may have returned half-done work
+            raise Interrupted
         list.append(self, stamp)
-        entry = pickle.dumps((self._answers[-1:], stamp))
-        if len(entry) > _SIZE - memory.tell():
-            raise MemoryError(f"The outputs of one chunk of evaluations exceed {_SIZE >> 20} MB. Save them to files.")
-        memory.write(entry)
+        try:
+            memory.write(pickle.dumps((self._answers[-1:], stamp)))
+        except ValueError:
+            _HEADER.pack_into(memory, 0, 0.0, memory.tell())
+            raise BoardFull from None
         _HEADER.pack_into(memory, 0, time.monotonic(), memory.tell())

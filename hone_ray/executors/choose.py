@@ -5,8 +5,9 @@ import sys
 from typing import Any
 
 from hone_ray.errors import suggest
-from hone_ray.executors.base import Executor
+from hone_ray.executors.base import SCRATCH, Executor
 from hone_ray.executors.inline import InlineExecutor
+from hone_ray.executors.ray import sharing
 from hone_ray.executors.ray.options import RayExecutor
 
 _NAMES = ("inline", "processes", "ray")
@@ -15,9 +16,10 @@ _NAMES = ("inline", "processes", "ray")
 def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Executor:
     """An executor that has not started yet. `supervised` says that it must be able to end a worker."""
     if wanted is None:
-        connected = getattr(sys.modules.get("ray"), "is_initialized", bool)()
+        connected = getattr(sys.modules.get("ray"), "is_initialized", bool)() and not sharing.connection.users
+        nested = SCRATCH in os.environ  # a run inside an evaluation keeps to that evaluation's machine
         local = "processes" if (workers or 1) > 1 or supervised else "inline"
-        wanted = "ray" if connected or os.environ.get("RAY_ADDRESS") else local
+        wanted = "ray" if (connected or os.environ.get("RAY_ADDRESS")) and not nested else local
         if wanted == "processes":
             workers = workers or 1
     if isinstance(wanted, Executor):

@@ -3,28 +3,60 @@
 from __future__ import annotations
 
 import math
+import os
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.executors.answers import PLAIN, Answer, Tally, failure, in_full, interpret
+from hone_ray.executors.answers import PLAIN, Answer, Pruned, Tally, as_array, failure, in_full, interpret
 from hone_ray.executors.base import Chunk, Job, Judge
-from hone_ray.executors.trial import Pruned, RunningTrial, seeds
+from hone_ray.executors.output import flush_streams
+from hone_ray.executors.trial import RunningTrial, running, seeds
 from hone_ray.journal.table import FAILED, PRUNED, RAISED, Outcomes
 from hone_ray.space import ChoiceParameter, RangeParameter
 
 HAND_BACK = 0.25  # seconds after which a chunk starts no more rows
+
+_forks: list[None] = []  # one longer in a forked process; to compare lengths costs less than to ask for the pid
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 def evaluate(
     job: Job, chunk: Chunk, tally: Tally, judge: Judge | None = None, limit: float = HAND_BACK
 ) -> Outcomes | None:
     """Evaluate the first rows of a chunk, at least one. The rest are left after `limit` seconds."""
-    if job.vectorized:
-        return _evaluate_together(job, chunk, tally)
+    forks, thread = len(_forks), threading.get_ident()
+    outer = running.get(thread)
+    try:
+        return (
+            _evaluate_together(job, chunk, tally) if job.vectorized else _evaluate_each(job, chunk, tally, judge, limit)
+        )
+    except BaseException as error:
+        if len(_forks) != forks:
+            _end_fork(error)
+        raise
+    finally:
+        running.pop(thread, None) if outer is None else running.update({thread: outer})
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """A process that the objective forked has left it, and must not go on as a second driver or worker."""
+    status = error.code if isinstance(error, SystemExit) else 1
+    if not isinstance(error, SystemExit):
+        traceback.print_exception(error)
+    elif not isinstance(status, int | None):
+        print(status, file=sys.stderr)
+    flush_streams()
+    os._exit(status if isinstance(status, int) else int(status is not None))
+
+
+def _evaluate_each(job: Job, chunk: Chunk, tally: Tally, judge: Judge | None, limit: float) -> Outcomes | None:
     rows = job.space.decode(chunk.points)
     if chunk.contexts is not None:
         for params, context in zip(rows, chunk.contexts.copy(), strict=True):
@@ -36,15 +68,17 @@ def evaluate(
     bare = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
     now = clock()
     add_stamp(now)
-    deadline, after_raise = now + limit, 0
-    for params in rows:
+    deadline, after_raise, forks = now + limit, 0, len(_forks)
+    for params in map(_mark_running, rows) if job.takes_trial else rows:
         try:
             answer = objective(**params)
-            if not (bare and type(answer) is float and answer - answer == 0):
-                answer = _with_curve(interpret(answer, job.objectives, job.outputs), params, job)
+            if not (bare and type(answer) is float and answer - answer == 0 and len(_forks) == forks):
+                answer = _with_curve(interpret(_finished(answer, forks), job.objectives, job.outputs), params, job)
                 if job.target and _reaches(answer, *job.target):
                     deadline = 0
         except (Exception, SystemExit, Pruned) as error:
+            if len(_forks) != forks:
+                raise
             answer = _with_curve(failure(error), params, job)
             if isinstance(answer, tuple) and answer[0] == RAISED:
                 if job.stops_at_error or after_raise == len(tally.answers):  # a bug or an outage? The driver must look.
@@ -56,6 +90,22 @@ def evaluate(
         if now > deadline:
             break
     return tally.outcomes(chunk.ids, len(job.objectives))
+
+
+def _mark_running(params: dict[str, Any]) -> dict[str, Any]:
+    running[threading.get_ident()] = params["trial"]
+    return params
+
+
+def _finished(returned: Any, forks: int) -> Any:
+    """What the objective has returned, once it is awaited."""
+    if hasattr(type(returned), "__await__"):
+        from hone_ray.executors.awaiting import result_of
+
+        returned = result_of(returned)
+    if len(_forks) != forks:
+        raise SystemExit
+    return returned
 
 
 def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
@@ -76,7 +126,7 @@ def _reaches(answer: Answer, sign: float, cost: float) -> bool:
 
 def _evaluate_together(job: Job, chunk: Chunk, tally: Tally) -> Outcomes | None:
     """One call, for the rows that have the same parameters on as the first. If it raises, for half as many."""
-    rows = np.arange(len(chunk.ids))
+    rows, forks = np.arange(len(chunk.ids)), len(_forks)
     for name in job.space.tests:
         on = job.space.is_on(name, chunk.points[rows])
         rows = rows[on == on[0]]
@@ -84,8 +134,10 @@ def _evaluate_together(job: Job, chunk: Chunk, tally: Tally) -> Outcomes | None:
         began = time.time()
         tally.stamps.append(began)
         try:
-            answers = _split(job.objective(**_arrays(job, chunk, rows)), len(rows), job)
+            answers = _split(_finished(job.objective(**_arrays(job, chunk, rows)), forks), len(rows), job)
         except (Exception, SystemExit) as error:
+            if len(_forks) != forks:
+                raise
             if len(rows) > 1:
                 rows = rows[: len(rows) // 2]
                 continue
@@ -117,7 +169,7 @@ def _arrays(job: Job, chunk: Chunk, rows: Array) -> dict[str, Any]:
 
 def _split(returned: Any, n: int, job: Job) -> list[Answer]:
     def listed(column: Any) -> list[Any]:
-        array = np.asarray(column)
+        array = as_array(column)
         if array.shape[:1] != (n,):
             raise TypeError(
                 f"A vectorized objective that gets {n} rows must return {n} values, not shape {array.shape}."
@@ -128,7 +180,8 @@ def _split(returned: Any, n: int, job: Job) -> list[Answer]:
         returned = dict(zip(job.objectives, returned, strict=True))
     if isinstance(returned, Mapping):
         columns = [
-            listed(each) if key in job.objectives or np.ndim(each) else [each] * n for key, each in returned.items()
+            listed(each) if key in job.objectives or as_array(each).ndim else [each] * n
+            for key, each in returned.items()
         ]
         items = [dict(zip(returned, row, strict=True)) for row in zip(*columns, strict=True)]
         return [interpret(item, job.objectives, job.outputs) for item in items or [{}]]

@@ -1,12 +1,50 @@
 """Evaluations in the calling thread."""
 
+import contextlib
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterator
+
 from hone_ray.executors.answers import Tally
-from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned
+from hone_ray.executors.base import SCRATCH, Chunk, Executor, Job, Judge, Returned
 from hone_ray.executors.evaluate import evaluate
-from hone_ray.executors.sweeper import FOLDER, Sweeper, set_mark
+from hone_ray.executors.sweeper import FOLDER, MEMBERS, Sweeper, marking, set_mark, sweep
 from hone_ray.journal.table import Outcomes
 
 _HAND_BACK = 0.02  # short, since the driver can do nothing meanwhile
+
+
+class _Marks:
+    """Marks what inline evaluations start, which the script may go on using, and which ends when the script does.
+
+    A process has one mark, so all its inline runs, nested or in threads, share this.
+    """
+
+    def __init__(self) -> None:
+        self._sweeper: Sweeper | None = None
+        self._numbers, self._before = itertools.count(), -1
+        self.evaluating = 0
+
+    def begin(self) -> tuple[int, str]:
+        """The mark for one chunk, and a folder for scratch files."""
+        with marking:
+            if not (self._sweeper and self._sweeper.watching):
+                self._sweeper = Sweeper()
+            before = set_mark(mark := self._sweeper.mark + next(self._numbers) % MEMBERS)
+            self._before = self._before if self.evaluating else before
+            self.evaluating += 1
+            return mark, self._sweeper.folder
+
+    def end(self) -> None:
+        with marking:
+            self.evaluating -= 1
+            if not self.evaluating:  # what a callback starts is not the run's
+                set_mark(self._before)
+
+
+_marks = _Marks()
 
 
 class InlineExecutor(Executor):
@@ -19,24 +57,28 @@ class InlineExecutor(Executor):
         super().__init__()
         self.workers = workers
         self._interrupted = False
-        self._sweeper: Sweeper | None = None
+        self._mark: int | None = None
         self._current: tuple[Chunk, Tally] | None = None
 
     def start(self, job: Job, judge: Judge | None) -> None:
         self._job, self._judge = job, judge
-        self._sweeper = Sweeper()
-        self._mark, self._folder = self._sweeper.mark, self._sweeper.folder
+        self._in_worker = SCRATCH in os.environ  # whose own mark covers a run inside its evaluation
 
     def submit(self, chunk: Chunk) -> None:
+        if chunk.delay:
+            time.sleep(chunk.delay)
         tally = Tally()
         self._current = chunk, tally
-        before = set_mark(self._mark)  # what a callback starts is not the run's
-        token = FOLDER.set(self._folder)
-        try:
+        if self._in_worker:
             outcomes = evaluate(self._job, chunk, tally, self._judge, _HAND_BACK)
-        finally:
-            set_mark(before)
-            FOLDER.reset(token)
+        else:
+            self._mark, folder = _marks.begin()
+            token = FOLDER.set(folder)
+            try:
+                outcomes = evaluate(self._job, chunk, tally, self._judge, _HAND_BACK)
+            finally:
+                FOLDER.reset(token)
+                _marks.end()
         if not self._interrupted:
             self.inbox.put(Returned(chunk, outcomes))
             self._current = None
@@ -54,8 +96,15 @@ class InlineExecutor(Executor):
         return current and current[1].outcomes(current[0].ids, len(self._job.objectives))
 
     def close(self) -> None:
-        """After a run that ends by itself, the script may still use what the objective started, such as a pool."""
-        if self._sweeper:
-            if self._interrupted or self._current:
-                self._sweeper.sweep()
-            self._sweeper.dismiss()
+        """End what an interrupted evaluation has started, unless another run's may have the same mark."""
+        if self._current and self._mark and not _marks.evaluating:
+            sweep(self._mark, None, spare=set(_pool_processes()))
+
+
+def _pool_processes() -> Iterator[int]:
+    """A pool that the objective keeps would hang without its workers."""
+    import psutil
+
+    for child in getattr(sys.modules.get("multiprocessing"), "active_children", list)():
+        with contextlib.suppress(psutil.Error):
+            yield from (child.pid, psutil.Process(child.pid).ppid())  # its parent may be a fork server

@@ -16,17 +16,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Collection
 from contextvars import ContextVar
 
 _LIMIT, _VARIABLE = 10, "HONE_RAY_MARK"  # Python has no name for RLIMIT_LOCKS
-_MEMBERS = 1 << 20  # marks for each sweeper
+MEMBERS = 1 << 20  # marks for each sweeper
 _PATIENCE = 2.0  # seconds; a process in a disk wait dies only later
 # A shell waits for a line or for its starter's death, at a hundredth of Python's cost. Ray kills a worker's children
-# when it ends the worker, so the one that waits is a grandchild.
-_WAIT = 'trap "" HUP INT TERM; (read -r _ || exec "$@"); :'
+# when it ends the worker, and a script may wait for its own, so the one that waits is nobody's child.
+_WAIT = 'trap "" HUP INT TERM; exec 3<&0; (read -r _ <&3 || exec "$@") &'
 
 FOLDER: ContextVar[str | None] = ContextVar("folder", default=None)  # the sweeper's, during an inline evaluation
+marking = threading.RLock()  # held to change the mark, which all threads share
 _open: set[Sweeper] = set()
 
 
@@ -35,39 +38,39 @@ class Sweeper:
 
     def __init__(self, parent: str | None = None) -> None:
         number = int.from_bytes(os.urandom(5))
-        self.mark = (number | 1 << 41) * _MEMBERS
-        self.folder = os.path.join(parent or tempfile.gettempdir(), f"hone-{number:010x}")
+        self.mark = (number | 1 << 41) * MEMBERS
+        self.folder = os.path.join(os.path.abspath(parent or tempfile.gettempdir()), f"hone-{number:010x}")
         theirs, self._lifeline = os.pipe()
-        before = set_mark(-1)  # or another sweeper might end this one before it has swept
-        try:
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _WAIT, "sweeper", sys.executable, "-P", __file__, str(self.mark), self.folder],
-                stdin=theirs,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        finally:
-            set_mark(before)
-            os.close(theirs)
+        with marking:
+            before = set_mark(-1)  # or another sweeper might end this one before it has swept
+            try:
+                subprocess.run(
+                    ["/bin/sh", "-c", _WAIT, "sweeper", sys.executable, "-P", __file__, str(self.mark), self.folder],
+                    stdin=theirs,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            finally:
+                set_mark(before)
+                os.close(theirs)
         _open.add(self)
 
     def sweep(self) -> None:
-        sweep(self.mark, self.folder, _MEMBERS)
+        sweep(self.mark, self.folder, MEMBERS)
 
-    def dismiss(self) -> None:
-        """Stop watching. What has not been swept lives on."""
-        if self in _open:
+    @property
+    def watching(self) -> bool:
+        return self in _open
+
+    def close(self) -> None:
+        if self.watching:
+            self.sweep()
             _open.discard(self)
-            shutil.rmtree(self.folder, ignore_errors=True)
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._lifeline, b"\n")
             os.close(self._lifeline)
-            self._process.wait()
-
-    def close(self) -> None:
-        self.sweep()
-        self.dismiss()
 
 
 def sweep_all() -> None:
@@ -98,7 +101,7 @@ def _by_limit() -> bool:
         return False
 
 
-def sweep(mark: int, folder: str, count: int = 1) -> None:
+def sweep(mark: int, folder: str | None, count: int = 1, spare: Collection[int] = ()) -> None:
     """Kill all other processes with one of `count` marks from `mark` on, wait for that, and remove a folder."""
     import psutil
 
@@ -108,14 +111,15 @@ def sweep(mark: int, folder: str, count: int = 1) -> None:
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError, ValueError):
                 theirs = resource.prlimit(pid, _LIMIT)[0] if _by_limit() else _variable_of(pid)
-                if 0 <= theirs - mark < count and pid != os.getpid():
+                if 0 <= theirs - mark < count and pid != os.getpid() and pid not in spare:
                     process = psutil.Process(pid)
                     # Python's resource tracker frees shared memory when its clients are gone, and then leaves.
                     if process.status() != psutil.STATUS_ZOMBIE and "resource_tracker" not in str(process.cmdline()):
                         process.kill()
                         found = True
         time.sleep(0.002 * found)
-    shutil.rmtree(folder, ignore_errors=True)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _variable_of(pid: int) -> int:
@@ -126,11 +130,12 @@ def _variable_of(pid: int) -> int:
 
 def _disown() -> None:
     """A fork must not keep the sweepers waiting."""
+    marking.release()
     while _open:
         os.close(_open.pop()._lifeline)
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(before=marking.acquire, after_in_parent=marking.release, after_in_child=_disown)
 
 if __name__ == "__main__":
-    sweep(int(sys.argv[1]), sys.argv[2], _MEMBERS)
+    sweep(int(sys.argv[1]), sys.argv[2], MEMBERS)

@@ -1,21 +1,27 @@
 """What an objective that declares `trial` is given."""
 
+from __future__ import annotations
+
 import math
+import os
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.executors import relay
+from hone_ray.executors.answers import Pruned, PrunedElsewhere, as_number
 from hone_ray.executors.base import Judge
 
 
-class Pruned(BaseException):
-    """Ends an evaluation from inside `report`. An objective's `except Exception` does not catch it."""
-
-
 class RunningTrial:
-    """One evaluation. `seed` differs between evaluations, and stays the same if one has to run again."""
+    """One evaluation. `seed` differs between evaluations, and stays the same if one has to run again.
+
+    A copy reports like the original, also from another process.
+    """
+
+    _home: relay.Address | None = None  # of the original, if this is a copy in another process
 
     def __init__(self, id: Any, seed: Any, judge: Judge | None = None) -> None:
         self.id, self.seed, self._judge = id, seed, judge
@@ -24,16 +30,60 @@ class RunningTrial:
 
     def report(self, step: float, value: float) -> None:
         """Record the value so far. If the pruner stops this evaluation, the call does not return."""
+        if not isinstance(step, Real) and hasattr(step, "item"):
+            step = step.item()
         if not self.pruned:
-            if not isinstance(step, Real) or not 0 <= step < math.inf or (self.curve and step <= self.curve[-1][0]):
-                after = f" after {self.curve[-1][0]}" if self.curve else ""
-                raise ValueError(
-                    f"trial.report(step, value) needs the step first, rising from 0 or more, and got {step!r}{after}."
-                )
-            self.curve.append((int(step) if step == int(step) else float(step), float(value)))
-            self.pruned = bool(self._judge and self._judge(self.id, *self.curve[-1]))
+            value = as_number(value, "the report's value")
+            if self._home:
+                self.pruned = relay.send(self._home, step, value)
+            else:
+                self._record(step, value)
         if self.pruned:
-            raise Pruned
+            raise PrunedElsewhere if self._home else Pruned
+
+    def _record(self, step: float, value: float) -> None:
+        if not isinstance(step, Real) or not 0 <= step < math.inf or (self.curve and step <= self.curve[-1][0]):
+            after = f" after {self.curve[-1][0]}" if self.curve else ""
+            raise ValueError(
+                f"trial.report(step, value) needs the step first, rising from 0 or more, and got {step!r}{after}."
+            )
+        self.curve.append((int(step) if step == int(step) else float(step), value))
+        self.pruned = bool(self._judge and self._judge(self.id, *self.curve[-1]))
+
+    def _take(self, step: float, value: float) -> bool:
+        """A report from a copy."""
+        if not self.pruned:
+            self._record(step, value)
+        return self.pruned
+
+    def _address(self) -> relay.Address:
+        return self._home or relay.address_of(self._take)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> Any:
+        return RunningTrial, (self.id, self.seed), {"_home": self._address(), "pruned": self.pruned}
+
+
+# A fork copies the trials without pickling them.
+running: dict[int, RunningTrial] = {}  # by thread
+_addresses: list[tuple[RunningTrial, relay.Address]] = []
+
+
+def _before_fork() -> None:
+    _addresses[:] = [(trial, trial._address()) for trial in list(running.values())]
+
+
+def _in_fork() -> None:
+    for trial, address in _addresses:
+        trial._home = address
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_fork)
 
 
 def seeds(seed: int, ids: Array) -> Array:

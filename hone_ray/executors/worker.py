@@ -1,40 +1,89 @@
 """The inside of a supervised worker."""
 
+from __future__ import annotations
+
+import atexit
 import contextlib
+import io
 import os
+import signal
 import sys
 import threading
+import time
+from functools import partial
 from multiprocessing.connection import Connection
 
-from hone_ray.executors.board import Board
+from hone_ray.executors import output, relay
+from hone_ray.executors.base import SCRATCH, Job, LoadError
+from hone_ray.executors.board import CLEANING, STOPPED, USES_RAY, Board, BoardFull
 from hone_ray.executors.evaluate import evaluate
-from hone_ray.executors.parcel import LoadError, fetch, unpack
+from hone_ray.executors.interruption import TERMINATED, Interrupted, on_sigterm
+from hone_ray.executors.shipping.parcel import Parcel, fetch
+from hone_ray.executors.shipping.unpacking import unpack
 from hone_ray.executors.sweeper import set_mark
 
 
-def serve(connection_file: int, board_file: int, job_file: int, mark: int, hand_back: float) -> None:
+def load_job(parcel: Parcel, records: int, stack: contextlib.ExitStack) -> Job:
+    """Until `stack` closes, this process is set up as the driver is, and log records go to the descriptor `records`."""
+    job, importer = unpack(parcel, "the objective", stack, os.environ[SCRATCH])
+    stack.enter_context(output.forwarding(job.loggers, records, importer.when_imported))
+    return job
+
+
+def serve(files: list[int], mark: int, hand_back: float, node: str | None) -> None:
+    """`files` are the connection, the board, the job and the spool for log records. `node` is Ray's, if any."""
     set_mark(mark)
-    for file in (connection_file, board_file, job_file):
+    for file in files:
         os.set_inheritable(file, False)
-    connection, board, lock = Connection(connection_file), Board(board_file), threading.Lock()
-
-    def judge(id: int, step: float, value: float) -> bool:
-        with lock:
-            connection.send((id, step, value))
-            return connection.recv()
-
-    with contextlib.suppress(EOFError, ConnectionError):
+    connection, board, relay.node = Connection(files[0]), Board(files[1]), node
+    if isinstance(sys.stdout, io.TextIOWrapper):  # so that lines come as they are printed, whole, and outlive a kill
+        sys.stdout.reconfigure(line_buffering=True)
+    if node:
+        threading.Thread(target=_watch_for_ray, args=(board,), daemon=True).start()
+    atexit.register((stack := contextlib.ExitStack()).close)  # first, so that it outlasts the objective's exit handlers
+    on_sigterm(partial(board.__setitem__, STOPPED, True), partial(board.__setitem__, CLEANING))
+    with contextlib.suppress(EOFError, ConnectionError, Interrupted):
         try:
-            if connection.poll():  # the supervisor died before the mark was set, so its sweeper missed this process
-                return
-            job = unpack(fetch(job_file), "the objective")
-            connection.send(True)
-            while True:
-                chunk, judged = connection.recv()
-                outcomes = evaluate(job, chunk, board.tally(), judge if judged else None, hand_back)
-                with contextlib.suppress(OSError, ValueError):  # a closed log must not end the run
-                    sys.stdout.flush()  # the worker is killed, not asked to leave
-                connection.send(outcomes)
-        except (LoadError, MemoryError) as error:
+            if not connection.poll():  # or the supervisor died before the mark was set, and its sweeper missed us
+                _work(load_job(fetch(files[2]), files[3], stack), connection, board, hand_back)
+        except LoadError as error:
             connection.send(error)
             connection.recv()
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    atexit.register(_begin_exit_handlers, board)
+    sys.exit(TERMINATED if board[STOPPED] else 0)
+
+
+def _work(job: Job, connection: Connection, board: Board, hand_back: float) -> None:
+    lock = threading.Lock()
+
+    def judge(id: int, step: float, value: float) -> bool:
+        with lock, contextlib.suppress(EOFError, ConnectionError):  # a `finally` block may report after the stop
+            connection.send((id, step, value))
+            return connection.recv()
+        return False
+
+    connection.send(True)
+    while True:
+        chunk, judged = connection.recv()
+        try:
+            outcomes = evaluate(job, chunk, tally := board.tally(), judge if judged else None, hand_back)
+        except BoardFull:
+            outcomes = tally.outcomes(chunk.ids, len(job.objectives))
+        output.flush_streams()
+        if board[STOPPED]:
+            return
+        connection.send(outcomes)
+
+
+def _begin_exit_handlers(board: Board) -> None:
+    """The others get the time for cleaning up, but multiprocessing's is not to spend it waiting for a child."""
+    for child in getattr(sys.modules.get("multiprocessing"), "active_children", list)():
+        child.daemon or child.terminate()
+    board[CLEANING] = True
+
+
+def _watch_for_ray(board: Board) -> None:
+    while not getattr(sys.modules.get("ray"), "is_initialized", bool)():
+        time.sleep(0.1)
+    board[USES_RAY] = True

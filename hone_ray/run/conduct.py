@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import signal
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from hone_ray.errors import CheckpointError
 from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
+from hone_ray.executors.interruption import STOPS, TERMINATED, Interrupted
+from hone_ray.executors.output import flush_streams, open_standard_descriptors
 from hone_ray.results.result import Result
 from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.driver import Driver
@@ -18,7 +21,9 @@ from hone_ray.run.fingerprint import Fingerprint, labelled
 from hone_ray.run.options import RunOptions, context_source, make_job
 from hone_ray.run.pruning import Referee
 from hone_ray.run.run import Recipe, Run
-from hone_ray.run.signals import STOPS, TERMINATED, Interrupted, Signals
+from hone_ray.run.signals import Signals
+
+log = logging.getLogger("hone_ray")
 
 
 class Conductor:
@@ -34,6 +39,7 @@ class Conductor:
         """Gives the run that it has resumed, if any."""
         if self._checkpoint:
             raise CheckpointError(f"This optimizer already writes to {self._checkpoint.path}.")
+        open_standard_descriptors()
         checkpoint, resumed = Checkpoint(path), None
         with contextlib.closing(checkpoint):
             if self.run and self.run.path is None:
@@ -80,12 +86,13 @@ class Conductor:
             self.run.whole = True
 
     def optimize(self, objective: Callable[..., Any], options: RunOptions) -> Result:
-        signals = Signals()
+        open_standard_descriptors()
+        signals, dropped = Signals(options.grace), 0
         with contextlib.ExitStack() as stack:
             stack.callback(signals.restore)
             signals.install()
             executor = choose_executor(options.executor, options.workers, bool(options.timeout or options.renew_after))
-            signals.on_signal = executor.interrupt
+            signals.on_signal, signals.cleaning = executor.interrupt, lambda: executor.cleaning
             job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
             contexts, context_size = context_source(options.contexts)
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
@@ -108,17 +115,22 @@ class Conductor:
             if not reason:
                 run.loop.contexts = contexts
                 driver = Driver(run, executor, options, signals, failures)
-                reason = driver.drive()
+                reason, dropped = driver.drive(), driver.dropped
                 if signals.caught != signal.SIGTERM:
                     driver.recall()
             run.conclude(None if failures.fatal else reason)
             if signals.caught != signal.SIGTERM:
-                failures.raise_if_due(reason)
+                failures.raise_if_due(reason, dropped)
+        result = run.result()
+        if reason == "interrupted" and signals.caught != signal.SIGTERM:
+            sequel = f" Run it again to resume {run.path}." if run.path else ""
+            log.warning("Interrupted: the result is partial, with %d evaluations.%s", result.evaluations, sequel)
+        signals.pass_on()
         if signals.caught == signal.SIGTERM:
             raise SystemExit(TERMINATED)
         if signals.presses > 1:
             raise KeyboardInterrupt
-        return run.result()
+        return result
 
     def _continue(self, objective: Fingerprint, keep_results: bool, announce: bool) -> Run:
         """Make ready the run that is at hand, or refuse its new objective."""
@@ -136,6 +148,7 @@ class Conductor:
         """Start the workers. Returns a stop reason if a signal came first."""
         sign, table = next(iter(self.recipe.config.signs.values())), self.run.table if self.run else None
         judge = Referee(options.pruner, sign, table, self.recipe.history) if options.pruner else None
+        flush_streams()  # what the script has printed comes before what workers print
         try:
             signals.allow(STOPS)
             executor.start(job, judge)

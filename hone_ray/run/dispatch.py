@@ -1,14 +1,14 @@
 """Cuts the waiting rows into chunks, and decides what a worker's death means."""
 
+import dataclasses
 import time
 from collections import Counter, deque
 
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
-from hone_ray.executors.parcel import LoadError
-from hone_ray.journal.table import CRASHED, PENDING, Outcomes
+from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
+from hone_ray.journal.table import CRASHED, PENDING, Outcomes, Table
 from hone_ray.run.loop import Loop
 
 CRASHES = 3  # a point is blamed once its worker has crashed so often
@@ -27,6 +27,10 @@ class Dispatcher:
         self._largest = 1 if single else max(1, _MAX_CELLS // loop.space.dimension)
         self._size = self._largest if vectorized else 1
         self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
+        self._probes: deque[Chunk] = deque()  # evaluations of finished rows, which go first
+        self.probing = 0  # how many of those are waiting or out
+        self.paused = False  # no rows are handed out, while others are under way
+        self.one_by_one = False
         self._alone = False  # the one chunk that is out must stay the only one
         self._crashes: Counter[int] = Counter()
         self._kills: Counter[int] = Counter()
@@ -41,34 +45,50 @@ class Dispatcher:
         executor = self._executor
         if not executor.parallel or self._alone:
             return 1
-        return executor.workers * (2 if executor.queues_ahead and 0 < self.cost < _QUEUE_BELOW else 1)
+        ahead = executor.queues_ahead and 0 < self.cost < _QUEUE_BELOW and not self.probing
+        return executor.workers * (2 if ahead else 1)
 
     @property
     def demand(self) -> int:
         """How many rows it could use, running and queued."""
         return self._slots * self._size
 
+    def probe(self, id: int, delay: float = 0) -> Chunk:
+        """Queue one more evaluation of a row's point, with its id and seed. It is never pruned, and makes no row."""
+        self._probes.append(dataclasses.replace(self._chunk(np.array([id])), final=np.ones(1), delay=delay))
+        self.probing += 1
+        return self._probes[-1]
+
+    def probe_returned(self) -> None:
+        self.chunks_out, self.probing = self.chunks_out - 1, self.probing - 1
+
     def next_chunk(self) -> Chunk | None:
         """A chunk to submit, if there are rows and room."""
-        loop, table, ready, executor = self._loop, self._loop.table, self._loop.rows.ready, self._executor
-        while (ready.count or self._again) and self.chunks_out < self._slots:
+        loop, ready, executor = self._loop, self._loop.rows.ready, self._executor
+        if self._probes and self.chunks_out < self._slots:
+            self.chunks_out += 1
+            return self._probes.popleft()
+        while (ready.count or self._again) and self.chunks_out < (1 if self.paused else self._slots):
             alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
             if alone and self.chunks_out:
                 break
             parts = self._slots if loop.rows.ordered else executor.workers  # in order, a long chunk holds up the others
             share = -(-(ready.count + self._rows_out) // parts) if executor.parallel else self._size
-            ids = self._again.popleft() if self._again else ready.take(min(self._size, share))
+            ids = self._again.popleft() if self._again else ready.take(1 if self.one_by_one else min(self._size, share))
             if loop.rows.reached:
                 ids = ids[ids < loop.rows.limit]
             if len(ids):
                 self.chunks_out, self._rows_out, self._alone = self.chunks_out + 1, self._rows_out + len(ids), alone
-                contexts = table.contexts[ids] if loop.method.contextual else None
-                final = table.final[ids] if loop.rows.has_finals else None
-                return Chunk(ids, table.points.take(ids, axis=0), contexts, final)
+                return self._chunk(ids)
         return None
 
+    def _chunk(self, ids: Array) -> Chunk:
+        loop, table = self._loop, self._loop.table
+        contexts = table.contexts[ids] if loop.method.contextual else None
+        return Chunk(ids, table.points.take(ids, axis=0), contexts, table.final[ids] if loop.rows.has_finals else None)
+
     def returned(self, event: Returned) -> Outcomes | None:
-        """Call it once the event's outcomes are recorded. Returns the outcome of a row that is blamed for a crash."""
+        """Queue the rows that have no outcome again. Returns the outcome of a row that is blamed for a crash."""
         ids, outcomes, blamed = event.chunk.ids, event.outcomes, None
         self.chunks_out, self._rows_out, self._alone = self.chunks_out - 1, self._rows_out - len(ids), False
         if outcomes:
@@ -76,6 +96,7 @@ class Dispatcher:
             self._resize(outcomes, len(ids))
             if len(outcomes.ids) == len(ids):
                 return None
+            ids = ids[~np.isin(ids, outcomes.ids)]
         if event.suspects is not None:
             self._false_starts.clear()
             blamed = self._suspect(event.suspects, event)
@@ -108,6 +129,10 @@ class Dispatcher:
         if deaths[ids[0]] < most:
             self._again.append(ids)
             return None
-        values, status = np.full((1, len(self._loop.table.signs)), np.nan), np.array([CRASHED], np.int8)
-        extras = {"error": [f"{event.reason}, {most} times"]}
-        return Outcomes(ids, values, status, np.array([time.time()]), np.zeros(1), "", extras)
+        del deaths[ids[0]]  # it may yet be cleared, and run again
+        return crashed(self._loop.table, ids[0], f"{event.reason}, {most} times")
+
+
+def crashed(table: Table, id: int, error: str) -> Outcomes:
+    values, status = np.full((1, len(table.signs)), np.nan), np.array([CRASHED], np.int8)
+    return Outcomes(np.array([id]), values, status, np.array([time.time()]), np.zeros(1), "", {"error": [error]})

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from hone_ray.executors.base import Executor, Returned
-from hone_ray.journal.table import OK, Outcomes
+from hone_ray.executors.interruption import STOPS, Interrupted
+from hone_ray.journal.table import OK, PENDING, PRUNED, Outcomes
 from hone_ray.run import finals
+from hone_ray.run.controls import Controls
+from hone_ray.run.deaths import Deaths
 from hone_ray.run.dispatch import Dispatcher
 from hone_ray.run.failures import Failures
 from hone_ray.run.hosts import ActorHost, Host, Stepped
@@ -19,10 +22,11 @@ from hone_ray.run.options import RunOptions
 from hone_ray.run.progress import Progress
 from hone_ray.run.run import Run
 from hone_ray.run.shard import Reply
-from hone_ray.run.signals import STOPS, Interrupted, Signals
+from hone_ray.run.signals import Signals
 
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
+_QUICK = 1e-3  # seconds of an inline row that is left to the recorder's timed writes
 _WAKE = 0.2  # the longest wait for an event, in seconds
 _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
 
@@ -33,8 +37,7 @@ class Driver:
         self._options, self._signals, self._failures = options, signals, failures
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
         self._dispatcher = Dispatcher(run.loop, executor, bool(single), options.vectorized)
-        host = ActorHost if executor.has_actors and run.loop.exchange else Host
-        self._hosts = [host(shard, executor) for shard in run.loop.shards]
+        self._hosts = self._new_hosts()
         self._live = run.result(live=True)
         self._began = executor.clock()
         self._zero = self._began - self._live.elapsed
@@ -42,6 +45,22 @@ class Driver:
         self._idle = 0.0  # worker-seconds
         self._in_callback = False
         self._held: deque[Any] = deque()  # events that came during a callback
+        self._controls = Controls(
+            run.table, run.study.imported, executor, self._dispatcher, self._record, self._run_again, self._elapsed
+        )
+        self._deaths = Deaths(run) if run.recorder and not executor.parallel else None
+
+    def _new_hosts(self) -> list[Host]:
+        host = ActorHost if self._executor.has_actors and self._loop.exchange else Host
+        return [host(shard, self._executor) for shard in self._loop.shards]
+
+    def _elapsed(self) -> float:
+        return self._executor.clock() - self._zero
+
+    @property
+    def dropped(self) -> int:
+        """How many evaluations were under way at the end."""
+        return min(self._dispatcher.chunks_out - self._dispatcher.probing, self._executor.workers)
 
     def drive(self) -> str | None:
         """Run to the end and return the stop reason. It is None if `failures` ended the run."""
@@ -51,6 +70,9 @@ class Driver:
         )
         run.whole = False
         run.note(stop_reason=None, cutoff=None, settings=run.budgets)
+        if self._deaths and (blamed := self._deaths.blame()):
+            self._record(blamed)
+            self._loop.rows.requeue()
         if run.recorder:
             run.recorder.collect = self._collect
         signals.guarded = True
@@ -67,6 +89,7 @@ class Driver:
                 self._collect()
                 while self._held or not self._executor.inbox.empty():
                     self._record(self._trusted(self._next_event()))
+                run.note(running=None)
                 if run.recorder:
                     run.recorder.collect = lambda: None
             signals.guarded = False
@@ -87,10 +110,10 @@ class Driver:
         max_time = loop.config.max_time or float("inf")
         while not signals.caught:
             elapsed = executor.clock() - self._zero
-            if self._failures.fatal:
+            if self._failures.fatal or self._failures.outage:
                 return None
             stop = self._options.callback and self._call_back(elapsed)
-            if reason := loop.verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
+            if reason := self._verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
                 return reason
             loop.rows.closing = loop.rows.has_finals and elapsed >= (1 - finals.SHARE) * max_time
             with run.lock:
@@ -100,12 +123,17 @@ class Driver:
                 reply = self._hosts[step.shard].submit(step)
                 signals.breakable = ()
                 self._apply(reply)
-            # Quick inline rows are left to the recorder's timed writes.
-            if recorder and (executor.parallel or not 0 < dispatcher.cost < 1e-3 or recorder.error):
+            if recorder and executor.parallel:
                 self._commit(elapsed)
             if progress:
                 progress.update(elapsed, min(dispatcher.chunks_out + loop.rows.ready.count, executor.workers))
+            dispatcher.one_by_one = bool(self._deaths and self._deaths.careful)
             while not signals.caught and (chunk := dispatcher.next_chunk()):
+                if recorder and self._deaths:
+                    quick = 0 < dispatcher.cost < _QUICK and not (dispatcher.one_by_one or recorder.error)
+                    self._deaths.note(chunk.ids, quick)
+                    if not quick:
+                        self._commit(elapsed)
                 signals.allow(() if executor.parallel else STOPS)
                 executor.submit(chunk)
                 signals.breakable = ()
@@ -116,6 +144,14 @@ class Driver:
                 self._handle(event)
                 event = self._next_event()
         return "interrupted"
+
+    def _verdict(self) -> str | None:
+        """The loop's, once no row of the table is in doubt."""
+        reason = self._loop.verdict()
+        if reason in (None, "threshold"):
+            return reason
+        self._controls.check_last_streaks()
+        return None if self._controls.checking else reason
 
     def _next_event(self) -> Any:
         inbox = self._executor.inbox
@@ -149,21 +185,34 @@ class Driver:
         if self._signals.caught:
             self._record(self._trusted(event))
         elif isinstance(event, Returned):
-            self._record(event.outcomes)
-            if blamed := self._dispatcher.returned(event):
-                self._record(blamed)
+            if self._controls.takes(event):
+                self._failures.outage = self._controls.failure
+                return
+            for outcomes in filter(None, (event.outcomes, self._dispatcher.returned(event))):
+                if outcomes.traceback and self._options.on_error == "raise":
+                    self._record(outcomes)
+                else:
+                    self._controls.screen(outcomes, event.place)
         elif isinstance(event, Stepped):
-            self._apply(self._hosts[event.shard].receive(event.future))
+            if event.host in self._hosts:
+                self._apply(event.host.receive(event.future))
         elif isinstance(event, BaseException):
             raise event
 
     def _trusted(self, event: Any) -> Outcomes | None:
-        """An event's outcomes. A signal may have hit the workers too, so after one, failures are left to run again."""
-        outcomes = event.outcomes if isinstance(event, Returned) else None
-        if outcomes and self._signals.caught and self._executor.parallel:
-            good = np.flatnonzero(outcomes.status == OK)
-            return outcomes[good] if len(good) else None
-        return outcomes
+        """What can be recorded of an event at once. Failures wait to be screened or, after a stop, run again."""
+        return _without_failures(event.outcomes) if isinstance(event, Returned) else None
+
+    def _run_again(self, ids: list[int]) -> None:
+        """Queue rows whose failure was not their own."""
+        run, rows = self._run, np.unique(np.array(ids, np.int64))
+        if len(finished := rows[run.table.status[rows] != PENDING]):
+            for host in self._hosts:  # the method will be told anew, so no step may be under way
+                self._apply(host.recall())
+                host.close()
+            run.reopen(finished)
+            self._hosts, self._called_back = self._new_hosts(), min(self._called_back, run.table.finished)
+        self._loop.rows.ready.push(rows, first=True)
 
     def _apply(self, reply: Reply | None) -> None:
         if reply:
@@ -178,12 +227,12 @@ class Driver:
 
     def _collect(self) -> None:
         """Bring the table and the time up to date while the driver's thread is busy."""
-        self._record(self._executor.partial())
+        self._record(_without_failures(self._executor.partial()))
         while self._in_callback and self._run.recorder and not self._executor.inbox.empty():
             self._held.append(self._executor.inbox.get())
             if outcomes := self._trusted(self._held[-1]):  # the table must keep still under the callback's eyes
                 self._run.recorder.write_ahead(outcomes)
-        self._run.notes["elapsed"] = self._executor.clock() - self._zero
+        self._run.notes["elapsed"] = self._elapsed()
 
     def _commit(self, elapsed: float) -> None:
         self._run.note(elapsed=elapsed)
@@ -201,3 +250,10 @@ class Driver:
         with self._run.lock:
             self._in_callback = False
         return stop is True or stop is np.True_
+
+
+def _without_failures(outcomes: Outcomes | None) -> Outcomes | None:
+    if outcomes and outcomes.status.tobytes().count(OK) < len(outcomes.ids):
+        good = np.flatnonzero((outcomes.status == OK) | (outcomes.status == PRUNED))
+        return outcomes[good] if len(good) else None
+    return outcomes

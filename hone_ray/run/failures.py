@@ -1,65 +1,86 @@
-"""Tells a bug or an outage from points that merely fail."""
+"""Ends a run whose objective has a bug, or which has nothing to show."""
 
 import logging
 
 import numpy as np
 
+from hone_ray.codec import Array
 from hone_ray.errors import ObjectiveError
 from hone_ray.journal.table import OK, PENDING, PRUNED, RAISED, Outcomes
 from hone_ray.run.run import Run
 
-FIRST, LATER = 10, 20  # exceptions in a row that end a run
+# Without any success, so many rows end a run if they all raised: the first ones, or later ones in a row.
+FIRST, LATER = 10, 20
+_AMONG_PRUNED = 3  # exceptions that do, if the other rows were pruned before they came as far
 
 log = logging.getLogger("hone_ray")
 
 
 class Failures:
-    """Rows count in the order of their ids: quick failures overtake slow successes, and are no outage for that."""
+    """Once a point has succeeded, `Controls` can tell a bug from a bad region. This is for the time before."""
 
     def __init__(self, run: Run, on_error: str) -> None:
         self._run, self._on_error = run, on_error
         self._traceback = ""
         self._earlier = run.table.having(RAISED)
-        self.fatal: tuple[int, str] | None = None  # the id from which rows that raised run again, and why the run ends
+        self._succeeded = OK in self._own.tobytes()
+        self.fatal: str | None = None  # why the run ends
+        self.outage: str | None = None
+
+    @property
+    def _own(self) -> Array:
+        """The statuses of the rows that are not from a history."""
+        return self._run.table.status[self._run.study.imported : self._run.table.issued]
 
     def watch(self, outcomes: Outcomes) -> None:
-        if not outcomes.traceback or self.fatal:
-            return
-        table, imported = self._run.table, self._run.study.imported
-        raised = outcomes.ids[outcomes.status == RAISED]
-        if not len(raised):
-            return
-        params = table.space.decode(table.points[raised[-1:]])[0]
-        first_time, self._traceback = not self._traceback, f"At {params}:\n{outcomes.traceback}"
-        start = max(int(raised.min()) - LATER, imported)
-        near = table.status[start : raised.max() + LATER].tobytes()
-        if self._on_error == "raise":
-            self.fatal = imported, "The objective raised, and on_error is 'raise'"
-        elif start == imported and near.startswith(bytes([RAISED]) * FIRST):
-            self.fatal = imported, f"The first {FIRST} evaluations all raised"
-        elif (at := near.find(bytes([RAISED]) * LATER)) >= 0:
-            self.fatal = self._streak_start(start + at), f"{LATER} evaluations in a row raised"
-        elif first_time:
+        self._succeeded = self._succeeded or OK in outcomes.status.tobytes()
+        first_time = not self._traceback
+        if outcomes.traceback and not self.fatal and len(raised := outcomes.ids[outcomes.status == RAISED]):
+            params = self._run.table.space.decode(self._run.table.points[raised[-1:]])[0]
+            self._traceback = f"At {params}:\n{outcomes.traceback}"
+            if self._on_error == "raise":
+                self.fatal = "The objective raised, and on_error is 'raise'"
+        if self._traceback and not (self._succeeded or self.fatal):
+            self.fatal = self._bug()
+        if first_time and self._traceback and not self.fatal:
             log.warning("The objective raised. That is a failed row, and the run goes on. %s", self._traceback)
 
-    def _streak_start(self, id: int) -> int:
-        """The row after the last one before `id` that ended in another way than by raising."""
-        return int(np.flatnonzero(~np.isin(self._run.table.status[:id], (PENDING, RAISED))).max(initial=-1)) + 1
+    def _bug(self) -> str | None:
+        """Rows count in the order of their ids: quick failures overtake slow successes, and are no bug for that."""
+        status = self._own.tobytes().partition(bytes([PENDING]))[0]
+        raised, pruned = status.count(RAISED), status.count(PRUNED)
+        if status.startswith(bytes([RAISED]) * FIRST):
+            return f"The first {FIRST} evaluations all raised"
+        if pruned and raised >= _AMONG_PRUNED and raised + pruned >= FIRST:
+            return f"{raised} evaluations raised, {pruned} were pruned, and none has succeeded"
+        return f"{LATER} evaluations in a row raised" if bytes([RAISED]) * LATER in status else None
 
-    def raise_if_due(self, reason: str | None) -> None:
-        """Call it when the run has ended for `reason`."""
-        run, table = self._run, self._run.table
-        own = table.order[run.study.imported : table.finished]
-        spent = not self.fatal and reason not in ("interrupted", "callback") and len(own)
-        if spent and not np.isin(table.status[own], (OK, PRUNED)).any():
-            self._traceback = self._traceback or f"The last one: {table.extras['error'][own[-1]]}"
-            self.fatal = run.study.imported, f"None of the {len(own)} evaluations succeeded"
+    def raise_if_due(self, reason: str | None, dropped: int) -> None:
+        """Call it when the run has ended for `reason`, with `dropped` evaluations under way."""
+        run, table, own = self._run, self._run.table, self._own
+        if self.outage:
+            raise ObjectiveError(f"{self.outage}\nNo point is blamed: they cost no budget, and run again on resume.")
+        if self.fatal and self._on_error == "raise":
+            self._raise(self.fatal, np.setdiff1d(table.having(RAISED), self._earlier))
+        lost = run.study.imported + np.flatnonzero(np.isin(own, (RAISED, PRUNED)))  # pruned by the curves of the others
         if self.fatal:
-            first, why = self.fatal
-            ids = table.having(RAISED)  # with those that were under way when the run was stopped
-            ids = ids[ids >= max(first, run.study.imported)]
-            if self._on_error == "raise" and not spent:
-                ids = np.setdiff1d(ids, self._earlier)
-            run.reopen(ids)
-            again = " Those that raised cost no budget, and run again on resume." if len(ids) else ""
-            raise ObjectiveError(f"{why}.{again} {self._traceback}")
+            self._raise(self.fatal, lost)
+        if reason in ("interrupted", "callback") or OK in own.tobytes():
+            return
+        if len(failed := np.flatnonzero(~np.isin(own, (PENDING, PRUNED)))):
+            self._traceback = (
+                self._traceback or f"The last one: {table.extras['error'][run.study.imported + failed[-1]]}"
+            )
+            self._raise(f"None of the {np.count_nonzero(own)} evaluations succeeded", lost)
+        if reason == "time" and not len(table.having(OK)):
+            under_way = f" The {dropped} that were under way were dropped, and run again on resume." * bool(dropped)
+            raise ObjectiveError(
+                f"max_time={run.loop.config.max_time:g} ran out before any evaluation had succeeded.{under_way} "
+                "Raise max_time, which is a total over all resumes."
+            )
+
+    def _raise(self, why: str, ids: Array) -> None:
+        ids = ids[ids >= self._run.study.imported]
+        self._run.reopen(ids)
+        again = " Those that raised cost no budget, and run again on resume." if len(ids) else ""
+        raise ObjectiveError(f"{why}.{again} {self._traceback}")

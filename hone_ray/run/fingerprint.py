@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
-from hone_ray.executors.parcel import captured, mentioned
+from hone_ray.introspection import captured, mentioned
 from hone_ray.run.source import instructions, source, stored_names
 from hone_ray.space import SearchSpace
 

@@ -9,8 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from hone_ray import codec
-from hone_ray.executors.base import FALSE_STARTS, ActorLost, Executor
-from hone_ray.executors.parcel import LoadError
+from hone_ray.executors.base import FALSE_STARTS, ActorLost, Executor, LoadError
 from hone_ray.run.shard import Reply, Shard, Step
 
 _SLOW = 0.02  # seconds of a step that would hold up the driver
@@ -21,7 +20,7 @@ _LOG = 200  # steps after which an actor sends its state
 class Stepped:
     """In the driver's inbox: a step has ended."""
 
-    shard: int
+    host: Host
     future: Future[Reply]
 
 
@@ -37,7 +36,7 @@ class Host:
         """Start a step. Without a reply at once, a `Stepped` comes later."""
         if self._beside:
             future: Future[Reply] = Future()
-            self._await(step, future)
+            self._await(future)
             threading.Thread(target=self._take, args=(step, future), daemon=True).start()
             return None
         began = time.monotonic()
@@ -55,9 +54,9 @@ class Host:
             self._beside = self._shard.method.slow or time.monotonic() - began > _SLOW / 10
             future.set_result(reply)
 
-    def _await(self, step: Step, future: Future[Reply]) -> None:
+    def _await(self, future: Future[Reply]) -> None:
         self._future = future
-        future.add_done_callback(lambda _: self._executor.inbox.put(Stepped(step.shard, future)))
+        future.add_done_callback(lambda _: self._executor.inbox.put(Stepped(self, future)))
 
     def receive(self, future: Future[Reply]) -> Reply | None:
         self._future = None
@@ -66,6 +65,9 @@ class Host:
     def recall(self) -> Reply | None:
         """Bring the driver's shard up to date, and return the reply to a step that was under way."""
         return self.receive(self._future) if self._future else None
+
+    def close(self) -> None:
+        pass
 
 
 class ActorHost(Host):
@@ -81,7 +83,7 @@ class ActorHost(Host):
     def submit(self, step: Step) -> None:
         self._step = step
         sent = dataclasses.replace(step, save=True) if len(self._log) >= _LOG else step
-        self._await(step, self._actor.call("step", sent))
+        self._await(self._actor.call("step", sent))
 
     def receive(self, future: Future[Reply]) -> Reply | None:
         assert self._step
@@ -111,3 +113,6 @@ class ActorHost(Host):
     def recall(self) -> Reply | None:
         self._catch_up()
         return self._shard.step(self._step) if self._step else None
+
+    def close(self) -> None:
+        self._actor.close()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -28,6 +27,7 @@ class RunOptions(Settings):
         executor: "inline", "processes", "ray" or a RayExecutor.
         timeout: seconds after which one evaluation is ended.
         renew_after: evaluations after which a worker is replaced, for an objective that leaks memory.
+        grace: seconds in which an evaluation that is stopped may clean up, before it is killed.
         checkpoint: the folder that stores the run; running again resumes it.
         callback: gets the live Result as rows arrive, and returns True to stop.
         progress: False shows none; True also reports a short run in a log.
@@ -38,10 +38,11 @@ class RunOptions(Settings):
         keep_results: resume although the objective has changed.
     """
 
-    workers: int | None = Field(default=None, ge=1)
+    workers: int | None = Field(default=None, ge=1, le=100_000)
     executor: Any = None
     timeout: float | None = Field(default=None, gt=0)
     renew_after: int | None = Field(default=None, ge=1)
+    grace: float = Field(default=Job.grace, ge=0)
     checkpoint: Any = None
     callback: Callable[[Any], Any] | None = None
     progress: bool | None = None
@@ -54,7 +55,7 @@ class RunOptions(Settings):
 
 def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, options: RunOptions, seed: int) -> Job:
     """Raises before any evaluation if the objective does not fit the space."""
-    if not callable(objective) or inspect.iscoroutinefunction(objective):
+    if not callable(objective):
         raise TypeError(f"The objective must be a plain function that takes parameters by name, not {objective!r}.")
     if callable(check := getattr(objective, "check_space", None)):
         check(space)
@@ -90,6 +91,7 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         stops_at_error=options.on_error == "raise",
         timeout=options.timeout,
         renew_after=options.renew_after,
+        grace=options.grace,
     )
 
 

@@ -22,6 +22,10 @@ class Pruner(Settings):
 
     forgives: ClassVar[bool] = False  # an evaluation is judged by its best report so far, not by its latest
 
+    def goes_beyond(self, step: float) -> bool:
+        """Whether a full evaluation is known to have later steps."""
+        return False
+
     def stage(self, step: float) -> float | None:
         """An evaluation's first report in a stage is compared with the others' first. None is no stage."""
         raise NotImplementedError
@@ -48,6 +52,9 @@ class ASHA(Pruner):
         if self.min_step >= self.max_step:
             raise ValueError(f"min_step={self.min_step:g} must be below max_step={self.max_step:g}")
         return self
+
+    def goes_beyond(self, step: float) -> bool:
+        return step < self.max_step - 1  # steps may count from 0
 
     def stage(self, step: float) -> float | None:
         if not self.min_step <= step < self.max_step:
@@ -114,6 +121,7 @@ class Referee:
         # For each evaluation: its latest step, its lowest cost, and its furthest step, also of an attempt that died.
         self._progress: dict[int, tuple[float, float, float]] = {}
         self._furthest = -1.0
+        self._postponed: dict[int, tuple[float, float]] = {}  # a stage and a cost that have yet to be judged
         extras: dict[str, Any] = table.extras if table else history.outcomes.extras if history else {}
         final: Any = table.final if table else history.final if history else ()
         for id, curve in enumerate(extras.get("curve", ())):
@@ -130,13 +138,25 @@ class Referee:
             before, lowest, counted = self._progress.get(id, (-1.0, math.inf, -1.0))
             if step <= before:  # it runs again
                 before, lowest = -1.0, math.inf
+                self._postponed.pop(id, None)
             lowest = min(lowest, cost)
             self._progress[id] = step, lowest, max(step, counted)
             self._furthest = max(self._furthest, step)
-            key = pruner.stage(step)
+            key, postponed = pruner.stage(step), self._postponed.pop(id, None)
+            behind = postponed is not None and self._is_behind(*postponed, step)
             if key is None or key == pruner.stage(before):
-                return False
+                return behind
             if step > counted and key != pruner.stage(counted):
                 self._stages[key].add(cost, pruner)
             # A step that none has gone beyond may be the last, where stopping saves nothing and loses a result.
-            return step < self._furthest and (lowest if pruner.forgives else cost) > self._stages[key].cutoff
+            # Evaluations that start together all reach such steps, so they are judged at their next report.
+            judged = lowest if pruner.forgives else cost
+            if step < self._furthest:
+                return behind or judged > self._stages[key].cutoff
+            self._postponed[id] = key, judged
+            return behind
+
+    def _is_behind(self, stage: float, cost: float, step: float) -> bool:
+        """A postponed judgement. `step` may be the last one too, but hardly if it follows the very first stage."""
+        more_steps = step < self._furthest or self._pruner.goes_beyond(step) or stage == min(self._stages)
+        return more_steps and cost > self._stages[stage].cutoff

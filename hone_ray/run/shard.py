@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import hashlib
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +61,7 @@ class Shard:
 
     def step(self, step: Step) -> Reply:
         if self.method.slow:
-            with _blas().limit(limits=1):
+            with _one_thread:
                 return self._step(step)
         return self._step(step)
 
@@ -102,7 +103,7 @@ class Shard:
     def favourites(self, step: Step) -> Array:
         """The method's feasible favourites as they would be after a last step, which is not taken."""
         method = self.method if type(self.method).favourites is Method.favourites else self._after(step)
-        with _blas().limit(limits=1) if method.slow else contextlib.nullcontext():
+        with _one_thread if method.slow else contextlib.nullcontext():
             points = method.favourites()
         return points[method.space.feasible(points)]
 
@@ -116,9 +117,33 @@ class Shard:
         return twin.method
 
 
+class _OneThread:
+    """More BLAS threads only slow small matrices down, and would make the search depend on their number.
+
+    The limit is the whole process's, so the last of several steps in threads lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._steps = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._steps:
+                self._limit = _blas().limit(limits=1)
+            self._steps += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._steps -= 1
+            if not self._steps:
+                self._limit.restore_original_limits()
+
+
+_one_thread = _OneThread()
+
+
 @functools.cache
 def _blas() -> Any:
-    """More threads only slow small matrices down, and would make the search depend on their number."""
     import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 

@@ -6,28 +6,25 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from hone_ray.executors.interruption import STOPS, TERMINATED, Deadline, Interrupted, undo_in_fork
 from hone_ray.executors.sweeper import sweep_all
 
-STOPS = (signal.SIGINT, signal.SIGTERM)
-TERMINATED = 128 + signal.SIGTERM
-_DEADLINE = 3.0  # seconds after SIGTERM at which the process ends, whatever it is stuck in
-
-_installed: list[Signals] = []
-
-
-class Interrupted(BaseException):
-    """Unwinds the objective. It is no KeyboardInterrupt, which some libraries catch to return half-done work."""
+_STUCK = 4.0  # seconds after SIGTERM at which the process ends, whatever it is stuck in, unless evaluations clean up
+_OWN_END = 1.0  # seconds that the driver gets beyond their grace
 
 
 class Signals:
     """Notes a signal for the driver, and breaks into code only where the driver allows it."""
 
-    def __init__(self) -> None:
+    def __init__(self, grace: float) -> None:
+        self._grace = grace
+        self.cleaning: Callable[[], bool] = bool  # whether workers are
         self.on_signal: Callable[[], None] = lambda: None
         self.caught: int | None = None
         self.breakable: tuple[int, ...] = ()
@@ -45,18 +42,25 @@ class Signals:
             self._bell.setblocking(False)
             self._their_bell = signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
             threading.Thread(target=self._watch, args=(heard,), daemon=True).start()
-            _installed.append(self)
+            undo_in_fork.append(self.restore)
         for number in STOPS:
             self._before.setdefault(number, signal.signal(number, self._handle))
 
     def restore(self) -> None:
-        if self in _installed:
-            _installed.remove(self)
+        if self.restore in undo_in_fork:
+            undo_in_fork.remove(self.restore)
             self._restored = True
             signal.set_wakeup_fd(self._their_bell)
             self._bell.close()
             for number, handler in self._before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def pass_on(self) -> None:
+        """Once the run is saved, call the handler that the script had for the signal. Ray's would only exit."""
+        handler = self._before.get(self.caught or 0)
+        package = str(getattr(handler, "__module__", "")).partition(".")[0]
+        if callable(handler) and handler is not signal.default_int_handler and package != "ray":
+            handler(self.caught, sys._getframe())
 
     def allow(self, numbers: tuple[int, ...]) -> None:
         """Raise Interrupted for these signals, also for one that has come already, until `breakable` is emptied."""
@@ -81,34 +85,17 @@ class Signals:
         The recorder's threads have written all results by the deadline.
         """
         with heard:
-            while (number := heard.recv(1)) and number[0] != signal.SIGTERM:
+            while number := heard.recv(1):
                 if self._their_bell >= 0:  # asyncio's handlers depend on it
                     with contextlib.suppress(OSError):
                         os.write(self._their_bell, number)
+                if number[0] == signal.SIGTERM:
+                    break
             if number:
-                time.sleep(_DEADLINE)  # with the socket open, since a wrapper such as uv sends the signal again
+                deadline = Deadline(max(self._grace + _OWN_END, _STUCK), _STUCK)
+                while not deadline.passed(Interrupted.unwinding > 0 or self.cleaning()):
+                    time.sleep(0.05)  # with the socket open, since a wrapper such as uv sends the signal again
                 # A script that has caught the SystemExit lives on. One whose exit hangs in Ray's clean-up does not.
                 if not (self._restored and threading.main_thread().is_alive()):
                     sweep_all()
                     os._exit(TERMINATED)
-
-
-# A fork, such as a worker of a pool in the objective, must die of SIGTERM as usual, and not ring its parent's bell.
-_masks = threading.local()
-
-
-def _before_fork() -> None:
-    _masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS if _installed else ())
-
-
-def _after_fork() -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _masks.before)
-
-
-def _in_fork() -> None:
-    while _installed:
-        _installed[-1].restore()
-    _after_fork()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_fork)

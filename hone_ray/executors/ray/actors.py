@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import os
 import pickle
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -11,9 +15,10 @@ import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hone_ray.executors.base import ActorLost, Judge
-from hone_ray.executors.parcel import LoadError, pack
-from hone_ray.executors.ray import bootstrap, shipping
+from hone_ray.executors.base import ActorLost, Judge, LoadError
+from hone_ray.executors.ray import bootstrap
+from hone_ray.executors.shipping import sources
+from hone_ray.executors.shipping.packing import pack
 from hone_ray.journal.table import Outcomes
 
 
@@ -25,11 +30,20 @@ def cause_of(error: BaseException) -> BaseException:
     return cause if isinstance(cause, LoadError) else error
 
 
+@functools.cache
+def own_code() -> bootstrap.Code:
+    """hone_ray itself, which a node may lack."""
+    package = Path(__file__).parents[2]
+    found = dict(sources.read("hone_ray", str(package))).values()
+    files = {os.path.relpath(path, package.parent): text for path, text in found if text is not None}
+    return hashlib.sha256(repr(files).encode()).hexdigest()[:16], str(package.parent), files
+
+
 class RayActor:
     def __init__(self, instance: Any, what: str, **options: Any) -> None:
         parcel = pack(instance, what.capitalize())
         holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
-        self.given = [ray.put((shipping.gather(parcel), parcel, what))]
+        self.given = [ray.put((own_code(), parcel, what))]
         self.handle = holder.remote()
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:

@@ -3,6 +3,8 @@
 Ray's own `py_modules` lasts only if it is given to `ray.init`, which the user may have called already.
 """
 
+import atexit
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -14,7 +16,7 @@ from typing import Any
 
 import ray
 
-Code = dict[str, tuple[str, str, dict[str, bytes]]]  # by top-level module: a digest, the driver's folder, its files
+Code = tuple[str, str, dict[str, bytes]]  # of hone_ray: a digest, its folder in the driver, and its files
 
 
 def run_chunk(run: str, references: list[Any], request: bytes) -> bytes:
@@ -29,7 +31,8 @@ class Holder:
     """An actor that holds any object. It loads that at the first call, so that the caller learns why it cannot."""
 
     def __init__(self) -> None:
-        self._instance, self._born = None, os.urandom(8)
+        self._instance, self._born, self._kept = None, os.urandom(8), contextlib.ExitStack()
+        atexit.register(self._kept.close)
 
     def call(self, given: list[Any], method: str, calls: list[bytes]) -> Any:
         """Call a method with each pickled tuple of arguments, and return the last answer.
@@ -42,7 +45,8 @@ class Holder:
                 return None
             code, parcel, what = ray.get(given[0])
             install(code)
-            self._instance = importlib.import_module("hone_ray.executors.parcel").unpack(parcel, what)
+            unpack = importlib.import_module("hone_ray.executors.shipping.unpacking").unpack
+            self._instance = unpack(parcel, what, self._kept, _folder(self._born.hex()))[0]
         return [getattr(self._instance, method)(*pickle.loads(arguments)) for arguments in calls][-1]
 
     def born(self) -> bytes:
@@ -51,23 +55,16 @@ class Holder:
 
 
 def install(code: Code) -> None:
-    """Make the driver's version of each module the one that is imported. An equal copy on this node is preferred."""
-    known = vars(sys).setdefault("hone_ray_digests", {})
-    if any(known.get(name, digest) != digest for name, (digest, _, _) in code.items()):  # edited since the last run
-        stale = code.keys() - {"hone_ray"}
-        for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
-            del sys.modules[name]
+    """Make the driver's hone_ray the one that is imported. An equal copy on this node is preferred."""
+    digest, origin, files = code
     importlib.invalidate_caches()
-    for name, (digest, origin, files) in code.items():
-        known[name] = digest
-        spec = importlib.util.find_spec(name)
-        place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
-        if place and _holds(Path(place).parent, files):
-            continue
-        if not place and _holds(Path(origin), files):
-            sys.path.append(origin)
-        else:
-            sys.path.insert(0, _write(digest, files))
+    spec = importlib.util.find_spec("hone_ray")
+    if spec and spec.origin and _holds(Path(spec.origin).parents[1], files):
+        return
+    if not spec and _holds(Path(origin), files):
+        sys.path.append(origin)
+    else:
+        sys.path.insert(0, _write(digest, files))
 
 
 def _holds(folder: Path, files: dict[str, bytes]) -> bool:
@@ -77,9 +74,14 @@ def _holds(folder: Path, files: dict[str, bytes]) -> bool:
         return False
 
 
+def _folder(name: str) -> str:
+    """Among the files of Ray's session."""
+    return os.path.join(ray._private.worker.global_worker.node.get_session_dir_path(), "hone_ray", name)
+
+
 def _write(digest: str, files: dict[str, bytes]) -> str:
-    """The node's workers share one copy, among the files of Ray's session."""
-    folder = Path(ray._private.worker.global_worker.node.get_session_dir_path(), "hone_ray", digest)
+    """The node's workers share one copy."""
+    folder = Path(_folder(digest))
     for name, content in files.items():
         if not (path := folder / name).exists():
             path.parent.mkdir(parents=True, exist_ok=True)

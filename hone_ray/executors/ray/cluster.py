@@ -8,15 +8,17 @@ import shlex
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 from ray._private.services import canonicalize_bootstrap_address
 from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hone_ray.executors.processes import usable_cpus
+from hone_ray.executors.ray import sharing
 from hone_ray.executors.ray.embedded import connect, embedded
 from hone_ray.executors.ray.options import RayExecutor
 
@@ -25,26 +27,42 @@ Nodes = list[dict[str, Any]]  # as from `ray.nodes()`
 
 @contextlib.contextmanager
 def joined(options: RayExecutor, workers: int | None) -> Iterator[bool]:
-    """Connects for a while, unless the script has. Gives whether the Ray is the run's own."""
+    """Connects for a while, unless the script has. Gives whether the Ray is an embedded one that ends with its runs."""
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     plain = address not in ("auto", "local") and "://" not in address
-    if ray.is_initialized():
-        current = ray.get_runtime_context().gcs_address
-        if options.address and plain and len(set(map(canonicalize_bootstrap_address, (address, current)))) > 1:
-            raise ValueError(f"This script is connected to Ray at {current}, not {address}. Call ray.shutdown() first.")
-        yield False
-    elif address == "local":
+    with contextlib.ExitStack() as stack:
+        was_connected = ray.is_initialized()
+        if sharing.connection.users or not was_connected:
+            stack.enter_context(sharing.connection.held(lambda: _connected(address, plain, options, workers)))
+        if was_connected and options.address and plain:
+            current = ray.get_runtime_context().gcs_address
+            if len(set(map(canonicalize_bootstrap_address, (address, current)))) > 1:
+                raise ValueError(
+                    f"This script is connected to Ray at {current}, not {address}. Call ray.shutdown() first."
+                )
+        yield address == "local" and sharing.connection.users > 0
+
+
+@contextlib.contextmanager
+def _connected(address: str, plain: bool, options: RayExecutor, workers: int | None) -> Iterator[None]:
+    if address == "local":
         cpus = usable_cpus()
         with embedded(num_cpus=math.ceil(workers * options.cpus) if workers and 0 < options.cpus <= cpus else cpus):
-            yield True
-    else:
-        if plain:
-            _knock(address)
-        try:
-            connect(address=address)
-            yield False
-        finally:
-            ray.shutdown()
+            yield
+        return
+    if plain:
+        _knock(address)
+    try:
+        connect(address=address)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def call_on(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of hone_ray's on one node."""
+    here: Any = NodeAffinitySchedulingStrategy(node, soft=True)
+    return ray.get(ray.remote(num_cpus=0, scheduling_strategy=here)(function).remote(*arguments))
 
 
 def _knock(address: str) -> None:

@@ -15,7 +15,8 @@ from ray._private.accelerators import tpu
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-from hone_ray.executors.sweeper import Sweeper, set_mark
+from hone_ray.executors.shipping.settings import variables
+from hone_ray.executors.sweeper import Sweeper, environment, set_mark
 
 _ATTEMPTS = 3  # start-up can fail on a starved CPU
 
@@ -23,7 +24,7 @@ _ATTEMPTS = 3  # start-up can fail on a starved CPU
 @contextlib.contextmanager
 def embedded(**options: Any) -> Iterator[None]:
     """Ray has no public switches for most of this, which is why its version is bounded."""
-    environment = {
+    settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on 127.0.0.1"
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -31,17 +32,13 @@ def embedded(**options: Any) -> Iterator[None]:
     }
     with contextlib.ExitStack() as stack:
         stack.callback(_reread_environment)
-        stack.enter_context(variables(environment))
+        stack.enter_context(variables(settings))
         _reread_environment()
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Ray's agents outlive a killed driver by a minute. Its folder holds sockets, whose paths must be short.
         sweeper = stack.enter_context(contextlib.closing(Sweeper(os.environ.get("RAY_TMPDIR", "/tmp"))))
         stack.callback(_stop)
-        before = set_mark(sweeper.mark)
-        try:
-            _start(sweeper, options)
-        finally:
-            set_mark(before)
+        _start(sweeper, options)
         yield
 
 
@@ -63,7 +60,7 @@ def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
     # search for TPUs. A signal to the driver's group must not end Ray first, or Ray ends the driver with status 1.
     with (
         mock.patch.multiple(Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT),
-        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
+        mock.patch.object(services, "ConsolePopen", functools.partial(_popen, services.ConsolePopen, sweeper.mark)),
         mock.patch.object(tpu, "_get_tpu_metadata", return_value=None),
     ):
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -77,6 +74,16 @@ def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
                     raise
 
 
+def _popen(popen: Any, mark: int, command: Any, *, env: Any, preexec_fn: Any, **options: Any) -> Any:
+    """Only Ray's processes get its mark, and none that another thread starts meanwhile."""
+
+    def prepare() -> None:
+        set_mark(mark)
+        preexec_fn()
+
+    return popen(command, env={**env, **environment(mark)}, preexec_fn=prepare, start_new_session=True, **options)
+
+
 def _stop() -> None:
     """Nothing in this Ray is worth the seconds of a graceful end."""
     kill = Node.kill_all_processes
@@ -87,16 +94,3 @@ def _stop() -> None:
 def _reread_environment() -> None:
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextlib.contextmanager
-def variables(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for a while. Others that change meanwhile stay changed."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -5,31 +5,38 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
+import os
 import pickle
+import queue
 import secrets
 import threading
+import time
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
+import psutil
 import ray
 from ray import exceptions
-from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_list
 
+from hone_ray.executors import output
 from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned
-from hone_ray.executors.child import THREAD_VARIABLES, Terms
-from hone_ray.executors.parcel import pack
-from hone_ray.executors.ray import bootstrap, cluster, shipping
-from hone_ray.executors.ray.actors import RayActor, RemoteJudge, cause_of
+from hone_ray.executors.child import THREAD_VARIABLES, WorkerLimits
+from hone_ray.executors.interruption import Deadline
+from hone_ray.executors.ray import bootstrap, cluster
+from hone_ray.executors.ray.actors import RayActor, RemoteJudge, cause_of, own_code
+from hone_ray.executors.ray.mailbox import Mailbox
 from hone_ray.executors.ray.options import RayExecutor
-from hone_ray.executors.ray.tasks import NAMESPACE
+from hone_ray.executors.ray.tasks import Reply, Request
+from hone_ray.executors.shipping.packing import pack
 
 log = logging.getLogger("hone_ray")
 ray.cloudpickle.register_pickle_by_value(bootstrap)
 
 _SURVEY = 0.5  # seconds between looks at the cluster's nodes
+_MAIL = 0.25  # seconds between looks at what long evaluations have printed
 _PATIENCE = 3.0  # seconds to wait for an autoscaler's first sign of life, before a request is refused
-_GOODBYE = 1.5  # the most seconds to wait for a cluster that may be gone
+_GOODBYE = 0.6  # the most seconds to wait for an idle worker or a cluster that may be gone
 _GPU_CHUNK_SECONDS = 2.0  # Ray frees a GPU's memory by giving each task a new worker, which takes seconds to load
 _HOPELESS = (
     exceptions.RayTaskError,
@@ -51,6 +58,9 @@ class RayPool(Executor):
         self._run, self._numbers = secrets.token_hex(8), itertools.count()
         self._running: dict[int, tuple[Chunk, Any]] = {}
         self._doubted: set[int] = set()  # ids whose Ray worker died
+        self._retired: set[str] = set()
+        self._mailbox = Mailbox(self._run)
+        self._after_mail: queue.SimpleQueue[Any] = queue.SimpleQueue()  # chunks whose earlier output must come first
         self._actors: list[RayActor] = []
         self._judge: RemoteJudge | None = None
         self._alive: set[str] = set()
@@ -68,7 +78,8 @@ class RayPool(Executor):
         self._survey(first=True)
         self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
-        self._terms = Terms.of(job, threads, hand_back=2 * self.chunk_seconds[1])
+        variables = _set_by_script((options.runtime_env or {}).get("env_vars", ())) | threads
+        self._limits = WorkerLimits.of(job, variables, (output.STDOUT, output.STDERR), 2 * self.chunk_seconds[1])
         self._supervised = bool(job.timeout or job.renew_after)
         self._task = ray.remote(
             num_cpus=options.cpus,
@@ -82,29 +93,53 @@ class RayPool(Executor):
             self._judge = RemoteJudge(judge, runtime_env=self._runtime_env)
             self._actors.append(self._judge)
         asked = self._judge and (self._judge.handle, self._judge.given)
-        self._references = [ray.put(shipping.gather(parcel)), ray.put(parcel), asked]
+        self._references = [ray.put(own_code()), ray.put(parcel), asked]
+        self._mailbox.open()
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
-        self._stack.callback(watcher.join, _GOODBYE)
+        self._stack.callback(self._await_goodbye, watcher)
 
     def submit(self, chunk: Chunk) -> None:
         number = next(self._numbers)
         supervised = self._supervised or bool(self._doubted and self._doubted.intersection(chunk.ids.tolist()))
-        request = pickle.dumps((self._terms, number, chunk, supervised, self.one_machine), protocol=5)
-        task = self._task.remote(self._run, self._references, request)
+        request = Request(self._limits, number, chunk, supervised, self.one_machine, self._own, self._retired)
+        task = self._task.remote(self._run, self._references, pickle.dumps(request, protocol=5))
         self._running[number] = chunk, task
         task.future().add_done_callback(partial(self._finished, number))
 
-    def _finished(self, number: int, future: Future[bytes]) -> None:
-        if entry := self._running.pop(number, None):
-            try:
-                self.inbox.put(self._returned(entry[0], future))
-            except Exception as error:
-                self.inbox.put(cause_of(error))
+    def retire(self, worker: str) -> bool:
+        if not self._options.gpus:  # or each task has a fresh one
+            self._retired.add(worker)
+        return True
 
-    def _returned(self, chunk: Chunk, future: Future[bytes]) -> Returned:
+    def wait(self, seconds: float) -> Any:
+        if ray._private.worker.global_worker.mode != ray.WORKER_MODE or not (out := list(self._running.values())):
+            return super().wait(seconds)
+        ray.wait([task for _, task in out], timeout=min(seconds, 0.02))  # which lends them this task's own CPUs
+        return super().wait(0.001)
+
+    def _finished(self, number: int, future: Future[bytes]) -> None:
+        """This is Ray's thread, which must not call Ray."""
+        reply = None if future.exception() else pickle.loads(future.result())
+        if reply and not reply.posted:
+            self._hand_over(number, future, reply)
+        else:
+            self._after_mail.put((number, future, reply))
+
+    def _hand_over(self, number: int, future: Future[bytes], reply: Reply | None) -> None:
+        if reply:
+            output.show(reply.output)
+        if entry := self._running.get(number):
+            try:
+                event: Any = self._returned(number, entry[0], future, reply)
+            except Exception as error:
+                event = cause_of(error)
+            if self._running.pop(number, None):
+                self.inbox.put(event)
+
+    def _returned(self, number: int, chunk: Chunk, future: Future[bytes], reply: Reply | None) -> Returned:
         try:
-            returned = Returned(chunk, *pickle.loads(future.result()))
+            future.result()
         except _HOPELESS:
             raise
         except (exceptions.NodeDiedError, exceptions.ObjectLostError):
@@ -112,9 +147,13 @@ class RayPool(Executor):
         except exceptions.OutOfMemoryError:
             return Returned(chunk, None, chunk.ids, "Ray ended the worker for want of memory", killed=True)
         except exceptions.RayError as error:
+            if self._mailbox.was_declined(number):
+                return Returned(chunk)
             # Ray says neither which row ran nor how the worker died. A supervised child will.
             self._doubted.update(chunk.ids.tolist())
             return Returned(chunk, reason=str(error))
+        assert reply
+        returned = Returned(chunk, *reply.fields)
         if returned.suspects is not None and not returned.killed:
             self._supervised = True  # this objective crashes, and a child's crash costs less than a Ray worker's
         if self._judge and returned.outcomes:
@@ -128,15 +167,29 @@ class RayPool(Executor):
     def _watch(self) -> None:
         """Ray's calls hang while its head is away, so the driver's thread makes as few of them as it can."""
         try:
-            while not self._closing.wait(_SURVEY):
-                self._abandon_stranded()
-                self._survey()
-                if self._judge:
-                    self._judge.check()
-            if not self._own:
-                self._leave()
+            surveyed = time.monotonic()
+            while not self._closing.is_set():
+                self._deliver(_MAIL)
+                if time.monotonic() - surveyed > _SURVEY and not self._closing.is_set():
+                    self._abandon_stranded()
+                    self._survey()
+                    if self._judge:
+                        self._judge.check()
+                    surveyed = time.monotonic()
+            self._leave()
         except Exception as error:
             self.inbox.put(error)
+
+    def _deliver(self, seconds: float) -> None:
+        """Show what has been posted, and then hand over the chunks that have ended within `seconds`."""
+        ended = []
+        with contextlib.suppress(queue.Empty):
+            ended.append(self._after_mail.get(timeout=seconds))
+            while True:
+                ended.append(self._after_mail.get_nowait())
+        output.show(self._mailbox.collect())
+        for each in filter(None, ended):
+            self._hand_over(*each)
 
     def _survey(self, first: bool = False) -> None:
         nodes = [node for node in ray.nodes() if node["Alive"]]
@@ -159,10 +212,7 @@ class RayPool(Executor):
         """Ray keeps a frozen node's tasks pending. So give up those that are not known to run on a live node."""
         stranded, self._stranded = self._running.keys() & self._stranded, []
         if stranded:
-            for key in _internal_kv_list(self._run.encode(), namespace=NAMESPACE):
-                node, running = _internal_kv_get(key, namespace=NAMESPACE).decode().split()
-                if node in self._alive:
-                    stranded.discard(int(running))
+            stranded -= {note.chunk for note in self._mailbox.notes() if note.node in self._alive}
             for number in stranded:
                 if chunk := self._cancel(number):
                     self.inbox.put(Returned(chunk))
@@ -174,13 +224,44 @@ class RayPool(Executor):
         return chunk
 
     def _leave(self) -> None:
+        """Ask the workers to stop and to finish their files, and end those that do not."""
+        self._mailbox.end()
+        deadline, began = Deadline(self._limits.grace), time.monotonic()
+        while not deadline.passed(self.cleaning):
+            notes = self._mailbox.notes()
+            self._deliver(0.005)
+            self.cleaning, self._heard = any(note.cleaning for note in notes), time.monotonic()
+            leaving = any(note.leaving for note in notes) or (notes and time.monotonic() - began < _GOODBYE)
+            # A task that has left no note is still in Ray's queue.
+            if not leaving and not (notes and self._running):
+                break
+        self.cleaning = False
         for number in list(self._running):
             self._cancel(number)
         for actor in self._actors:
             actor.close()
-        _internal_kv_del(self._run.encode(), del_by_prefix=True, namespace=NAMESPACE)  # idle workers then let go
+        self._mailbox.clear()
+
+    def _await_goodbye(self, watcher: threading.Thread) -> None:
+        self._heard = time.monotonic()
+        while watcher.is_alive() and time.monotonic() - self._heard < 2 * _GOODBYE:  # or the head is away
+            watcher.join(0.05)
+        self.cleaning = False
 
     def close(self) -> None:
         self._closing.set()
+        self._after_mail.put(None)
         self._references = []
         self._stack.close()
+
+
+def _set_by_script(in_runtime_env: Any) -> dict[str, str]:
+    """The environment variables that this process did not start with, less those that are for each node to set."""
+    at_start = psutil.Process().environ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if at_start.get(name) != value
+        and name not in in_runtime_env
+        and not (name.startswith(("RAY_", "HONE_RAY_")) or "_VISIBLE_" in name)
+    }

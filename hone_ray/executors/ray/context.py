@@ -1,0 +1,227 @@
+"""All that a run keeps in a Ray worker between chunks. The worker may outlive the run, and is then left as it was."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+from unittest import mock
+
+import ray
+from threadpoolctl import threadpool_limits
+
+from hone_ray.executors import relay
+from hone_ray.executors.answers import Tally
+from hone_ray.executors.base import SCRATCH, Chunk, Job, Judge, Returned
+from hone_ray.executors.child import Child, WorkerLimits
+from hone_ray.executors.evaluate import evaluate
+from hone_ray.executors.interruption import Interrupted, on_sigterm
+from hone_ray.executors.output import RECORDS, Output, Spool, redirected
+from hone_ray.executors.ray.mailbox import Mailbox, Note
+from hone_ray.executors.shipping.parcel import store
+from hone_ray.executors.shipping.settings import variables
+from hone_ray.executors.sweeper import Sweeper, set_mark
+from hone_ray.executors.worker import load_job
+from hone_ray.introspection import is_own_module
+
+_TICK = 0.02  # seconds between looks at whether the run goes on, just after a chunk, when its end is most likely
+_LOOK = 0.25  # and otherwise; also between two posts of a long evaluation's output
+
+
+class WorkerContext:
+    """`last` says that the worker will serve nobody else. Whoever evaluates or leaves holds `lock`."""
+
+    def __init__(self, run: str, job: Any, limits: WorkerLimits, last: bool, lock: threading.Lock) -> None:
+        runtime = ray.get_runtime_context()
+        self.run, self._reference, self._limits, self._last, self._lock = run, job, limits, last, lock
+        self._mailbox, self._id, relay.node = Mailbox(run), runtime.get_worker_id(), runtime.get_node_id()
+        self._note = Note(runtime.get_node_id(), -1)
+        self.place = f"{relay.node} {gpus}" if (gpus := ray.get_gpu_ids()) else self._id
+        self.gone = self.stopping = self._here = self._posted = self._leaving = False
+        self.seconds, self._changed = float("inf"), time.monotonic()  # when a chunk last began or ended
+        self._job: Job | None = None
+        self._child: Child | None = None
+        self._pending: Any = None  # a task that never ends
+        self._output: Output = []
+        self._posts, self._guard = itertools.count(), threading.RLock()
+        self._stack = contextlib.ExitStack()
+        self._sweeper = self._stack.enter_context(contextlib.closing(Sweeper()))
+        self._spool = Spool(limits.streams)
+        self._streams = {channel: self._spool.descriptors[channel] for channel in limits.streams}
+        # With the address, an objective that uses Ray in a child joins this cluster and starts no other.
+        settings = {**limits.variables, SCRATCH: self._sweeper.folder, "RAY_ADDRESS": runtime.gcs_address}
+        self._stack.enter_context(variables(settings))
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def announce(self, number: int) -> None:
+        """Note where a chunk runs, for the driver to read if a node is lost."""
+        self._update_note(chunk=number)
+
+    def _update_note(self, **changes: Any) -> None:
+        with self._guard:
+            if not self.gone and (note := self._note._replace(**changes)) != self._note:
+                self._note = note
+                self._mailbox.note(self._id, note)
+
+    def evaluate(self, chunk: Chunk, judge: Judge | None, supervised: bool, retired: Collection[str]) -> Returned:
+        self._changed = began = time.monotonic()
+        try:
+            if self._child and self._child.name in retired:
+                self._child.close()
+            while not self.stopping and time.monotonic() < began + chunk.delay:
+                time.sleep(_TICK)
+            if self.stopping:
+                return Returned(chunk)
+            return self._in_child(chunk, judge) if supervised or self._child else self._in_worker(chunk, judge)
+        finally:
+            self._changed = time.monotonic()
+            self.seconds = self._changed - began
+
+    def _in_worker(self, chunk: Chunk, judge: Judge | None) -> Returned:
+        before = set_mark(self._sweeper.mark)
+        try:
+            with redirected(self._streams), contextlib.suppress(Interrupted), self._interruptible() as signalled:
+                job = self._job = self._job or self._load()
+                outcomes = evaluate(job, chunk, Tally(), judge, self._limits.hand_back)
+                if not signalled:
+                    return Returned(chunk, outcomes)
+        finally:
+            set_mark(before)
+        if not self.stopping:  # the worker is pre-empted, which must not make a failed row
+            self.leave()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        return Returned(chunk)
+
+    def _load(self) -> Job:
+        handlers: list[Callable[[], Any]] = []
+        self._stack.enter_context(_exit_handlers_into(handlers, self._last))
+        job = load_job(ray.get(self._reference), self._spool.descriptors[RECORDS], self._stack)
+        self._stack.callback(_run_all, handlers)
+        # The variables come too late for the libraries that this worker has already loaded.
+        self._stack.enter_context(threadpool_limits(int(self._limits.variables["OMP_NUM_THREADS"])))
+        return job
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[list[bool]]:
+        """SIGTERM, from outside or from `_watch`, raises Interrupted. Gives a list that is filled once it has."""
+        signalled: list[bool] = []
+        before = on_sigterm(lambda: signalled.append(True))
+        try:
+            self._here = True
+            yield signalled
+        finally:
+            with self._guard:
+                self._here = False
+            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+    def _in_child(self, chunk: Chunk, judge: Judge | None) -> Returned:
+        if self._child is None:
+            self._stored = self._stack.enter_context(store(ray.get(self._reference)))
+        if self._child is None or not self._child.alive:
+            self._child = Child(self._stored, self._limits, self._sweeper, 1, self._keep, relay.node, self._lend)
+        try:
+            return self._child.run(chunk, judge)
+        except BaseException:
+            self._child.close()
+            raise
+
+    def _lend(self, seconds: float) -> None:
+        """Ray gives a task's CPUs to others only while that task waits for another."""
+        if self._pending is None:
+            self._pending = ray.remote(num_cpus=0, max_retries=0)(lambda: time.sleep(1e8)).remote()
+            self._stack.callback(ray.cancel, self._pending, force=True)
+        ray.wait([self._pending], timeout=seconds)
+
+    def _keep(self, output: Output) -> None:
+        with self._guard:
+            self._output += output
+
+    def take_output(self, everything: bool = True) -> tuple[Output, bool]:
+        """The output that has not been posted, and whether any has been since the last chunk."""
+        with self._guard:
+            output, self._output = self._output + self._spool.take(everything), []
+            posted, self._posted = self._posted, False
+            return output, posted
+
+    def _post(self, everything: bool = False) -> None:
+        with self._guard:
+            output, posted = self.take_output(everything)
+            if output:
+                self._mailbox.post(self._id, next(self._posts), output)
+            self._posted = posted or bool(output)
+
+    def _watch(self) -> None:
+        looked = time.monotonic()
+        while not self.gone:
+            time.sleep(_TICK)
+            since = time.monotonic() - self._changed
+            just_idle = _TICK / 4 < since < _LOOK and not self._lock.locked()
+            if self.stopping or just_idle or min(since, time.monotonic() - looked) > _LOOK:
+                looked = time.monotonic()
+                self._look()
+
+    def _look(self) -> None:
+        self._post()
+        if not self.stopping and not self._mailbox.is_open():
+            with self._guard:
+                self.stopping = True
+                if self._here:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        if self.stopping:
+            if self._child:
+                self._child.stop()
+            self._update_note(
+                leaving=True, cleaning=bool(Interrupted.unwinding or (self._child and self._child.cleaning))
+            )
+            if self._lock.acquire(blocking=False):
+                try:
+                    self.leave()
+                finally:
+                    self._lock.release()
+
+    def leave(self) -> None:
+        """Exit in order, as far as that can be done without an exit."""
+        if self.gone:
+            return
+        self._update_note(leaving=True, cleaning=True)
+        try:
+            with redirected(self._streams), self._stack:
+                self._job = self._reference = None
+                if self._child:
+                    self._child.close()
+        finally:
+            with self._guard:
+                self._post(everything=True)
+                self.gone = True
+                self._spool.close()
+                self._mailbox.note(self._id, None)
+
+
+def _exit_handlers_into(handlers: list[Callable[[], Any]], of_libraries: bool) -> Any:
+    """Collect what the user's code gives to `atexit`. A library's can wait for the real exit, if there will be one."""
+    real = atexit.register
+
+    def register(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not (is_own_module(caller) or (of_libraries and not caller.startswith(("multiprocessing", "ray")))):
+            return real(function, *arguments, **keywords)
+        handlers.append(lambda: function(*arguments, **keywords))
+        return function
+
+    return mock.patch.object(atexit, "register", register)
+
+
+def _run_all(handlers: list[Callable[[], Any]]) -> None:
+    while handlers:
+        try:
+            handlers.pop()()
+        except (Exception, SystemExit):
+            traceback.print_exc()

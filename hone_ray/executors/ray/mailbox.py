@@ -1,0 +1,80 @@
+"""What a run's driver and workers tell each other while tasks run, through the key-value store of Ray's head.
+
+Unlike an actor it takes no time to start, and unlike a streaming task it works under Ray Client.
+"""
+
+import pickle
+from typing import Any, NamedTuple
+
+from ray.experimental import internal_kv as store
+
+from hone_ray.executors.output import Output
+
+_NAMESPACE = b"hone_ray"
+
+
+class Note(NamedTuple):
+    """What one worker is doing. It has a note for as long as it holds anything of the run's."""
+
+    node: str
+    chunk: int  # the number of its latest one that was worth a note
+    leaving: bool = False  # it knows that the run has ended
+    cleaning: bool = False
+
+
+class Mailbox:
+    def __init__(self, run: str) -> None:
+        self._prefix = f"{run} ".encode()
+
+    def _put(self, key: str, value: Any) -> None:
+        store._internal_kv_put(self._prefix + key.encode(), pickle.dumps(value), namespace=_NAMESPACE)
+
+    def _has(self, key: str) -> bool:
+        return store._internal_kv_exists(self._prefix + key.encode(), namespace=_NAMESPACE)
+
+    def _delete(self, start: str) -> None:
+        store._internal_kv_del(self._prefix + start.encode(), del_by_prefix=True, namespace=_NAMESPACE)
+
+    def _read(self, start: str, remove: bool = False) -> list[Any]:
+        values = []
+        for key in sorted(store._internal_kv_list(self._prefix + start.encode(), namespace=_NAMESPACE)):
+            if data := store._internal_kv_get(key, namespace=_NAMESPACE):
+                values.append(pickle.loads(data))
+            if remove:
+                store._internal_kv_del(key, namespace=_NAMESPACE)
+        return values
+
+    # The driver's side
+
+    def open(self) -> None:
+        self._put("open", True)
+
+    def end(self) -> None:
+        self._delete("open")
+
+    def clear(self) -> None:
+        self._delete("")
+
+    def collect(self) -> Output:
+        return [piece for output in self._read("output ", remove=True) for piece in output]
+
+    def notes(self) -> list[Note]:
+        return self._read("note ")
+
+    def was_declined(self, chunk: int) -> bool:
+        return self._has(f"declined {chunk}")
+
+    # A worker's side
+
+    def is_open(self) -> bool:
+        return self._has("open")
+
+    def post(self, worker: str, number: int, output: Output) -> None:
+        self._put(f"output {worker} {number:012}", output)
+
+    def note(self, worker: str, note: Note | None) -> None:
+        self._put(f"note {worker}", note) if note else self._delete(f"note {worker}")
+
+    def decline(self, chunk: int) -> None:
+        """Say that this worker exits on purpose, and not because of the chunk."""
+        self._put(f"declined {chunk}", True)

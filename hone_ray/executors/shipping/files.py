@@ -1,0 +1,98 @@
+"""Files that the script or a module keeps open for writing: every worker appends to them."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import fcntl
+import gc
+import io
+import logging
+import os
+import sys
+import weakref
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from hone_ray.executors.output import flush_streams, redirected
+
+_FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+_open: weakref.WeakValueDictionary[tuple[str, bool], Any] = weakref.WeakValueDictionary()  # by path, and whether text
+
+
+def reduce(value: Any) -> Any:
+    """How to pickle a file that is open for writing; None for anything else."""
+    if value is sys.stdout or value is sys.stderr:
+        return getattr, (sys, "stdout" if value is sys.stdout else "stderr")
+    if type(value) not in _FILES or value.closed:
+        return None
+    if not (value.writable() and isinstance(name := getattr(value, "name", None), str) and _is_at(value, name)):
+        return None
+    value.flush()
+    # Or what the script writes after the run would overwrite what the workers have added.
+    if not value.readable():
+        fcntl.fcntl(value, fcntl.F_SETFL, fcntl.fcntl(value, fcntl.F_GETFL) | os.O_APPEND)
+    mode = "a" + "+" * value.readable() + "b" * (type(value) is not io.TextIOWrapper)
+    return _reopen, (os.path.abspath(name), mode, getattr(value, "encoding", None))
+
+
+def _is_at(file: Any, path: str) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+
+
+def _reopen(path: str, mode: str, encoding: str | None) -> Any:
+    key = path, "b" not in mode
+    if (file := _open.get(key)) is None or file.closed:
+        file = _open[key] = open(path, mode, 1 if key[1] else -1, encoding)  # noqa: SIM115
+    return file
+
+
+def flush_all() -> None:
+    """What the process's exit would do, for a Ray worker, which outlives the run."""
+    for file in [each for each in gc.get_objects() if type(each) in _FILES]:
+        with contextlib.suppress(OSError, ValueError):
+            file.writable() and file.flush()
+
+
+def paths_in_use() -> set[str]:
+    """The files that this process has open for writing."""
+    import psutil
+
+    return {each.path for each in psutil.Process().open_files() if getattr(each, "mode", "w") != "r"}
+
+
+@contextlib.contextmanager
+def repeating_imports(in_use: Collection[str]) -> Iterator[None]:
+    """The driver has imported these modules already, so what they print, log or write again is dropped.
+
+    Above all, `open("results.csv", "w")` at the top of a module must not empty that file as each worker starts.
+    """
+    real_open: Any = io.open
+    diverted, active = [], True
+
+    def opening(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
+        writes = active and mode.strip("bt") in ("w", "a") and not isinstance(file, int) and "opener" not in keywords
+        if not (writes and os.path.isfile(file) and (os.path.getsize(file) or os.path.realpath(file) in in_use)):
+            return real_open(file, mode, *arguments, **keywords)
+        opened = real_open(file, mode, *arguments, **keywords, opener=lambda _, flags: os.open(os.devnull, flags))
+        diverted.append((os.path.abspath(file), opened))
+        return opened
+
+    disabled = logging.root.manager.disable
+    try:
+        with real_open(os.devnull, "wb") as nowhere, redirected({1: nowhere.fileno()}):
+            logging.disable()
+            builtins.open = io.open = opening
+            yield
+            flush_streams()
+    finally:
+        builtins.open, io.open, active = real_open, real_open, False
+        logging.disable(disabled)
+        for path, opened in diverted:
+            if not opened.closed:
+                opened.flush()
+                with real_open(path, "ab") as target:
+                    os.dup2(target.fileno(), opened.fileno(), inheritable=False)
+                if text := isinstance(opened, io.TextIOWrapper):
+                    opened.reconfigure(line_buffering=True)  # so that the workers' lines stay whole
+                _open[path, text] = opened

@@ -1,0 +1,1 @@
+"""Models that are imported by their names."""

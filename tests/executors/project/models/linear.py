@@ -1,0 +1,5 @@
+SLOPE = 1
+
+
+def predict(x):
+    return SLOPE * x
