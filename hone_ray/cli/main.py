@@ -15,6 +15,7 @@ from hone_ray import __version__, optimize
 from hone_ray.journal.files import segments
 from hone_ray.results import summary
 from hone_ray.results.result import Result
+from hone_ray.run.checkpoint import snapshot_path
 from hone_ray.run.history.places import about
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -144,7 +145,7 @@ def _load_for(run: Path, output: Path, suffixes: Collection[str]) -> Result:
     if output.suffix.lower() not in suffixes:
         raise ValueError(f"The name {output.name!r} must end in {' or '.join(suffixes)}.")
     result = Result.load(run)
-    if output.resolve() in (run.resolve(), run.resolve() / "snapshot.json"):
+    if output.resolve() in (run.resolve(), snapshot_path(run.resolve())):
         raise ValueError(f"{output} is part of the run itself. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
     return result

@@ -62,6 +62,37 @@ def snapshot_record(loop: Loop, saves: dict[int, Save], since: int) -> Record:
     return {"since": since, "epoch": loop.epoch, "shards": shards}
 
 
+class Trail:
+    """The last snapshot and the steps since, kept so that a journal that is lost can be written again exactly."""
+
+    def __init__(self, stored: list[Record], snapshot: Record | None) -> None:
+        self._snapshot = snapshot
+        self._stored = stored  # from before this driver began
+        self._added: list[tuple[int, Record]] = []  # each with its position in the journal
+
+    def add(self, position: int, steps: Record) -> None:
+        self._added.append((position, steps))
+
+    def cut(self, snapshot: Record) -> None:
+        self._snapshot, self._stored = snapshot, []
+        self._added = [(position, steps) for position, steps in self._added if position >= snapshot["since"]]
+
+    def dump(self, epoch: int) -> Record:
+        steps = [each for each in (*self._stored, *(steps for _, steps in self._added)) if each["epoch"] == epoch]
+        steps, snapshot = _unfolded(steps, self._snapshot, epoch)
+        return {"steps": steps, "snapshot": snapshot}
+
+
+def _unfolded(records: list[Record], snapshot: Record | None, epoch: int) -> tuple[list[Record], Record | None]:
+    """With what a journal that was stored again holds in place of its lost records, and the later snapshot."""
+    snapshots = [snapshot]
+    if records and (earlier := records[0].get("earlier")):
+        records = [*earlier["steps"], {**records[0], "earlier": None}, *records[1:]]
+        snapshots.append(earlier["snapshot"])
+    usable = [each for each in snapshots if each and each["epoch"] == epoch]
+    return records, max(usable, key=lambda each: each["since"], default=None)
+
+
 def restore(loop: Loop, records: list[Record], snapshot: Record | None) -> None:
     """Put a new loop where `records` leave it. Proposals are in the records, so only learning is repeated.
 
@@ -73,7 +104,8 @@ def restore(loop: Loop, records: list[Record], snapshot: Record | None) -> None:
     checks.require(last["known"] <= loop.table.issued, "known is out of range")
     loop.begin(last["epoch"], last["known"])
     done = [0] * len(loop.shards)  # the steps that each one's state holds
-    if snapshot and snapshot["epoch"] == loop.epoch:
+    records, snapshot = _unfolded(records, snapshot, loop.epoch)
+    if snapshot:
         for s, saved in zip(range(len(done)), codec.decode(snapshot["shards"]), strict=True):
             done[s], loop.untold[s] = saved["steps"], _entries(loop, saved)
             loop.shards[s].method.state = saved["state"]

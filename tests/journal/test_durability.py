@@ -1,4 +1,4 @@
-"""Torn and damaged files, full disks, rival drivers and live readers."""
+"""Torn and damaged files, full disks, a second driver and live readers."""
 
 import os
 import shutil
@@ -85,10 +85,10 @@ def test_a_full_disk_stops_the_run_at_once(executor, tmp_path):
 
 def test_a_second_driver_is_refused_but_a_dead_ones_fork_is_no_obstacle(tmp_path):
     source = """
-        import os, sys, time, hone_ray
+        import os, sys, hone_ray
 
         with hone_ray.CMAES([hone_ray.RangeParameter(f"x{i}", -5, 5) for i in (0, 1)], seed=0).checkpoint("run"):
-            if os.fork():
+            if not os.fork():  # the fork shares the lock until it first runs, so it is the one to say when
                 print(flush=True)
             sys.stdin.read()
             os._exit(0)
@@ -109,15 +109,20 @@ def test_a_reader_follows_a_live_run_across_segments(tmp_path):
     source = """
         import hone_ray
         for budget in range(20, 801, 20):
+            if budget % 200 == 0:
+                input()  # until the reader has seen this much
             space = [hone_ray.RangeParameter("x", 0, 1)]
             options = dict(method="random", checkpoint="run", callback=lambda result: False)
             hone_ray.optimize(lambda x: x, space, max_evaluations=budget, **options)
     """
-    driver, seen = start_script(tmp_path, source), [0]
+    driver, seen = start_script(tmp_path, source, stdin=-1), [0]
     wait_until((tmp_path / "run/journal-000002.jsonl").exists)
-    while seen[-1] < 800 and driver.poll() in (None, 0):
-        seen.append(Result.load(tmp_path / "run").evaluations)
-    assert driver.wait() == 0 and seen == sorted(seen) and len(set(seen)) > 2
+    for stage in 180, 380, 580, 780:
+        while seen[-1] < stage and driver.poll() is None:
+            seen.append(Result.load(tmp_path / "run").evaluations)
+        print(file=driver.stdin, flush=True)
+    driver.communicate()
+    assert driver.returncode == 0 and seen == sorted(seen) and {180, 380, 580, 780} <= set(seen)
 
 
 def test_results_that_arrive_during_a_callback_are_saved(tmp_path):

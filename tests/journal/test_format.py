@@ -120,14 +120,23 @@ def append(folder, record):
 def test_a_newer_format_is_refused_and_left_alone(from_the_start, tmp_path):
     folder = copy("cmaes", tmp_path)
     if from_the_start:
-        (folder / "journal-000001.jsonl").write_bytes(files.to_line({"format": 2}) + b"anything\nelse\n")
+        (folder / "journal-000001.jsonl").write_bytes(files.to_line({"format": 3}) + b"anything\nelse\n")
     else:
-        append(folder, {"format": 2})
+        append(folder, {"format": 3})
     before = {file: file.read_bytes() for file in folder.iterdir()}
     for opening in Result.load, lambda folder: SCRIPTS["cmaes"](folder, BUDGET):
-        with pytest.raises(CheckpointError, match="format 2, from a newer hone_ray.*Upgrade"):
+        with pytest.raises(CheckpointError, match="format 3, from a newer hone_ray.*Upgrade"):
             opening(folder)
     assert before == {file: file.read_bytes() for file in folder.iterdir() if file.name != "lock"}
+
+
+def test_new_records_state_format_2_and_old_ones_stay_as_they_are(tmp_path):
+    folder = copy("cmaes", tmp_path)
+    assert_continues("cmaes", folder)
+    SCRIPTS["cmaes"](tmp_path / "new", BUDGET).save(tmp_path / "saved")
+    formats = [[part.first["format"] for part in files.parts(each)] for each in (folder, tmp_path / "new")]
+    assert formats == [[1, 2], [2]] and next(files.read(tmp_path / "saved"))["format"] == 2
+    assert files.segments(folder)[0].read_bytes() == files.segments(FOLDER / "cmaes")[0].read_bytes()
 
 
 def test_keys_from_a_later_release_are_passed_over(tmp_path):
@@ -136,9 +145,14 @@ def test_keys_from_a_later_release_are_passed_over(tmp_path):
     assert files.segments(folder)[-1].name == "journal-1000001.jsonl"
 
 
-def test_the_page_on_the_format_names_every_key_and_has_a_true_example():
+def test_the_page_on_the_format_names_every_key_and_has_a_true_example(tmp_path):
     page = (ROOT / "docs/checkpoint-format.md").read_text()
     assert files.from_line(re.search(r"```json\n(.*\n)```", page)[1].encode())
-    records = [record for name in SCRIPTS for record in files.read(FOLDER / name, in_full_from=0)]
+    optimizer = CMAES([stored_runs.x], seed=0)
+    with optimizer.checkpoint(tmp_path):
+        optimizer.ask()
+        files.segments(tmp_path)[0].unlink()
+    folders = [tmp_path, *(FOLDER / name for name in SCRIPTS)]
+    records = [record for folder in folders for record in files.read(folder, in_full_from=0)]
     parts = [record.get(key, {}) for record in records for key in ("study", "issued", "finished", "steps", "notes")]
     assert {key for each in records + parts for key in each if f"`{key}`" not in page} == set()
