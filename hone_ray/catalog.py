@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hone_ray import codec
@@ -23,8 +23,10 @@ from hone_ray.optimizers.random import Random, RandomSearchConfig
 from hone_ray.optimizers.reps import RelativeEntropy, REPSConfig
 from hone_ray.optimizers.tempering import ParallelTemperingConfig, Tempering
 from hone_ray.results.result import Result
+from hone_ray.run import format_1
 from hone_ray.run.options import RunOptions
 from hone_ray.space import Parameter, SearchSpace
+from hone_ray.space.objects import shared_labels
 from hone_ray.space.stored import dump_space, load_space
 
 
@@ -144,7 +146,21 @@ def optimize(
             hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
             raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
+    if initial_points is not None and options.get("checkpoint") and isinstance(search_space, SearchSpace):
+        initial_points = _still_allowed(initial_points, search_space, options["checkpoint"])
     return cls._make(search_space, settings, initial_points, history).optimize(objective, **options)
+
+
+def _still_allowed(points: Any, space: SearchSpace, checkpoint: Any) -> Points:
+    """A run that began when < meant <= may have started on an edge. It resumes without those starting points."""
+    if hasattr(points, "to_dict"):
+        points = points.to_dict("records") if points.ndim == 2 else points.to_dict()
+    listed, allowed = [points] if isinstance(points, Mapping) else list(points), []
+    for params in listed:
+        with contextlib.suppress(TypeError, ValueError):
+            if not format_1.breaking(space, space.encode(params)[None])[0]:
+                allowed.append(params)
+    return allowed if len(allowed) < len(listed) and format_1.began_in(checkpoint) else listed
 
 
 def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> Optimizer:
@@ -154,16 +170,23 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
         raise ValueError(
             f"Only the name of the optimizer was stored. Pass functions={{{study.method!r}: {study.method}}}."
         )
-    space = study.problem.space
+    space, stored = study.problem.space, dump_space(study.problem.space)
+    shared = shared_labels([stored, study.settings])  # one object must not stand in for several
+    objects = {key: each for key, each in functions.items() if key not in shared}
     if functions:
         at_hand = {name: rule.check for rule, name in space.functions.items()}
         at_hand |= {name: held for name, held in _objects(space).items() if not _placeholders(held)}
-        space = load_space(dump_space(space), {**at_hand, **functions})
-    settings = {**codec.decode(study.settings, functions), **budget}
+        checks = {name: functions[name] for name in space.functions.values() if name in functions}
+        space = load_space(stored, at_hand | objects | checks)
+    settings = {
+        key: functions.get(f"config.{key}", codec.decode(form, objects)) for key, form in study.settings.items()
+    } | budget
     if cls.name:  # this release may have dropped a setting
         settings = {key: value for key, value in settings.items() if key in cls.config_class.model_fields}
     missing = [name for rule, name in space.functions.items() if rule.check is None]
-    missing += _placeholders([settings, _objects(space)])
+    for name, held in (_objects(space) | {f"config.{key}": value for key, value in settings.items()}).items():
+        labels = _placeholders(held)
+        missing += labels if shared.isdisjoint(labels) and len(set(labels)) == len(labels) else [name]
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")

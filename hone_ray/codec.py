@@ -9,7 +9,8 @@ import enum
 import math
 import re
 import sys
-from typing import Any, TypeVar, dataclass_transform
+from collections.abc import Callable
+from typing import Any, TypeGuard, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 T = TypeVar("T")
 
+MAX_DEPTH = 100  # of containers within containers
 _STATES: dict[str, type] = {}
 _DTYPE = re.compile(r"[<>|][biufU]\d+")
 _SET = re.compile(r"(?<=\{)[^{}:]+(?=\})")  # the items of a set, whose order differs between processes
@@ -40,28 +42,51 @@ def state(cls: type[T]) -> type[T]:
 
 
 def label(value: object) -> Label:
-    """A name for any object that is the same in every process."""
-    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
-        return _table_label(value, pandas)
-    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
-    text = name if callable(value) and isinstance(name, str) else repr(value)
+    """A name for any object that is the same in every process. It shows no more than the object's name or repr."""
+    if _is_table(value):  # its repr would follow the terminal's width
+        kind = type(value).__name__
+        return Label(f"<{kind} {value.shape}>" if is_large_table(value) else f"{kind}({label(value.to_dict())})")
     if isinstance(value, enum.Enum):
-        text = f"{type(value).__name__}.{value.name}"
-    elif type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
-        text = f"{type(value).__name__}({arguments})"
+        return _steady(f"{type(value).__name__}.{value.name}")
+    return _steady(_name(value) or repr(value))
+
+
+def revealing_label(value: object) -> Label:
+    """Tells apart objects that have one label. It may hold a secret, so it is compared and never stored or shown.
+
+    Format 1 stored it, so its text must not change.
+    """
+    if is_large_table(value):
+        pandas = sys.modules["pandas"]
+        frame = pandas.DataFrame(value)
+        rows = pandas.util.hash_pandas_object(
+            frame.astype({name: str for name, each in frame.items() if each.dtype == object})
+        )
+        return Label(f"{label(value)[:-1]} {binascii.crc32(rows.to_numpy()):08x}>")
+    if type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
+        return _steady(f"{type(value).__name__}({arguments})")
+    return label(value)
+
+
+def _name(value: object) -> str | None:
+    """That of a function or a class."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    return name if callable(value) and isinstance(name, str) else None
+
+
+def _steady(text: str) -> Label:
     text = re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text))
     return Label(_SET.sub(lambda items: ", ".join(sorted(items[0].split(", "))), text))
 
 
-def _table_label(table: Any, pandas: Any) -> Label:
-    """Its repr would follow the terminal's width, and leave out most rows."""
-    if table.size <= _CELLS:
-        return Label(f"{type(table).__name__}({label(table.to_dict())})")
-    frame = pandas.DataFrame(table)
-    rows = pandas.util.hash_pandas_object(
-        frame.astype({name: str for name, each in frame.items() if each.dtype == object})
-    )
-    return Label(f"<{type(table).__name__} {table.shape} {binascii.crc32(rows.to_numpy()):08x}>")
+def _is_table(value: object) -> TypeGuard[Any]:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def is_large_table(value: object) -> bool:
+    """Whether it is a DataFrame or a Series whose label shows just its shape."""
+    return _is_table(value) and value.size > _CELLS
 
 
 def _arguments(value: object) -> str:
@@ -71,8 +96,11 @@ def _arguments(value: object) -> str:
     return ", ".join(f"{name}={kept[name]!r}" for name in names if isinstance(kept.get(name), int | float | str))
 
 
-def encode(value: Any, labels: bool = False) -> Any:
-    """The JSON form of `value`. An object that has none is an error or, with `labels`, leaves its label."""
+def encode(value: Any, labels: bool | Callable[[Any], Label] = False, depth: int = 0) -> Any:
+    """The JSON form of `value`. An object that has none is an error or, with `labels`, leaves its label.
+
+    `labels` may be a function to use in place of `label`.
+    """
     kind = type(value)
     if value is None or kind in (bool, str):
         return value
@@ -87,20 +115,24 @@ def encode(value: Any, labels: bool = False) -> Any:
         return {"$": "array", "dtype": value.dtype.str, "shape": list(value.shape), "order": order, "data": data}
     if isinstance(value, np.number | np.bool_ | np.str_) and not isinstance(value.item(), np.generic):
         return encode(value.item(), labels)
+    if (depth := depth + 1) > MAX_DEPTH:
+        raise ValueError(f"A value is nested more than {MAX_DEPTH} deep, or holds itself.")
     if kind is list:
-        return [encode(item, labels) for item in value]
+        return [encode(item, labels, depth) for item in value]
     if kind in (tuple, set, frozenset):
-        items = [encode(item, labels) for item in value]
+        items = [encode(item, labels, depth) for item in value]
         return {"$": kind.__name__, "items": items if kind is tuple else sorted(items, key=repr)}
     if kind is dict:
         if all(type(key) is str and key != "$" for key in value):
-            return {key: encode(item, labels) for key, item in value.items()}
-        return {"$": "dict", "items": [[encode(key, labels), encode(item, labels)] for key, item in value.items()]}
+            return {key: encode(item, labels, depth) for key, item in value.items()}
+        return {"$": "dict", "items": [[encode(each, labels, depth) for each in pair] for pair in value.items()]}
     if _STATES.get(kind.__name__) is kind:
-        fields = {field.name: encode(getattr(value, field.name), labels) for field in dataclasses.fields(value)}
+        fields = {field.name: encode(getattr(value, field.name), labels, depth) for field in dataclasses.fields(value)}
         return {"$": "state", "name": kind.__name__, "fields": fields}
-    if labels or kind is Label:
-        return {"$": "label", "text": str(value if kind is Label else label(value))}
+    if kind is Label:
+        return {"$": "label", "text": str(value)}
+    if labels:
+        return {"$": "label", "text": str((labels if callable(labels) else label)(value))}
     raise TypeError(f"{label(value)} (a {kind.__name__}) cannot be stored. Use JSON values and numpy arrays.")
 
 

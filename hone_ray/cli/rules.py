@@ -22,7 +22,7 @@ MAX_CHARACTERS, MAX_DEPTH = 10_000, 200
 MAX_GUARDED = 20  # comparisons under one test, which each of them repeats
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _ARITHMETIC[ast.Pow] = operator.pow
-_ORDER = {ast.Lt: operator.le, ast.LtE: operator.le, ast.Gt: operator.ge, ast.GtE: operator.ge}
+_ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep, where each operation in a row counts as a level"
 
 
@@ -61,11 +61,11 @@ class Parser:
                 return [holds >> rule for rule in rules]
             case ast.Compare():
                 return self._comparisons(node)
-        raise ValueError(f"{_quoted(node)} is not a comparison with <= or >=")
+        raise ValueError(f"{_quoted(node)} is not a comparison with <, <=, > or >=")
 
     def _comparisons(self, node: ast.Compare) -> list[Comparison]:
         if not all(type(op) in _ORDER for op in node.ops):
-            raise ValueError("numbers are compared with <= or >=; an equality would leave nothing to sample")
+            raise ValueError("numbers are compared with <, <=, > or >=; an equality would leave nothing to sample")
         if len(node.ops) > 1 and node.lineno != node.end_lineno:  # "x <= 1" above "-y <= 2" reads x <= 1 - y <= 2
             raise ValueError("give each constraint as an item of the list, and keep a chain of comparisons on one line")
         sides = list(itertools.pairwise(map(self._number, [node.left, *node.comparators])))
@@ -136,7 +136,7 @@ class Parser:
 
     def _choice(self, node: ast.expr) -> ChoiceParameter:
         if not isinstance(parameter := self._parameter(node), ChoiceParameter):
-            raise ValueError(f"{parameter.name!r} has no choices to test; compare a range with <= or >=")
+            raise ValueError(f"{parameter.name!r} has no choices to test; compare a range with <, <=, > or >=")
         return parameter
 
 

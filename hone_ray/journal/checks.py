@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import FAVOURITE, OK, PRUNED, Table
+from hone_ray.journal.table import FAVOURITE, OK, WITHDRAWN, Table
 
 Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
@@ -20,7 +20,7 @@ class Shape(BaseModel):
 
 class Budgets(Shape):
     max_evaluations: int | None = Field(default=None, ge=0)  # sys.maxsize is a way to say no end
-    max_time: float | None = None
+    max_time: float | None = Field(default=None, gt=0, allow_inf_nan=True)
 
 
 class Objective(Shape):
@@ -79,7 +79,8 @@ def whole_table(table: Table, imported: int) -> None:
     status, twin = table.status[:n], table.twin[:n]
     require(np.count_nonzero(status) == table.finished, "a row is finished twice, or without a status")
     require(imported <= n and status[:imported].all(), "rows of the history are missing")
-    require(((status >= 0) & (status <= PRUNED)).all(), "a status is unknown")
+    require(((status >= 0) & (status <= WITHDRAWN)).all(), "a status is unknown")
+    require(np.isin(table.having(WITHDRAWN), table.barred).all(), "a row is withdrawn without being barred")
     require((np.isfinite(table.values[:n]) | (status != OK)[:, None]).all(), "a success has no value")
     require(((twin >= 0) & (twin <= np.arange(n))).all(), "twin is out of range")
     require(((table.final[:n] >= 0) & (table.final[:n] <= FAVOURITE)).all(), "final is out of range")

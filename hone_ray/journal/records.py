@@ -89,6 +89,10 @@ def load(path: Path, functions: dict[str, Any] | None = None, steps_from: int = 
             _apply(stored, record)
     stored.lines += 1
     with _blaming(lambda: f"{path} is damaged"):
+        if restated := stored.notes.get("restated"):
+            study = stored.study = Study.load(first["study"] | restated["study"], functions)
+            checks.require(study.problem.space.columns == stored.table.space.columns, "the space has other columns")
+            stored.table.judge_by(study.problem.space, checks.indices(restated, "barred", stored.table.issued))
         checks.whole_table(stored.table, study.imported)
         checks.Notes.model_validate(stored.notes)
         checks.require(stored.notes.get("asked", 0) <= stored.table.issued, "more trials are out than rows exist")
@@ -162,7 +166,7 @@ def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, An
 
     def records() -> Iterator[Record]:
         yield study_record(study)
-        end = int(ids.max(initial=-1)) + 1
+        end = int(max(ids.max(initial=-1), table.barred.max(initial=-1))) + 1
         for first in range(0, end, _ROWS_PER_RECORD):
             yield {"issued": issued_record(table, first, min(first + _ROWS_PER_RECORD, end))}
         for first in range(0, len(ids), _ROWS_PER_RECORD):

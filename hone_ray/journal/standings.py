@@ -6,7 +6,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import FAVOURITE, OK, Table
+from hone_ray.journal.table import FAVOURITE, Table
 
 CONFIRMED = 4  # values of one point whose mean must reach the threshold
 _MARGIN = 1.5  # standard errors by which a point must beat the method's favourite
@@ -22,7 +22,7 @@ class Standings(NamedTuple):
 
 def evidence(table: Table, ids: Array) -> Array:
     """The successful rows in order, less any that alone took its point into the finals: it was picked for luck."""
-    ids = np.sort(ids[table.status[ids] == OK])
+    ids = np.sort(table.contenders(ids))
     by_point = ids[np.argsort(table.twin[ids], kind="stable")]
     first, final = np.diff(table.twin[by_point], prepend=-1) > 0, table.final[by_point] > 0
     lucky = (first & ~final)[:-1] & (~first & final)[1:]  # later rows must not change this, or timing would matter
@@ -35,7 +35,7 @@ def standings(study: Study, table: Table, ids: Array, singles: bool | None = Non
     Without `singles`, one lucky value cannot beat a point that was measured again; by default that is so once there
     have been finals. The method's favourite rests on many rows nearby, so it yields only to what is measurably better.
     """
-    every, ids = ids[table.status[ids] == OK], evidence(table, ids)
+    every, ids = table.contenders(ids), evidence(table, ids)
     twins, first, group, counts = np.unique(table.twin[ids], return_index=True, return_inverse=True, return_counts=True)
 
     def mean_of(values: Array) -> Array:  # exact if they are all equal

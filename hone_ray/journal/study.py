@@ -25,6 +25,7 @@ class _Stored(BaseModel):
     workers: int = Field(ge=1, le=10**8)
     context_size: NonNegativeInt
     imported: NonNegativeInt
+    format_1: bool = True
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,13 @@ class Study:
     given: list[str]  # the settings that the script named; the others are the defaults of their day
     problem: Problem
     imported: int = 0  # how many rows came from `history`; they have the first ids
+    format_1: bool = False  # as that format stored it: < reads as <=, and labels are those of `codec.revealing_label`
 
     @cached_property
     def config(self) -> OptimizerConfig:
         """The settings that every method has."""
         return OptimizerConfig(
-            **{key: self.settings[key] for key in OptimizerConfig.model_fields if key in self.settings}
+            **{key: codec.decode(self.settings[key]) for key in OptimizerConfig.model_fields if key in self.settings}
         )
 
     @property
@@ -60,6 +62,7 @@ class Study:
             "workers": problem.workers,
             "context_size": problem.context_size,
             "imported": self.imported,
+            "format_1": self.format_1,
         }
 
     @classmethod
@@ -71,4 +74,6 @@ class Study:
             raise ValueError("the starting points do not fit the space")
         codec.decode(data["settings"])
         problem = Problem(space, starts, **numbers)
-        return cls(data["method"], data["settings"], data["given"], problem, data["imported"])
+        return cls(
+            data["method"], data["settings"], data["given"], problem, data["imported"], data.get("format_1", True)
+        )

@@ -9,11 +9,13 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
+from hone_ray.space import SearchSpace
 from hone_ray.space.expressions import is_finite
 
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
-PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED = range(7)
-STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned")
+# A WITHDRAWN row was barred before it ran. It costs no budget, and users never see it.
+PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED, WITHDRAWN = range(8)
+STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned", "withdrawn")
 # A row of the finals measures a leader of a noisy run again, or begins to measure the method's own favourite.
 FINAL, FAVOURITE = 1, 2
 OUTPUT = "output:"  # the prefix of an output's key among the extras
@@ -63,6 +65,7 @@ class Table:
         self.penalty = np.zeros(0)  # as in `Told`
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
+        self.barred = np.zeros(0, np.int64)  # the ids of rows that were issued while < meant <=, and break the rule now
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):
@@ -102,7 +105,7 @@ class Table:
             if key not in self.extras:
                 self.extras[key] = np.empty(len(self.status), object)
             self.extras[key][ids] = np.fromiter(column, object, len(column))
-        if self.space.limits or status.tobytes().count(OK) < len(ids):
+        if self.space.limits or len(self.barred) or status.tobytes().count(OK) < len(ids):
             self.penalty[ids] = self._penalty(ids, status)
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
@@ -114,7 +117,24 @@ class Table:
                 penalty += np.fmin(np.maximum(self.excess(ids), 0).sum(axis=1), _UNMEASURED)
         for row in np.flatnonzero(status == PRUNED).tolist():  # the further it got, the better
             penalty[row] = 1 / (2 + self.extras["curve"][ids[row]][-1][0])
+        if len(self.barred):  # methods take them as failures, and so never search from them
+            penalty[np.isin(ids, self.barred)] = np.inf
         return penalty
+
+    def judge_by(self, space: SearchSpace, barred: Array) -> None:
+        """Judge the finished rows again, by a space with the same columns and stricter rules."""
+        self.space, self.barred = space, barred
+        ids = self.order[: self.finished]
+        self.penalty[ids] = self._penalty(ids, self.status[ids])
+
+    def evaluated(self, ids: Array) -> Array:
+        """Finished rows without those that were withdrawn."""
+        return ids[self.status[ids] != WITHDRAWN] if len(self.barred) else ids
+
+    def contenders(self, ids: Array) -> Array:
+        """The rows that succeeded and are not barred."""
+        ids = ids[self.status[ids] == OK]
+        return ids[~np.isin(ids, self.barred)] if len(self.barred) else ids
 
     def reopen(self, ids: Array) -> None:
         """Make finished rows pending again. Results that were handed out earlier keep their own `order`."""

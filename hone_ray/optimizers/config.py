@@ -33,7 +33,7 @@ class OptimizerConfig(Settings):
 
     Attributes:
         max_evaluations: the budget, as a total over all resumes.
-        max_time: the budget in seconds, as a total over all resumes.
+        max_time: the budget in seconds, as a total over all resumes; inf for no limit.
         threshold: stop at a value at least this good.
         maximize: look for the highest value.
         objectives: for several objectives, each one's name and "minimize" or "maximize".
@@ -43,7 +43,7 @@ class OptimizerConfig(Settings):
     """
 
     max_evaluations: int | None = Field(default=None, ge=1)
-    max_time: float | None = Field(default=None, gt=0)
+    max_time: float | None = Field(default=None, gt=0, allow_inf_nan=True)
     threshold: float | None = None
     maximize: bool = False
     objectives: Annotated[dict[str, Literal["minimize", "maximize"]], Field(min_length=1)] | None = None

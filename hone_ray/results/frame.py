@@ -7,7 +7,7 @@ import pandas as pd
 
 from hone_ray.codec import Array
 from hone_ray.journal.table import OK, OUTPUT, STATUS_NAMES, Table
-from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter, SearchSpace
+from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter
 from hone_ray.space.parameters import MAX_INTEGER
 
 RESERVED = ("id", "status", "error", "duration", "start", "worker", "feasible", "imported", "curve", "variance")
@@ -22,8 +22,9 @@ def column_names(table: Table) -> dict[str, str]:
 
 
 def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
+    ids = table.evaluated(ids)
     points, index = table.points[ids], pd.Index(ids, name="id")
-    columns = {column: _parameter(table.space, name, points, index) for name, column in column_names(table).items()}
+    columns = {column: _parameter(table, name, points, index) for name, column in column_names(table).items()}
     columns.update(zip(table.objectives, table.values[ids].T, strict=True))
     own: dict[str, Any] = {
         "status": np.array(STATUS_NAMES, object)[table.status[ids]],
@@ -34,7 +35,7 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
         ),
         "worker": np.array([*table.workers], object)[table.worker[ids]],
     }
-    if table.space.limits:
+    if table.space.limits or len(table.evaluated(table.barred)):
         own["feasible"] = (table.status[ids] == OK) & (table.penalty[ids] == 0)
     if imported:
         own["imported"] = ids < imported
@@ -60,8 +61,11 @@ def _unique(prefix: str, name: str, taken: Any) -> str:
     return _unique(prefix, prefix + name, taken) if name in taken else name
 
 
-def _parameter(space: SearchSpace, name: str, points: Array, index: pd.Index) -> Any:
+def _parameter(table: Table, name: str, points: Array, index: pd.Index) -> Any:
+    space = table.space
     parameter, on = space[name], space.is_on(name, points)
+    if len(table.barred) and not parameter.width and name in space.tests:  # it shows what the objective was given
+        on |= index.isin(table.barred) & space.tests[name].with_edge().holds(space, points)
     if isinstance(parameter, RangeParameter):
         kind: Any = int if parameter.integer else float
         column = np.where(on, space.numbers(name, points), 0).astype(kind)

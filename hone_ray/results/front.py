@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import OK, Table
+from hone_ray.journal.table import Table
 from hone_ray.optimizers import pareto
+from hone_ray.space.rules import innermost
 
 
 def front(table: Table, ids: Array) -> tuple[Array, Array]:
@@ -15,14 +16,15 @@ def front(table: Table, ids: Array) -> tuple[Array, Array]:
 
     A point that was measured several times counts once, under its first id, with the means of its values and limits.
     """
-    ids = np.sort(ids[table.status[ids] == OK])
+    ids = np.sort(table.contenders(ids))
     values, feasible = table.values[ids], table.penalty[ids] == 0
     if (table.twin[ids] != ids).any():
         _, first, group, counts = np.unique(table.twin[ids], True, True, True)
         columns = np.hstack([values, table.excess(ids)]) if table.space.limits else values
         means = np.column_stack([np.bincount(group, column) / counts for column in columns.T])
         ids, (values, excess) = ids[first], np.hsplit(means, [len(table.signs)])
-        feasible = (excess <= 0).all(axis=1)
+        strict = [getattr(innermost(limit), "strict", False) for limit in table.space.limits]
+        feasible = np.where(strict, excess < 0, excess <= 0).all(axis=1)
     best = np.flatnonzero(feasible)[pareto.non_dominated(values[feasible] * table.signs)]
     best = best[np.lexsort((values[best] * table.signs).T[::-1])]
     return ids[best], values[best]

@@ -44,7 +44,7 @@ class Result:
     ) -> None:
         self._study, self._table = study, table
         self._notes = notes if live else dict(notes)
-        self._rows = None if live else table.order[: table.finished]
+        self._rows = None if live else table.evaluated(table.order[: table.finished])
         if not live and notes.get("cutoff") is not None:
             self._rows = self._ids[self._ids < notes["cutoff"]]
         self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
@@ -54,7 +54,7 @@ class Result:
 
     @property
     def _ids(self) -> Array:
-        return self._table.order[: self._table.finished] if self._rows is None else self._rows
+        return self._table.evaluated(self._table.order[: self._table.finished]) if self._rows is None else self._rows
 
     @property
     def search_space(self) -> SearchSpace:
@@ -198,7 +198,8 @@ class Result:
         """A new optimizer with this run's method, space, settings and starting points.
 
         `functions` gives back what was stored by name only: a constraint function under its name, another object under
-        its label, or all the choices of a parameter under the parameter's name.
+        its label, a fixed value or all the choices of a parameter under the parameter's name, or a setting under
+        "config." and its name.
         """
         from hone_ray.catalog import rebuild
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.journal.table import OK, STATUS_NAMES
+from hone_ray.space import ChoiceParameter, Parameter
 
 if TYPE_CHECKING:
     from hone_ray.results.result import Result
@@ -71,10 +72,12 @@ def _best(result: Result) -> list[tuple[str, str]]:
         facts = [(f"best {plain(name)}", f"{end:.6g} ({way})") for (name, way), end in named]
         return [*facts, ("trade-offs", "see front")]
     if not len(feasible) or (params := result.best_params) is None:
-        return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, table.space.limits)), 200)}")]
+        rules = [*table.space.constraints, *table.space.conditions] * bool(len(table.barred)) + table.space.limits
+        return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, rules)), 200)}")]
     ((name, way),) = result.objectives.items()
     facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result._study.config.noise})")]
-    facts += [(f"  {plain(key)}", shown(value)) for key, value in list(params.items())[:_MOST_PARAMETERS]]
+    for key, value in list(params.items())[:_MOST_PARAMETERS]:
+        facts.append((f"  {plain(key)}", shown(told_apart(table.space[key], value))))
     if len(params) > _MOST_PARAMETERS:
         facts.append(("  ...", f"{len(params) - _MOST_PARAMETERS} more in best_params"))
     return facts
@@ -109,6 +112,13 @@ def plain(words: str, width: int = 60) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in words)
 
 
+def told_apart(parameter: Parameter, value: Any) -> Any:
+    """A parameter's value, in which objects that have one label show their places among the choices."""
+    if not isinstance(parameter, ChoiceParameter):
+        return value
+    return list(map(parameter.told_apart, value)) if parameter.choose_n else parameter.told_apart(value)
+
+
 def shown(value: Any, width: int = 60) -> str:
     """A parameter's value. Strings keep their quotes, since 1 and "1" can both be choices."""
     if isinstance(value, float):
@@ -118,6 +128,8 @@ def shown(value: Any, width: int = 60) -> str:
 
 def span(seconds: float) -> str:
     """Such as "0.25 s", "3 min 20 s" or "2 h 05 min"."""
+    if seconds == np.inf:
+        return "unlimited time"
     if seconds < 59.5:
         return f"{round(seconds, 3):.2g} s"
     minutes, rest = divmod(round(seconds), 60)

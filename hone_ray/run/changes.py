@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -12,29 +13,26 @@ BUDGETS = ("max_evaluations", "max_time")
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
-    """Compare two dumps of a Study, apart from the budget and what derives from the first start."""
+    """Compare two dumps of a Study, apart from the budget, the rows and what derives from the first start."""
+    changed = functools.partial(_changed, secret=stored["format_1"])
     if stored["method"] != wanted["method"]:
         yield f"the method was {stored['method']!r} and is now {wanted['method']!r}"
     else:
         # A later release may have other settings, and other defaults.
         named = {*stored["given"], *wanted["given"]} - {*BUDGETS}
         shared = (key for key in wanted["settings"] if key in stored["settings"] and key in named)
-        yield from _changed("the setting", shared, stored["settings"], wanted["settings"], json.dumps)
+        yield from changed("the setting", shared, stored["settings"], wanted["settings"], json.dumps)
     old, new = stored["space"]["parameters"], wanted["space"]["parameters"]
     yield from (f"the parameter {name!r} is gone" for name in old if name not in new)
     yield from (f"the parameter {name!r} is new" for name in new if name not in old)
     for name in (name for name in old if name in new):
         keys = ["kind"] if old[name]["kind"] != new[name]["kind"] else old[name]
-        yield from _changed(f"for the parameter {name!r},", keys, old[name], new[name], _text)
+        yield from changed(f"for the parameter {name!r},", keys, old[name], new[name], _text)
     if old.keys() == new.keys() and list(old) != list(new):
         yield f"the parameters were in the order {list(old)}"
     for key in ("constraints", "conditions"):
         if sorted(map(_text, stored["space"][key])) != sorted(map(_text, wanted["space"][key])):
             yield f"the {key} differ"
-    if list(old.items()) == list(new.items()) and stored["starts"] != wanted["starts"]:
-        yield "initial_points differ"
-    if wanted["imported"] not in (0, stored["imported"]):
-        yield f"it began with {stored['imported']} rows of history, and history now has {wanted['imported']}"
     if stored["context_size"] != wanted["context_size"]:
         yield f"a context had {stored['context_size']} numbers and now has {wanted['context_size']}"
 
@@ -44,7 +42,12 @@ def _text(data: Any) -> str:
     return json.dumps(data, sort_keys=True)
 
 
-def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any], text: Any) -> Iterator[str]:
+def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any], text: Any, secret: bool) -> Iterator[str]:
+    """With `secret`, labels are revealing ones, which must not reach a log."""
     for key in keys:
-        if text(old[key]) != text(new[key]):  # as text, where 1 and True differ
+        if text(old[key]) == text(new[key]):  # as text, where 1 and True differ
+            continue
+        if secret and codec.labels_in([old[key], new[key]]):
+            yield f"{what} {key} held other objects, or ones that were made with other arguments"
+        else:
             yield f"{what} {key} was {codec.decode(old[key])!r:.200} and is now {codec.decode(new[key])!r:.200}"

@@ -6,6 +6,7 @@ It plans a step for a shard, and applies the shard's reply; whoever drives it ca
 from __future__ import annotations
 
 import dataclasses
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from hone_ray.journal.study import Study
 from hone_ray.journal.table import PENDING, Table
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.custom import Custom
 from hone_ray.run.ledger import Counters, Event, Positions, Save, Untold, foreign
 from hone_ray.run.rows import Rows
 from hone_ray.run.shard import Reply, Shard, Step, Streams
@@ -47,7 +49,8 @@ class Loop:
         self.saves: dict[int, Save] | None = None  # see `ask_for_saves`
         # Contexts are drawn at negative counters, fill-ins at the next id, and exchanges from _EXCHANGE_STREAMS on.
         self._streams = Streams(study.problem.seed, "loop")
-        self.rows = Rows(study, table, config, config.noise or kind.repeats or kind.contextual)
+        self._every_row = config.noise or kind.repeats or kind.contextual
+        self.rows = Rows(study, table, config, self._every_row)
         self._tells = kind.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
         self.begin(0, study.imported)
 
@@ -79,6 +82,15 @@ class Loop:
         if self.events:
             self.events.clear()
         self.saves = None
+
+    def tighten(self, judged_anew: bool) -> None:
+        """Go on under stricter rules. `judged_anew` says that these have barred rows, or made some infeasible."""
+        self.rows = Rows(self.study, self.table, self.config, self._every_row)
+        learned = judged_anew and self._kind.adaptive and self._kind is not Custom  # whose state is the user's
+        # Where a test no longer holds, a grid has points among those that it has passed.
+        walked = self._kind.lists_space and self.space.size < math.inf
+        if learned or walked:
+            self.restart()
 
     # Planning
 

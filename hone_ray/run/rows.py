@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.journal.standings import CONFIRMED, evidence
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import FINAL, PENDING, Outcomes, Table
+from hone_ray.journal.table import FINAL, PENDING, WITHDRAWN, Outcomes, Table
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.run import finals
 from hone_ray.run.ready import Ready
@@ -28,11 +29,16 @@ class Rows:
         self.reached = False  # the threshold
         self.closing = False  # a noisy run is near its max_time
         self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
+        if len(table.barred) and config.max_evaluations:
+            withdrawn = table.having(WITHDRAWN)
+            self.limit += int(np.count_nonzero(withdrawn - np.arange(len(withdrawn)) < self.limit))
         self.has_finals = config.noise and len(table.signs) == 1 and not study.problem.context_size
         self.reserve = finals.reserve(config.max_evaluations or 0) if self.has_finals else 0
         self.seen = Seen(table.space)
-        for first in range(0, table.issued, 1 << 16):
-            self.seen.add(table.points[first : min(first + (1 << 16), table.issued)], first, every_row=True)
+        # Barred rows are no points of the space, so they must not count toward using it up.
+        for after, end in itertools.pairwise([-1, *table.barred.tolist(), table.issued]):
+            for first in range(after + 1, end, 1 << 16):
+                self.seen.add(table.points[first : min(first + (1 << 16), end)], first, every_row=True)
         self.used_up = len(self.seen) >= table.space.size and not every_row
         self._check_threshold(table.order[: table.finished])
         self.requeue()

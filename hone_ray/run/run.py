@@ -22,13 +22,14 @@ from hone_ray.journal.table import OK, PENDING, PRUNED, Table
 from hone_ray.optimizers.base import Method, Problem
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
-from hone_ray.run import changes, replay
+from hone_ray.run import changes, format_1, replay
 from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.run.history import History
 from hone_ray.run.loop import Loop
 from hone_ray.run.recorder import Recorder
 from hone_ray.space import SearchSpace
+from hone_ray.space.objects import stored_label
 
 log = logging.getLogger("hone_ray")
 
@@ -48,21 +49,29 @@ class Recipe:
     def new_seed(self) -> int:
         return secrets.randbits(48) if self.config.seed is None else self.config.seed
 
-    def misfits(self, table: Table) -> Iterator[str]:
-        """The changes that only the stored rows reveal."""
-        points = table.points[: table.issued]
-        if self.space.functions and not self.space.feasible(points).all():
-            broken = np.array(self.space.constraints, object)[(self.space.excess(points) > 0).any(axis=0)]
+    def misfits(self, study: Study, table: Table) -> Iterator[str]:
+        """The changes in the points that are stored. Those that a strict rule has barred may be gone."""
+        space, starts = self.space, study.problem.starts
+        points = np.delete(table.points[: table.issued], table.barred, axis=0) if space.functions else starts[:0]
+        if not space.feasible(points).all():
+            broken = np.array(space.constraints, object)[(space.excess(points) > 0).any(axis=0)]
             yield f"{broken[0]!r} has changed, and rules out some of its points"
+        kept = format_1.unaffected(space, starts[format_1.breaking(space, starts) & study.format_1])
+        if not np.array_equal(starts[kept(starts)], self.starts[kept(self.starts)], equal_nan=True):
+            yield "initial_points differ"
         if history := self.history:
-            if not np.array_equal(history.points, points[: len(history)], equal_nan=True):
+            kept = format_1.unaffected(space, table.points[table.barred[table.barred < study.imported]])
+            old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
+            if len(old) != len(new):
+                yield f"it began with {study.imported} rows of history, and history now has {len(history)}"
+            elif not np.array_equal(history.points[new], table.points[old], equal_nan=True):
                 yield "history holds other points"
-            elif not np.allclose(history.outcomes.values, table.values[: len(history)], 1e-9, 0, equal_nan=True):
+            elif not np.allclose(history.outcomes.values[new], table.values[old], 1e-9, 0, equal_nan=True):
                 yield "history holds other scores (leave it out to go on with the stored ones)"
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        settings = codec.encode(dict(self.config), labels=True)
+        settings = codec.encode(dict(self.config), stored_label)
         built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
         given = sorted(self.config.model_fields_set if built_in else settings)
         return Study(self.method, settings, given, problem, len(self.history) if self.history else 0)
@@ -95,14 +104,21 @@ class Run:
             return None
         study, table = stored.study, stored.table
         wanted = recipe.study(0, 1, study.problem.context_size if context_size is None else context_size)
-        found = list(changes.differences(study.dump(), wanted.dump())) or list(recipe.misfits(table))
-        if found:
+        before = study.dump()
+        now = format_1.as_stored(wanted, recipe.config) if study.format_1 else wanted.dump()
+        found, judged_anew = list(changes.differences(before, now)), False
+        if study.format_1 and not found:
+            penalty = table.penalty.copy()
+            table.judge_by(recipe.space, np.flatnonzero(format_1.breaking(recipe.space, table.points[: table.issued])))
+            judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
+        if found := found or list(recipe.misfits(study, table)):
             raise CheckpointError(
                 f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
                 f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
             )
         table.space = recipe.space  # the real choices and functions, in place of their labels
         study = dataclasses.replace(study, problem=dataclasses.replace(study.problem, space=recipe.space))
+        study = format_1.restated(study, wanted) if study.format_1 else study
         run = cls(recipe, study, table, stored.notes)
         epoch = stored.steps[-1]["epoch"] if stored.steps else 0
         try:
@@ -113,7 +129,26 @@ class Run:
             run.loop.epoch = epoch
             run.loop.restart()
         run.attach(checkpoint, epoch)
+        if stored.study.format_1:
+            run._restate(before, judged_anew)
         return run
+
+    def _restate(self, before: dict[str, Any], judged_anew: bool) -> None:
+        """Record how the study differs from the dump of it in format 1, and go on without the rows that break it."""
+        table, now = self.table, self.study.dump()
+        changed = {key: now[key] for key in ("space", "settings", "starts") if now[key] != before[key]}
+        if not (changed or judged_anew):
+            return
+        with self.lock:  # one record holds all of it
+            self.note(restated={"study": changed | {"format_1": False}, "barred": table.barred})
+            format_1.withdraw(table)
+            self.loop.tighten(judged_anew)
+            self.commit()
+        if judged_anew:
+            log.warning(
+                "%s was begun when < and > allowed equal sides. Rows with equal sides stay, but cannot be the best.",
+                self.path,
+            )
 
     def announce(self) -> None:
         """Say what a resume has found."""
@@ -150,6 +185,14 @@ class Run:
         return {key: getattr(self.loop.config, key) for key in changes.BUDGETS}
 
     def reopen(self, ids: Array) -> None:
+        """Make finished rows pending again, unless they are barred."""
+        self._reopen(ids[~np.isin(ids, self.table.barred)])
+
+    def readmit(self, id: int) -> None:
+        """Make a withdrawn row pending again, for a result that was measured by hand all the same."""
+        self._reopen(np.array([id]))
+
+    def _reopen(self, ids: Array) -> None:
         if len(ids):
             with self.lock:
                 self.commit()
@@ -195,7 +238,6 @@ class Run:
             self.note(info=info)
 
     def result(self, live: bool = False) -> Result:
-        objects = [
-            value for value in dict(self.loop.config).values() if not isinstance(value, int | float | str | None)
-        ]
-        return Result(self.study, self.table, self.notes, live, {codec.label(value): value for value in objects})
+        objects = {key: value for key, value in self.loop.config if not isinstance(value, int | float | str | None)}
+        functions = {name: value for key, value in objects.items() for name in (codec.label(value), f"config.{key}")}
+        return Result(self.study, self.table, self.notes, live, functions)

@@ -39,6 +39,10 @@ class Seen:
             next_id += every_row or ids[-1] == next_id
         return np.array(ids)
 
+    def holds(self, points: Array) -> Array:
+        """(n,) whether each point has been added."""
+        return np.array([key in self._first for key in self._keys(points)], bool)
+
     def _unseen(self, points: Array) -> Array:
         rows = {key: row for row, key in enumerate(self._keys(points)) if key not in self._first}
         return points[list(rows.values())]

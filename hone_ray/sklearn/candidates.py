@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -99,6 +100,8 @@ def _parameter(name: str, values: Any) -> tuple[Parameter, Read]:
 def _from_distribution(name: str, values: Any) -> tuple[Parameter, Read]:
     family = getattr(getattr(values, "dist", None), "name", None)
     if family and np.isnan(values.support()).any():
+        with contextlib.suppress(ValueError):  # with a scale of 0 it has no support, and yet draws its one value
+            return FixedParameter(name, np.asarray(values.rvs(random_state=0)).item()), None
         raise ValueError(f"The arguments of the {family} distribution of {name!r} are out of its bounds.")
     if family in ("uniform", "loguniform", "reciprocal", "randint"):
         low, high = map(float, values.support())

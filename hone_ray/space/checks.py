@@ -1,6 +1,7 @@
 """Whether parameters, constraints and conditions fit together, with errors that name the way out."""
 
 import graphlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
 from hone_ray.space.expressions import NO_EQUALITY
-from hone_ray.space.parameters import ChoiceParameter, Parameter
+from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter
 from hone_ray.space.rules import ChoiceTest, Comparison, Condition, ConditionalConstraint, Test
+
+MAX_CHAIN = 1000  # conditions, each of which tests what the one before switches on
+MAX_FIXED = 100  # conditions of fixed parameters behind one test. These have no column, so each use runs them again.
 
 
 def listed(items: Any, kind: type, where: str) -> list[Any]:
@@ -33,7 +37,7 @@ def _advice(item: Any, where: str) -> str:
         return "It switches parameters on: pass it in conditions."
     if where == "conditions":
         return "A condition is test >> parameters; test >> constraint goes in constraints."
-    return "Compare an expression with <= or >=, or wrap a function in Constraint.function."
+    return "Compare an expression with <, <=, > or >=, or wrap a function in Constraint.function."
 
 
 def check_rules(rules: Iterable[Any], parameters: Mapping[str, Parameter]) -> dict[ChoiceTest, Array]:
@@ -88,4 +92,22 @@ def parents_first(names: list[str], tests: Mapping[str, Test]) -> list[str]:
     try:
         return list(sorter.static_order())
     except graphlib.CycleError as error:
-        raise ValueError(f"The conditions form a cycle: {' >> '.join(error.args[1])}.") from None
+        raise ValueError(f"The conditions form a cycle: {' >> '.join(error.args[1]):.300}.") from None
+
+
+def check_chains(order: list[str], tests: Mapping[str, Test], parameters: Mapping[str, Parameter]) -> None:
+    """`order` has parents first."""
+    depths: Counter[str] = Counter()
+    fixed: Counter[str] = Counter()
+    for name in filter(tests.__contains__, order):
+        test = tests[name]
+        depths[name] = 1 + max(depths[parent] for parent in test.names)
+        if isinstance(test, Comparison) and isinstance(parameters[name], FixedParameter):
+            uses = (item for kind, item in (*test.smaller, *test.larger) if kind == "parameter")
+            fixed[name] = 1 + sum(fixed[parent] for parent in uses)
+        if depths[name] > MAX_CHAIN or fixed[name] > MAX_FIXED:
+            raise ValueError(
+                f"The conditions that lead to {name!r} are nested too deep: a chain holds at most {MAX_CHAIN:,} "
+                f"conditions, or {MAX_FIXED} of fixed parameters. Test one parameter in all of them, as in "
+                "(layers >= 3) >> third, (layers >= 4) >> fourth."
+            )

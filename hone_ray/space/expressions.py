@@ -32,15 +32,17 @@ _BINARY: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/":
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "**": 4}  # a sign binds as 3, and a name as 5
 _FROM_NUMPY: dict[np.ufunc, Any] = {
     **dict(zip(_BINARY.values(), (operator.add, operator.sub, operator.mul, operator.truediv, pow), strict=True)),
-    **dict.fromkeys((np.less, np.less_equal), operator.le),
-    **dict.fromkeys((np.greater, np.greater_equal), operator.ge),
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
     np.abs: abs,
     np.negative: operator.neg,
     np.equal: operator.is_,
     np.not_equal: operator.is_not,
     np.right_shift: operator.rshift,
 }
-_ROUNDING = 1e-12  # of its terms, up to which a sum of discrete values counts as 0
+_ROUNDING = 4 * sys.float_info.epsilon  # the relative error of a number or an operation, with room to spare
 _LONGEST_TEXT = 300
 
 
@@ -83,7 +85,11 @@ class Expression:
     def __ge__(self, other: Any) -> Comparison:
         return _compare(other, self)
 
-    __lt__, __gt__ = __le__, __ge__
+    def __lt__(self, other: Any) -> Comparison:
+        return _compare(self, other, strict=True)
+
+    def __gt__(self, other: Any) -> Comparison:
+        return _compare(other, self, strict=True)
 
     def __rshift__(self, other: Any) -> NoReturn:
         raise TypeError(f"The left of >> must be a test, such as model['svm'], not {self!r}. {BRACKETS}")
@@ -142,10 +148,10 @@ class Output(Formula):
         super().__init__((("output", name),))
 
 
-def _compare(smaller: Any, larger: Any) -> Comparison:
+def _compare(smaller: Any, larger: Any, strict: bool = False) -> Comparison:
     from hone_ray.space.rules import Comparison  # rules are built from expressions
 
-    return Comparison(program_of(smaller), program_of(larger))
+    return Comparison(program_of(smaller), program_of(larger), strict)
 
 
 def program_of(term: Any) -> Program:
@@ -181,28 +187,62 @@ def read_program(stored: Any) -> Program:
     return tuple((kind, float(item) if kind == "number" else item) for kind, item in program)
 
 
-def run(program: Program, read: Callable[[Token], Array], discrete: bool) -> Array:
-    """The program's value for each row, NaN where it cannot be computed. `read` gives a name's column.
-
-    `discrete` values often lie exactly on a boundary, so rounding must not decide: 0.1 + 0.2 - 0.3 is then 0.
-    """
+def run(program: Program, read: Callable[[Token], Array]) -> Array:
+    """The program's value for each row, NaN where it cannot be computed. `read` gives a name's column."""
     stack: list[Any] = []
     for token in program:
         kind, item = token
         if kind == "operator":
-            right, left = stack.pop(), stack.pop()
-            value = _BINARY[item](left, right)
-            if item in ("/", "**"):
-                # x * 0 is NaN unless x is finite, so no later step can turn 1 / 0 or NaN ** 0 back into a number.
-                value = value + (value * 0 + left * 0 + right * 0)
-            elif discrete and item != "*":
-                value = value * (abs(value) > np.minimum(_ROUNDING * abs(right), 0.5))
-            stack.append(value)
+            right = stack.pop()
+            stack.append(_combined(item, stack.pop(), right))
         elif kind == "unary":
             stack.append(_UNARY[item](stack.pop()))
         else:
             stack.append(item if kind == "number" else read(token))
     return stack[0]
+
+
+def run_on_steps(program: Program, read: Callable[[Token], Array]) -> Array:
+    """Like `run`, for discrete values. These often lie exactly on a boundary, so 0.1 + 0.2 - 0.3 must be 0.
+
+    Each value carries a size, which times _ROUNDING bounds its rounding error (a running error analysis).
+    """
+    stack: list[tuple[Any, Any]] = []
+    for token in program:
+        kind, item = token
+        if kind == "operator":
+            (right, right_size), (left, left_size) = stack.pop(), stack.pop()
+            if item in ("+", "-"):
+                value = _BINARY[item](left, right)
+                size = left_size + right_size + abs(value)
+            elif item == "*":
+                value, size = left * right, left_size * abs(right) + right_size * abs(left)
+            else:
+                left, right = _zeroed(left, left_size), _zeroed(right, right_size)
+                value = _combined(item, left, right)
+                shares = left_size / (abs(left) + (left == 0)), right_size / (abs(right) + (right == 0))
+                size = abs(value) * (shares[0] + shares[1]) * (1 if item == "/" else 1 + abs(right))
+        elif kind == "unary":
+            value, size = stack.pop()
+            value = _UNARY[item](value)
+        else:
+            value = item if kind == "number" else read(token)
+            size = abs(value)
+        stack.append((value, size))
+    return _zeroed(*stack[0])
+
+
+def _zeroed(value: Any, size: Any) -> Array:
+    """0 where rounding explains the value. Integers stay apart however large they are."""
+    return value * (abs(value) > np.minimum(_ROUNDING * size, 0.5))
+
+
+def _combined(symbol: str, left: Any, right: Any) -> Array:
+    value = _BINARY[symbol](left, right)
+    if symbol in ("/", "**"):
+        # x * 0 is NaN unless x is finite, so no later step can turn 1 / 0 or NaN ** 0 back into a number.
+        return value + (value * 0 + left * 0 + right * 0)
+    return value
 
 
 def text_of(program: Program) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.space.expressions import Expression, Program, is_finite
-from hone_ray.space.objects import is_number, key_of, own_copy, stored_form
+from hone_ray.space.objects import is_number, key_of, numbered, own_copy, revealing_form, stored_form
 from hone_ray.space.rules import ChoiceTest
 
 MAX_INTEGER = 2**53  # points are float64
@@ -54,6 +54,14 @@ class Parameter(Expression):
     def _refuse(self, reason: str) -> ValueError:
         return ValueError(f"Parameter {self.name!r}: {reason}.")
 
+    def _forms_of(self, value: Any) -> tuple[Any, Any]:
+        """A choice's or a fixed value's stored form and revealing form."""
+        try:
+            revealing = revealing_form(value)
+        except ValueError as error:
+            raise ValueError(f"Parameter {self.name!r}: {error}") from None
+        return stored_form(value, revealing), revealing
+
 
 @dataclass(frozen=True, eq=False)
 class RangeParameter(Parameter):
@@ -81,19 +89,18 @@ class RangeParameter(Parameter):
                 raise self._refuse(f"{key} must be True or False, not {getattr(self, key)!r}")
         for key in ("minimum", "maximum", "step")[: 2 if self.step is None else 3]:
             object.__setattr__(self, key, self._number(key, getattr(self, key)))
-        if self.minimum >= self.maximum:
-            raise self._refuse(
-                f"the minimum {self.minimum} must be below the maximum {self.maximum}; for one value use FixedParameter"
-            )
-        if math.isinf(self.maximum - self.minimum):
+        if self.minimum > self.maximum:
+            raise self._refuse(f"the minimum {self.minimum} must be below the maximum {self.maximum}, or equal to it")
+        length = self.maximum - self.minimum
+        if math.isinf(length):
             raise self._refuse("the range is wider than a float can hold")
         if self.log and self.minimum <= 0:
             raise self._refuse(f"a log range needs a positive minimum, not {self.minimum}")
-        if self.log and math.log(self.minimum) == math.log(self.maximum):
+        if self.log and length and math.log(self.minimum) == math.log(self.maximum):
             raise self._refuse("the range is too narrow for a log scale; leave out log=True")
-        if self.step is not None and not 0 < self.step <= self.maximum - self.minimum + 1e-9 * self.step:
+        if self.step is not None and not 0 < self.step <= (length or math.inf) + 1e-9 * self.step:
             raise self._refuse(f"step must be positive and fit in the range, not {self.step}")
-        if self.step and (self.maximum - self.minimum) / self.step > 2 * MAX_INTEGER:
+        if self.step and length / self.step > 2 * MAX_INTEGER:
             raise self._refuse(f"a step of {self.step} is finer than a float can tell apart; leave it out")
 
     def _number(self, what: str, value: Any) -> float:
@@ -106,6 +113,8 @@ class RangeParameter(Parameter):
     @property
     def spacing(self) -> float:
         """The distance between neighbouring values; 0 if it is continuous."""
+        if self.minimum == self.maximum:  # its one value needs a cell of the unit cube that no rounding can close
+            return abs(self.minimum) or 1
         return self.step or (1 if self.integer else 0)
 
     @cached_property
@@ -121,7 +130,8 @@ class RangeParameter(Parameter):
     def scale(self) -> float:
         """The power of ten that makes a stepped range's values whole, or 0 if a float has too few digits for that."""
         decimals = max(0, *(-int(Decimal(repr(each)).as_tuple().exponent) for each in (self.minimum, self.spacing)))
-        return 10.0**decimals if decimals < min(15 - math.log10(max(abs(self.minimum), abs(self.maximum))), 23) else 0
+        largest = max(abs(self.minimum), abs(self.maximum)) or 1
+        return 10.0**decimals if decimals < min(15 - math.log10(largest), 23) else 0
 
     def nth(self, index: Any) -> Array:
         """The values at whole positions of a stepped range."""
@@ -161,19 +171,27 @@ class ChoiceParameter(Parameter):
         object.__setattr__(self, "choices", choices)
         if not choices:
             raise self._refuse("it has no choices")
-        for position, choice in enumerate(choices):
-            if self._positions[key_of(self.stored[position])] != position and not codec.labels_in(
-                self.stored[position]
-            ):
+        for choice, (stored, _) in zip(choices, self._forms, strict=True):
+            if not codec.labels_in(stored) and self._positions[key_of(stored)] < 0:
                 raise self._refuse(f"the choice {choice!r} is given twice")
         n: Any = self.choose_n
         if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= len(choices)):
             raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {n!r}")
 
     @cached_property
+    def _forms(self) -> list[tuple[Any, Any]]:
+        """From before any objective could change the choices."""
+        return list(map(self._forms_of, self.choices))
+
+    @cached_property
     def stored(self) -> list[Any]:
-        """The choices' JSON forms, from before any objective could change them."""
-        return list(map(stored_form, self.choices))
+        """The choices' JSON forms, which all differ."""
+        return numbered([stored for stored, _ in self._forms])
+
+    @cached_property
+    def revealing(self) -> list[Any]:
+        """Like `stored`, but only for comparing. See `codec.revealing_label`."""
+        return numbered([revealing for _, revealing in self._forms])
 
     @cached_property
     def _editable(self) -> bool:
@@ -181,10 +199,15 @@ class ChoiceParameter(Parameter):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        """Each choice's position by its stored form; -1 where several objects share a label."""
+        """Each choice's position by any of its forms; -1 where several objects share one."""
         positions: dict[str, int] = {}
-        for position, key in enumerate(map(key_of, self.stored)):
+        for position, (_, revealing) in enumerate(self._forms):
+            key = key_of(revealing)
             positions[key] = -1 if key in positions else position
+        for position, (stored, _) in enumerate(self._forms):
+            if codec.labels_in(stored):
+                positions.setdefault(key_of(self.revealing[position]), position)
+                positions.setdefault(key_of(self.stored[position]), position)
         return positions
 
     @property
@@ -204,13 +227,33 @@ class ChoiceParameter(Parameter):
 
     def find(self, value: Any) -> int | None:
         """The position of a choice. 1, True and "1" are three values; 64.0 finds 64 if there is no 64.0."""
-        position = self._positions.get(key_of(stored_form(value)), -1)
+        position = self._positions.get(key_of(revealing_form(value)), -1)
         if position >= 0:
             return position
         for index, choice in enumerate(self.choices):
             if choice is value or (is_number(choice) and is_number(value) and choice == value):
                 return index
         return None
+
+    def successors(self, earlier: ChoiceParameter) -> list[int | None]:
+        """For each choice of an earlier run, the position here of the same object, or of the one that took its place.
+
+        Objects that look alike, such as lambdas, pair up in their order if there are still as many.
+        """
+        here = {id(choice): position for position, choice in enumerate(self.choices)}
+        taken = {here.get(id(choice)) for choice in earlier.choices}
+        found = (self._positions.get(key_of(form), -1) for form in earlier.revealing)
+        return [
+            here.get(id(choice), None if position < 0 or position in taken else position)
+            for choice, position in zip(earlier.choices, found, strict=True)
+        ]
+
+    def told_apart(self, choice: Any) -> Any:
+        """A choice as it is shown: itself or, if others have the same label, with its place among them."""
+        position = self.find(choice)
+        if position is None or self.stored[position] is self._forms[position][0]:
+            return choice
+        return codec.decode(self.stored[position])
 
     def _position(self, value: Any) -> int:
         position = self.find(value)
@@ -248,11 +291,19 @@ class FixedParameter(Parameter):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.stored  # noqa: B018 (taken now, before any objective could change the value)
+        self._forms  # noqa: B018 (taken now, before any objective could change the value)
 
     @cached_property
+    def _forms(self) -> tuple[Any, Any]:
+        return self._forms_of(self.value)
+
+    @property
     def stored(self) -> Any:
-        return stored_form(self.value)
+        return self._forms[0]
+
+    @property
+    def revealing(self) -> Any:
+        return self._forms[1]
 
     @property
     def program(self) -> Program:
@@ -270,7 +321,7 @@ class FixedParameter(Parameter):
 
     def to_columns(self, value: Any) -> list[float]:
         same = value is self.value or (is_number(value) and is_number(self.value) and value == self.value)
-        if not same and key_of(stored_form(value)) != key_of(self.stored):
+        if not same and key_of(revealing_form(value)) not in map(key_of, self._forms):
             raise self._refuse(f"it is fixed at {self.value!r}, not {value!r}")
         return []
 

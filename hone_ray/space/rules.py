@@ -15,7 +15,7 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.space.expressions import BRACKETS, NO_EQUALITY, Expression, Program, Token, run, text_of
+from hone_ray.space.expressions import BRACKETS, NO_EQUALITY, Expression, Program, Token, run, run_on_steps, text_of
 
 if TYPE_CHECKING:
     from hone_ray.space.search_space import SearchSpace
@@ -27,6 +27,7 @@ _JOINING = (
     "gamma), or use Constraint.function."
 )
 MAX_GUARDS = 100  # tests in front of one constraint
+ON_EDGE = 1e-300  # the excess where the sides of < or > are equal: above 0, and too small to bend a slope
 
 
 class Rule:
@@ -63,6 +64,10 @@ class Test(Rule):
 
     def holds(self, space: SearchSpace, points: Array) -> Array:
         raise NotImplementedError
+
+    def with_edge(self) -> Test:
+        """The test with <= in place of <."""
+        return self
 
     def __rshift__(self, target: Any) -> Any:
         if isinstance(target, Constraint):
@@ -136,6 +141,7 @@ class Constraint(Rule):
 class Comparison(Constraint, Test):
     smaller: Program
     larger: Program
+    strict: bool = False
 
     def _leaves(self, wanted: str) -> list[str]:
         return list(dict.fromkeys(item for kind, item in self._program if kind == wanted))
@@ -156,11 +162,16 @@ class Comparison(Constraint, Test):
         def read(token: Token) -> Array:
             return space.numbers(token[1], points) if token[0] == "parameter" else (outputs or {})[token[1]]
 
+        discrete = not self.outputs and space.discrete.issuperset(self.names)
         with np.errstate(all="ignore"):
-            return run(self._program, read, not self.outputs and space.discrete.issuperset(self.names))
+            difference = (run_on_steps if discrete else run)(self._program, read)
+        return np.where(difference == 0, ON_EDGE, difference) if self.strict else difference
 
     def holds(self, space: SearchSpace, points: Array) -> Array:
         return self._difference(space, points, None) <= 0
+
+    def with_edge(self) -> Test:
+        return Comparison(self.smaller, self.larger)
 
     def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
         excess = self._difference(space, points, outputs)
@@ -169,7 +180,7 @@ class Comparison(Constraint, Test):
         return np.where(known, excess, np.where(space.all_on(self.names, points), np.inf, -np.inf))
 
     def __repr__(self) -> str:
-        return f"({text_of(self.smaller)} <= {text_of(self.larger)})"
+        return f"({text_of(self.smaller)} {'<' if self.strict else '<='} {text_of(self.larger)})"
 
 
 class FunctionConstraint(Constraint):

@@ -40,6 +40,8 @@ class SearchSpace:
         subsets: the columns and n of each choose_n parameter.
     """
 
+    _limits_chains = True
+
     def __init__(
         self, parameters: Iterable[Parameter], constraints: Iterable[Any] = (), conditions: Iterable[Any] = ()
     ) -> None:
@@ -63,6 +65,8 @@ class SearchSpace:
         self.positions = checks.check_rules([*rules, *self.conditions], self._by_name)
         self.tests = checks.tests_by_target(self.conditions)
         self.order = checks.parents_first(self.names, self.tests)
+        if self._limits_chains:
+            checks.check_chains(self.order, self.tests, self._by_name)
         self.discrete = {parameter.name for parameter in self.parameters if parameter.count < math.inf}
         self.cube = UnitCube(self.parameters, self.columns, self.dimension)
         self.levels, self.categorical, self.subsets = self.cube.levels, self.cube.categorical, self.cube.subsets
@@ -93,6 +97,11 @@ class SearchSpace:
         """At least the number of points, and exactly that without conditions and constraints; inf if continuous."""
         counts = [parameter.count for parameter in self.parameters]
         return math.inf if math.inf in counts else math.prod(counts)
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether a parameter varies among finitely many values."""
+        return bool(((self.levels > 1) & (self.levels < math.inf)).any())
 
     @cached_property
     def functions(self) -> dict[FunctionConstraint, str]:
@@ -140,7 +149,10 @@ class SearchSpace:
 
     def from_unit(self, unit: Array) -> Array:
         """The points at rows of the unit cube, rounded and with their conditions applied. Rows outside are clipped."""
-        points = self.cube.to_points(unit)
+        return self.switch_off(self.cube.to_points(unit))
+
+    def switch_off(self, points: Array) -> Array:
+        """Apply the conditions to points, in place."""
         for test, columns in self._switched.items():
             points[np.flatnonzero(~test.holds(self, points))[:, None], columns] = np.nan
         return points

@@ -6,6 +6,7 @@ from typing import Any
 from hone_ray import codec
 from hone_ray.errors import CheckpointError
 from hone_ray.space.expressions import read_program
+from hone_ray.space.objects import shared_labels
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, RangeParameter
 from hone_ray.space.rules import (
     ChoiceTest,
@@ -21,19 +22,24 @@ from hone_ray.space.search_space import SearchSpace
 _KINDS: dict[str, Any] = {"range": RangeParameter, "choice": ChoiceParameter, "fixed": FixedParameter}
 
 
-def dump_space(space: SearchSpace) -> dict[str, Any]:
-    parameters = {}
+class _StoredSpace(SearchSpace):
+    _limits_chains = False  # a run from before the limits must still open
+
+
+def dump_space(space: SearchSpace, format_1: bool = False) -> dict[str, Any]:
+    """`format_1` gives what that format held of it, to compare with a stored run. That must never be written."""
+    parameters, form = {}, "revealing" if format_1 else "stored"
     for parameter in space:
         kind = next(name for name, cls in _KINDS.items() if isinstance(parameter, cls))
         fields = {field.name: getattr(parameter, field.name) for field in dataclasses.fields(_KINDS[kind])[1:]}
         parameters[parameter.name] = {"kind": kind} | {
-            key: getattr(parameter, "stored") if key in ("choices", "value") else codec.encode(value)  # noqa: B009
+            key: getattr(parameter, form) if key in ("choices", "value") else codec.encode(value)
             for key, value in fields.items()
         }
     return {
         "parameters": parameters,
-        "constraints": [_dump_rule(rule, space) for rule in space.constraints + space.limits],
-        "conditions": [_dump_rule(rule, space) for rule in space.conditions],
+        "constraints": [_dump_rule(rule, space, format_1) for rule in space.constraints + space.limits],
+        "conditions": [_dump_rule(rule, space, format_1) for rule in space.conditions],
     }
 
 
@@ -47,36 +53,40 @@ def load_space(data: dict[str, Any], functions: dict[str, Any] | None = None) ->
 
 
 def _load_space(data: dict[str, Any], functions: dict[str, Any]) -> SearchSpace:
-    parameters = {}
+    parameters, shared = {}, shared_labels(data["parameters"]) if functions else set()
+    objects = {label: each for label, each in functions.items() if label not in shared}
     for name, stored in data["parameters"].items():
-        fields = codec.decode(stored, functions)
+        fields = codec.decode(stored, objects)
         if name in functions and codec.labels_in(stored):
             fields["choices" if "choices" in fields else "value"] = functions[name]
         parameters[name] = _KINDS[fields.pop("kind")](name, **fields)
+        if "choices" in stored and len(parameters[name].choices) != len(stored["choices"]):
+            raise ValueError(f"{name!r} needs all its {len(stored['choices'])} choices, in their order")
     constraints, conditions = (
         [_load_rule(rule, parameters, functions) for rule in data[key]] for key in ("constraints", "conditions")
     )
-    return SearchSpace(parameters.values(), constraints, conditions)
+    return _StoredSpace(parameters.values(), constraints, conditions)
 
 
-def _dump_rule(rule: Any, space: SearchSpace) -> dict[str, Any]:
+def _dump_rule(rule: Any, space: SearchSpace, format_1: bool) -> dict[str, Any]:
     match rule:
         case Comparison():
-            return {"smaller": list(map(list, rule.smaller)), "larger": list(map(list, rule.larger))}
+            sides = {"smaller": list(map(list, rule.smaller)), "larger": list(map(list, rule.larger))}
+            return {**sides, "strict": True} if rule.strict and not format_1 else sides
         case ChoiceTest():
             return {"choice": rule.name, "positions": sorted(space.positions[rule].tolist())}
         case FunctionConstraint():
             return {"function": space.functions[rule]}
         case Condition():
-            return {"test": _dump_rule(rule.test, space), "targets": list(rule.targets)}
-    return {"test": _dump_rule(rule.test, space), "constraint": _dump_rule(rule.constraint, space)}
+            return {"test": _dump_rule(rule.test, space, format_1), "targets": list(rule.targets)}
+    return {key: _dump_rule(getattr(rule, key), space, format_1) for key in ("test", "constraint")}
 
 
 def _load_rule(data: Any, parameters: dict[str, Any], functions: dict[str, Any], kind: type = object) -> Any:
     rule: Any = None
     match data:
-        case {"smaller": smaller, "larger": larger}:
-            rule = Comparison(read_program(smaller), read_program(larger))
+        case {"smaller": smaller, "larger": larger} if type(strict := data.get("strict", False)) is bool:
+            rule = Comparison(read_program(smaller), read_program(larger), strict)
             rule = rule if rule.names or rule.outputs else None
         case {"choice": name, "positions": [*positions]} if min(positions) >= 0:
             rule = ChoiceTest(name, tuple(parameters[name].choices[position] for position in positions))

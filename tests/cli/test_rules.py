@@ -30,9 +30,9 @@ def met(text):
     return SearchSpace(PARAMETERS, PARSER.constraints(text)).feasible(POINTS).tolist()
 
 
-@given(TERMS, TERMS)
-def test_a_constraint_means_what_it_means_in_python(left, right):
-    text = f"0 * x + {left} <= {right}"
+@given(TERMS, st.sampled_from(["<", "<=", ">", ">="]), TERMS)
+def test_a_constraint_means_what_it_means_in_python(left, order, right):
+    text = f"0 * x + {left} {order} {right}"
     assert met(text) == [eval(text, {}, row) for row in ROWS]
 
 
@@ -53,6 +53,9 @@ def test_any_text_gives_rules_or_a_value_error(text):
         ("model['svm', -1] >> (x <= 0)", lambda p: p["model"] not in ("svm", -1) or p["x"] <= 0),
         ("(model == true) >> (x <= 0)", lambda p: p["model"] is not True or p["x"] <= 0),
         ("(model not in ['svm', 'tree']) >> (x <= 0)", lambda p: p["model"] in ("svm", "tree") or p["x"] <= 0),
+        ("0 * x < 0 * y", lambda p: False),
+        ("-1 < 0 * x > 0", lambda p: False),
+        ("(0 * y > 0) >> (x <= 0)", lambda p: True),
         ("(y >= 1) >> (x <= 0)", lambda p: p["y"] < 1 or p["x"] <= 0),
         ("x <= 2 ** -1 * (3 - abs(-1))", lambda p: p["x"] <= 1),
         ("(model != 'ｓｖｍ') >> (x <= 0)", lambda p: p["model"] == "svm" or p["x"] <= 0),

@@ -39,6 +39,35 @@ def bowl(context=None, **params):
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_never_reaches_the_edge_of_a_strict_rule(method):
+    def objective(low, high, x, extra=0, context=None):
+        assert low < high and x > 0 and bool(extra) == (low > 1)
+        return {"value": high - low + x - low / 10, "size": low}
+
+    low, high, extra = (RangeParameter(name, 1, 5, integer=True) for name in ("low", "high", "extra"))
+    x = RangeParameter("x", 0, 1)
+    space = SearchSpace([low, high, x, extra], [low < high, x > 0, Output("size") < 3], [(low > 1) >> extra])
+    result = search(method, objective, space, 40 if method in MODELLED else 150, on_error="raise")
+    assert (result.df.feasible == (result.df.low < 3)).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_range_may_have_one_value(method):
+    single = [
+        RangeParameter("x", 0.3, 0.3),
+        RangeParameter("zero", 0, 0, step=0.5),
+        RangeParameter("n", 7, 7, integer=True),
+        RangeParameter("rate", 1e-5, 1e-5, log=True),
+    ]
+    for space in single, single + box(1):
+        result = search(method, bowl, space, 25)
+        assert result.df[["x", "zero", "n", "rate"]].drop_duplicates().values.tolist() == [[0.3, 0, 7, 1e-5]]
+    assert result.evaluations == 25
+    if method != "none":
+        assert result.importance()["x0"] == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_spends_its_budget_on_valid_points(method):
     space = [
         RangeParameter("x", -1, 3),

@@ -4,7 +4,16 @@ import math
 
 import pytest
 
-from hone_ray import ChoiceParameter, FixedParameter, RangeParameter, Result, SearchSpace, optimize
+from hone_ray import (
+    CheckpointError,
+    ChoiceParameter,
+    FixedParameter,
+    Output,
+    RangeParameter,
+    Result,
+    SearchSpace,
+    optimize,
+)
 from tests.support import box
 
 model = ChoiceParameter("model", ["svm", "forest", "mean"])
@@ -70,3 +79,25 @@ def test_what_is_off_is_left_out_of_a_result_that_can_then_start_a_run(tmp_path)
 def test_the_objective_and_the_starting_points_are_checked_first(objective, start, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         optimize(objective, FORESTS, max_evaluations=5, initial_points=start)
+
+
+def test_a_strict_rule_holds_for_history_and_a_resume(tmp_path):
+    def run(rule, **settings):
+        space = SearchSpace([trees, depth], [rule])
+        settings |= {"method": "random", "max_evaluations": 3, "checkpoint": tmp_path}
+        return optimize(lambda trees, depth: depth - trees, space, **settings)
+
+    trees, depth = (RangeParameter(name, 1, 5, integer=True) for name in ("trees", "depth"))
+    history = [{"trees": 2, "depth": 2, "value": 0}, {"trees": 2, "depth": 3, "value": 1}]
+    assert run(trees < depth, history=history).best_value == 1
+    with pytest.raises(CheckpointError, match="the constraints differ"):
+        run(trees <= depth)
+
+
+def test_a_mean_on_the_edge_of_a_strict_limit_is_not_on_the_front():
+    def objective(x, trial):
+        return {"a": x, "b": -x, "size": trial.id % 2 * 2}
+
+    settings = {"method": "none", "max_evaluations": 4, "objectives": {"a": "minimize", "b": "minimize"}}
+    for limit, rows in (Output("size") < 1, 0), (Output("size") <= 1, 1):
+        assert len(optimize(objective, SearchSpace([RangeParameter("x", 0, 1)], [limit]), **settings).front) == rows

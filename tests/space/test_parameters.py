@@ -98,7 +98,7 @@ def test_equal_values_of_different_types_are_different_choices():
     ("make", "cause"),
     [
         (lambda: RangeParameter("x", 1, 0), r"'x'.*minimum 1.0 must be below"),
-        (lambda: RangeParameter("x", 1, 1), "FixedParameter"),
+        (lambda: RangeParameter("x", 1, 1, step=0), "step must be positive"),
         (lambda: RangeParameter("x", 0, math.inf), "maximum must be a finite number"),
         (lambda: RangeParameter("x", "0", 1), "minimum must be a finite number, not '0'"),
         (lambda: RangeParameter("x", 0, 1, log=True), "positive minimum"),

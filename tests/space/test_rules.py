@@ -1,6 +1,9 @@
 import functools
 import itertools
 import math
+import operator
+import random
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -34,6 +37,9 @@ def allows(space, **params):
     [
         lambda x, y: x * y <= 2,
         lambda x, y: x >= 2 * y,
+        lambda x, y: x < y,
+        lambda x, y: x * y > 2,
+        lambda x, y: np.float64(1) > x + y,
         lambda x, y: abs(x - y) / 2 < 1.25,
         lambda x, y: 1 - x**2 > -y + 0.5,
         lambda x, y: 2**x + np.float64(3) * y <= 1,
@@ -57,8 +63,58 @@ def test_rounding_does_not_decide_for_values_on_steps():
     assert not allows(SearchSpace([x, y], [x + y <= 0.3]), x=0.1, y=0.2)  # continuous ranges keep to Python's sums
 
 
-def test_strict_comparisons_include_equality():
-    assert allows(SearchSpace([x], [x < 1, x > 1]), x=1)
+@pytest.mark.parametrize("compare", [operator.lt, operator.le, operator.gt, operator.ge])
+def test_on_steps_an_expression_means_what_it_means_in_exact_arithmetic(compare):
+    rng = random.Random(0)
+    formulae = [
+        lambda a, b: a + b,
+        lambda a, b: abs(a - b),
+        lambda a, b: 3 * (a - b) / 2,
+        lambda a, b: (a - b) ** 2,
+        lambda a, b: a * b,
+    ]
+    for formula, start in itertools.product(formulae, [0, 1, 100, 100_000]):
+        a, b = (RangeParameter(name, start, start + 1, step=0.1) for name in "ab")
+        values = [start + Fraction(rng.randrange(11), 10) for _ in range(6)]
+        bound = formula(*values[:2])
+        space = SearchSpace([a, b], [compare(formula(a, b), float(bound))])
+        for one, other in itertools.product(values, repeat=2):
+            assert allows(space, a=float(one), b=float(other)) == compare(formula(one, other), bound)
+
+
+def test_a_small_margin_between_large_integers_is_not_taken_for_rounding():
+    a, b = (RangeParameter(name, 0, 10**5, integer=True) for name in "ab")
+    for rule in a + 1e-9 <= b, b - a >= 1e-9:
+        assert not allows(SearchSpace([a, b], [rule]), a=10**4, b=10**4)
+
+
+@pytest.mark.parametrize("test", [layers > 1, 1 < layers, np.int64(1) < layers, np.greater(layers, 1)])  # noqa: SIM300
+def test_a_strict_test_does_not_hold_on_its_edge(test):
+    switched = load_space(dump_space(SearchSpace([layers, units], conditions=[test >> units])))
+    assert all(("units" in params) == (params["layers"] > 1) for params in switched.sample(50, 0))
+    guarded = SearchSpace([layers, units], [test >> (units <= 2)])
+    assert allows(guarded, layers=1, units=9) and not allows(guarded, layers=2, units=9)
+    assert repr(test) == "(1 < layers)"
+
+
+def chain(parameters, test=lambda parent: parent >= 0):
+    return SearchSpace(parameters, conditions=[test(a) >> b for a, b in itertools.pairwise(parameters)])
+
+
+def test_a_chain_of_conditions_works_up_to_its_limit_and_is_refused_beyond():
+    fixed = [RangeParameter("x", 0, 1), *(FixedParameter(f"f{i}", 1) for i in range(1500))]
+    for parameters, limit in (box(1501, 0, 1), 1000), (fixed, 100):
+        assert len(chain(parameters[: limit + 1]).sample(1, 0)[0]) == limit + 1
+        with pytest.raises(ValueError, match="at most 1,000 conditions, or 100 of fixed parameters"):
+            chain(parameters[: limit + 2])
+    with pytest.raises(ValueError, match="nested too deep"):  # each level would double the work
+        chain(fixed[:40], lambda parent: parent * parent >= 0)
+
+
+def test_a_stored_chain_beyond_the_limit_still_opens(monkeypatch):
+    stored = dump_space(chain(box(5, 0, 1)))
+    monkeypatch.setattr("hone_ray.space.checks.MAX_CHAIN", 2)
+    assert dump_space(load_space(stored)) == stored
 
 
 @pytest.mark.parametrize("rule", [1 / x >= 1, 1 / (1 / x) <= 1, (x - 1) ** 0.5 >= 0, ((x - 1) ** 0.5) ** 0 >= 0])

@@ -42,7 +42,7 @@ class Auto(Method[OptimizerConfig]):
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
         settings, space = dict(config), problem.space
-        jagged = space.tests or (space.constraints and np.isfinite(space.levels).any())
+        jagged = space.tests or (space.constraints and space.has_steps)
         mixed = space.categorical.any() or jagged or len(config.signs) > 1
         self._name = "genetic" if mixed else "acmes" if config.noise else "portfolio"
         self._handover = _bayesian_rows(problem, self._name)

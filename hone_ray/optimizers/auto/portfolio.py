@@ -63,7 +63,7 @@ class Portfolio(Method[OptimizerConfig]):
         box = not (space.constraints or space.limits or space.tests)
         self._sweeps = box and d > 1 and self._budget >= 5 * d
         # Its lines are searched a row at a time, which leaves it too small a share of many workers.
-        self._slopes = np.isinf(space.levels).all() and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
+        self._slopes = not space.has_steps and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
         mean = self._plain.region.first_mean(problem.starts)
         self.state = Shares(self._modelled.start(mean, self._wide), "first", {}, {})
         if self._sweeps:

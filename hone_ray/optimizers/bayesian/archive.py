@@ -7,6 +7,7 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Told, ranking
 from hone_ray.space import SearchSpace
+from hone_ray.space.rules import ON_EDGE
 
 
 def keys(unit: Array) -> Array:
@@ -99,5 +100,15 @@ class Archive:
             scored, costs = self.scored, costs.copy()
             order = ranking(self.values[scored], np.where(self.pruned, self.penalty, 0)[scored])
             costs[scored[order], 0] = np.sort(self.values[scored])
-        outputs = np.column_stack([costs[rows], self.excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
+        excess = _off_the_edge(self.excess)
+        outputs = np.column_stack([costs[rows], excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
         return np.where(np.isfinite(outputs), outputs, np.nan)
+
+
+def _off_the_edge(excess: Array) -> Array:
+    """A count often lies on the edge of a strict limit, where a model would give it even odds. So it moves a step."""
+    on_edge = excess == ON_EDGE
+    if not on_edge.any():
+        return excess
+    step = np.where(on_edge | np.isnan(excess), np.inf, abs(excess)).min(axis=0)
+    return excess + (excess > 0) * on_edge.any(axis=0) * np.where(np.isfinite(step), step, 1)
