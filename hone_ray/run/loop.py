@@ -104,7 +104,8 @@ class Loop:
         if not self.rows.searching:
             if self.exchange or not self._out:  # the method must be at rest to name its favourites
                 self.rows.hold_finals(workers, wait=True, favourites=self._favourites)
-            return []
+            if not self.rows.searching:  # with no finalist, the search gets the rest
+                return []
         method, count = self.method, len(self.shards)
         if not self._tells:
             busy = self._out or self.table.issued - self.table.finished >= demand or self.counters[0].waiting

@@ -203,33 +203,41 @@ def run(program: Program, read: Callable[[Token], Array]) -> Array:
 
 
 def run_on_steps(program: Program, read: Callable[[Token], Array]) -> Array:
-    """Like `run`, for discrete values. These often lie exactly on a boundary, so 0.1 + 0.2 - 0.3 must be 0.
+    """Like `run` for a difference of discrete values, which often lie on a boundary: 0.1 + 0.2 - 0.3 must be 0.
 
-    Each value carries a size, which times _ROUNDING bounds its rounding error (a running error analysis).
+    A value that rests on a sum carries a size, which times _ROUNDING bounds its error (a running error analysis).
+    Any other has lost no digits, so its size is its magnitude, and is left as None.
     """
     stack: list[tuple[Any, Any]] = []
     for token in program:
         kind, item = token
         if kind == "operator":
-            (right, right_size), (left, left_size) = stack.pop(), stack.pop()
-            if item in ("+", "-"):
-                value = _BINARY[item](left, right)
-                size = left_size + right_size + abs(value)
-            elif item == "*":
-                value, size = left * right, left_size * abs(right) + right_size * abs(left)
-            else:
-                left, right = _zeroed(left, left_size), _zeroed(right, right_size)
-                value = _combined(item, left, right)
-                shares = left_size / (abs(left) + (left == 0)), right_size / (abs(right) + (right == 0))
-                size = abs(value) * (shares[0] + shares[1]) * (1 if item == "/" else 1 + abs(right))
+            right = stack.pop()
+            stack.append(_sized(item, *stack.pop(), *right))
         elif kind == "unary":
             value, size = stack.pop()
-            value = _UNARY[item](value)
+            stack.append((_UNARY[item](value), size))
         else:
-            value = item if kind == "number" else read(token)
-            size = abs(value)
-        stack.append((value, size))
+            stack.append((item if kind == "number" else read(token), None))
     return _zeroed(*stack[0])
+
+
+def _sized(symbol: str, left: Any, left_size: Any, right: Any, right_size: Any) -> tuple[Any, Any]:
+    """The result of an operator, and its size."""
+    is_sum = symbol in ("+", "-")
+    if left_size is None and right_size is None:
+        return _combined(symbol, left, right), abs(left) + abs(right) if is_sum else None
+    left_size = abs(left) if left_size is None else left_size
+    right_size = abs(right) if right_size is None else right_size
+    if is_sum:
+        value = _combined(symbol, left, right)
+        return value, left_size + right_size + abs(value)
+    if symbol == "*":
+        return left * right, left_size * abs(right) + right_size * abs(left)
+    left, right = _zeroed(left, left_size), _zeroed(right, right_size)
+    value = _combined(symbol, left, right)
+    share = left_size / (abs(left) + (left == 0)) + right_size / (abs(right) + (right == 0))
+    return value, abs(value) * share * (1 if symbol == "/" else 1 + abs(right))
 
 
 def _zeroed(value: Any, size: Any) -> Array:

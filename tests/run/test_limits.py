@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import (
     ASHA,
     ChoiceParameter,
@@ -162,3 +163,9 @@ def test_a_pruned_row_has_no_outputs_and_is_not_feasible():
     result = search(train, pruner=ASHA(max_step=3))
     assert "pruned" in set(result.df.status)
     assert_best_is_feasible(result)
+
+
+def test_a_noisy_run_with_no_feasible_row_spends_its_budget_without_a_pause():
+    space = SearchSpace([RangeParameter("x", 0, 1)], [Output("value") < 0])
+    result = optimize(lambda x: 0.0, space, method="none", noise=True, max_evaluations=30, executor=VirtualExecutor(2))
+    assert (result.evaluations, result.best_params) == (30, None)
