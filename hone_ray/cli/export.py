@@ -9,6 +9,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hone_ray.results.frame import column_names
@@ -46,31 +47,43 @@ def _json(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         file.write("[")
         for number, row in enumerate(zip(*columns, strict=True)):
-            cells = zip(names, row, strict=True)
-            record = {name: _plain(cell) for name, cell in cells if cell is not pd.NA or name not in parameters}
-            file.write(f"{',' * bool(number)}\n{json.dumps(record, allow_nan=False)}")
+            record = {
+                name: _plain(cell, name in parameters)
+                for name, cell in zip(names, row, strict=True)
+                if cell is not pd.NA or name not in parameters
+            }
+            file.write(f"{',' * bool(number)}\n{json.dumps(record, allow_nan=False, default=str)}")
         file.write("\n]\n")
 
 
-def _plain(value: Any) -> Any:
-    """What strict JSON can hold of a value."""
+def _plain(value: Any, parameter: bool) -> Any:
+    """What strict JSON can hold of a value. An infinite choice becomes text, as null is the choice None."""
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return value if math.isfinite(value) else str(value) if parameter else None
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(map(_plain, value))
-    return None if value is pd.NA else _plain(value.tolist()) if hasattr(value, "tolist") else value
+        return {str(key): _plain(item, parameter) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, parameter) for item in value]
+    if isinstance(value, set | frozenset):
+        return _plain(sorted(value, key=str), parameter)
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist(), parameter)
+    return None if value is pd.NA else value
 
 
 def _parquet(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     """A Parquet column has one type, so one of mixed values or of lists holds each value's JSON."""
     if not importlib.util.find_spec("pyarrow"):
         raise ValueError("Writing Parquet needs pyarrow: pip install pyarrow.")
+    frame.attrs["json"] = []  # pandas stores this in the file, so that `history` knows which text is JSON
     for name in frame.columns[frame.dtypes == "object"]:
         values = _values(frame[name], name in parameters)
         if not all(isinstance(value, str) or value is pd.NA for value in values):
-            values = [value if value is pd.NA else json.dumps(_plain(value)) for value in values]
+            values = [
+                value if value is pd.NA else json.dumps(_plain(value, name in parameters), default=str)
+                for value in values
+            ]
+            frame.attrs["json"].append(name)
         frame[name] = pd.array(values, dtype="string")
     frame.to_parquet(path, index=False)
 

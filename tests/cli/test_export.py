@@ -17,7 +17,7 @@ from hone_ray import (
     SearchSpace,
     optimize,
 )
-from hone_ray.cli.export import export
+from hone_ray.cli.export import WRITERS, export
 from hone_ray.run.history.sheets import read_points
 from hone_ray.run.history.spelling import guard, unguard
 from tests.support import rows
@@ -25,6 +25,7 @@ from tests.support import rows
 LABELS = ["=1+1", "+x", "-x", "@A1", "\t=x", "'q", "007", "1", 1, True, "true", "1/2", "MAR1", "1-Mar", "", "NA"]
 LABELS += ["a;=1", [1, 2]]
 ALIKE = [1, 1.0, "1", "1.0", "01", "1,0", True, "True", None, "None", "none", "", "-", "a", "A", " a", "a\r\nb", (1,)]
+ALIKE += [float("inf"), "null", '"a"', "1.250", 1.25, "Total", "# a", {1: None}, frozenset("ab"), 2**60 + 1, "1_0", 10]
 
 
 @given(st.text("='+-@\t 1a.", max_size=4) | st.text())
@@ -58,11 +59,20 @@ def test_an_exported_csv_holds_no_formula_and_reads_back_the_same(awkward, tmp_p
     assert read_points(path, space) == space.decode(awkward._table.points[:200])
 
 
-@given(st.lists(st.sampled_from(ALIKE), min_size=2, max_size=4, unique_by=repr))
-def test_choices_that_look_alike_come_back_from_an_export(tmp_path_factory, choices):
-    space, path = [ChoiceParameter("c", choices)], tmp_path_factory.getbasetemp() / "alike.csv"
-    export(optimize(lambda c: 0, space, method="grid"), path)
-    assert repr(RandomSearch(space, history=path).result().df["c"].tolist()) == repr(choices)
+@pytest.mark.parametrize("suffix", WRITERS)
+@given(st.lists(st.sampled_from(ALIKE), min_size=2, max_size=4, unique_by=repr), st.integers(1, 4))
+def test_choices_that_look_alike_come_back_from_an_export(tmp_path_factory, suffix, choices, n):
+    space, path = [ChoiceParameter("c", choices)], tmp_path_factory.getbasetemp() / f"alike{suffix}"
+    export(optimize(lambda c: 0, space, initial_points=[{"c": c} for c in choices[:n]], max_evaluations=n), path)
+    assert repr(RandomSearch(space, history=path).result().df["c"].tolist()[:n]) == repr(choices[:n])
+
+
+@pytest.mark.parametrize("suffix", [".json", ".parquet"])
+def test_json_and_parquet_read_back_the_same(awkward, tmp_path, suffix):
+    export(awkward, tmp_path / f"rows{suffix}")
+    again = RandomSearch(awkward.search_space, history=tmp_path / f"rows{suffix}").result()
+    pd.testing.assert_frame_equal(rows(again).drop(columns="imported"), rows(awkward), check_exact=True)
+    assert repr(again.df["=label"].tolist()) == repr(awkward.df["=label"].tolist())
 
 
 def test_json_and_parquet_keep_values_and_tell_off_from_none(awkward, tmp_path):

@@ -40,9 +40,9 @@ def through_csv(df):
     return pd.read_csv(io.StringIO(df.to_csv()))
 
 
-def as_file(write):
+def as_file(write, name="rows.csv"):
     def form(result):
-        path = Path(tempfile.mkdtemp(dir="."), "rows.csv")
+        path = Path(tempfile.mkdtemp(dir="."), name)
         write(result, path)
         return path
 
@@ -61,6 +61,8 @@ FORMS = {
     "csv": lambda result: through_csv(result.df),
     "file": as_file(lambda result, path: result.df.to_csv(path)),
     "export": as_file(export),
+    "json": as_file(export, "rows.json"),
+    "parquet": as_file(export, "rows.parquet"),
 }
 each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
@@ -167,6 +169,7 @@ def test_every_kind_of_cell_comes_back(form):
         RangeParameter("rate", 1e-5, 1e-3, log=True),
         RangeParameter("share", 0, 1, step=0.1),
         ChoiceParameter("mixed", [None, (8,), (8, 4), 2, True, "sqrt", 1 / 3, math.sqrt, {"a": 1}]),
+        ChoiceParameter("dtype", [np.float32, np.float64]),
         ChoiceParameter("flag", [True, False]),
         ChoiceParameter("limit", [None, 1, 2]),
         ChoiceParameter("decay", np.logspace(-4, -1, 7)),
@@ -187,7 +190,7 @@ def test_the_ends_of_a_range_survive_a_csv_file(low, ratio):
 def test_choices_that_look_alike_are_kept_apart_or_refused():
     space = [X, ChoiceParameter("c", [None, 1, True, "1"])]
     old = search(space)
-    for history in (old, old.df, FORMS["dicts"](old), FORMS["export"](old)):
+    for history in (old, old.df, *(FORMS[name](old) for name in ("dicts", "export", "json", "parquet"))):
         assert list(map(repr, imported(history, space).c)) == list(map(repr, old.df.c))
     for history in (through_csv(old.df), FORMS["file"](old)):
         with pytest.raises(ValueError, match=r"could be any of the choices \[1, '1'\]"):
@@ -204,7 +207,7 @@ def test_a_count_and_a_share_of_one_stay_apart(form):
 def test_a_parameter_that_was_off_is_not_taken_for_none():
     c = ChoiceParameter("c", [None, "a"])
     old = search(SearchSpace([X, c], conditions=[(X >= 0.5) >> c]))
-    for history in (old, old.df, FORMS["export"](old)):
+    for history in (old, old.df, *(FORMS[name](old) for name in ("export", "json", "parquet"))):
         assert_kept(imported(history, [X, c]), old.df.query("x >= 0.5"), "xc")
 
 
@@ -268,6 +271,40 @@ def test_objectives_are_matched_by_name(form):
         imported(form(old), [X])
 
 
+@each_form
+def test_a_removed_parameter_is_noticed_also_when_the_objective_changes(form):
+    old = search([X, Y], lambda x, y: {"loss": x + y, "size": y}, objectives={"loss": "minimize"})
+    with pytest.raises(ValueError, match="depend on 'y'"):
+        imported(form(old), [X], objectives={"size": "minimize"})
+
+
+@each_form
+def test_names_that_differ_only_in_case_or_clash_stay_apart(form):
+    space = SearchSpace([X], [Output("duration") <= 2])
+    old = search(space, lambda x: {"value": x, "Value": -x, "X": 1 - x, "Status": "late", "duration": 3 * x})
+    assert_kept(imported(form(old), space), old.df, ["x", "Value", "X", "Status", "output_duration", "feasible"])
+
+
+def test_a_removed_parameter_is_noticed_in_json_also_if_the_first_row_lacks_it():
+    old = search(SearchSpace([X, Y], conditions=[(X >= 0.5) >> Y]), initial_points={"x": 0.1})
+    assert_kept(imported(FORMS["json"](old), [X]), old.df.query("x < 0.5"), "x")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("[" * 10**5, "nested too deeply"), (" [1]", "not a list of objects")], ids=["deep", "numbers"]
+)
+def test_json_that_is_no_table_is_refused(text, words):
+    Path("rows.json").write_text(text)
+    with pytest.raises(ValueError, match=f"rows.json: it is {words}"):
+        imported("rows.json", [X])
+
+
+def test_a_saved_result_may_be_called_json():
+    old = search([X])
+    old.save("saved.json")
+    assert_kept(imported("saved.json", [X]), old.df, "x")
+
+
 def test_a_changed_direction_is_refused():
     old = search([X], maximize=True)
     assert RandomSearch([X], history=old, maximize=True).result().best_value == 39
@@ -295,27 +332,6 @@ def test_contexts_are_kept_and_must_fit(form):
         imported(form(old), [X])
     with pytest.raises(ValueError, match="needs each row's context"):
         contextual([5], history=form(search([X])))
-
-
-def test_optunas_table():
-    table = pd.DataFrame(
-        {
-            "number": range(4),
-            "value": [0.5, 0.1, None, None],
-            "duration": pd.to_timedelta([1, 2, 3, None], "s"),
-            "params_x": [0.1, 0.2, 0.3, 0.4],
-            "state": ["COMPLETE", "PRUNED", "FAIL", "RUNNING"],
-        }
-    )
-    for history in (table, through_csv(table)):
-        assert imported(history, [X])[["x", "status"]].values.tolist() == [[0.1, "ok"], [0.3, "failed"]]
-    with pytest.raises(ValueError, match="depend on 'params_y'"):
-        imported(table.assign(params_y=range(4)), [X])
-
-
-def test_ray_tunes_table():
-    table = pd.DataFrame({"loss": [0.3, 0.2], "config/x": [0.1, 0.2]})
-    assert RandomSearch([X], history=table, objectives={"loss": "minimize"}).result().best_params == {"x": 0.2}
 
 
 def test_a_list_of_dicts():

@@ -1,4 +1,9 @@
+import os
+
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hone_ray import (
     ChoiceParameter,
@@ -6,7 +11,7 @@ from hone_ray import (
     RangeParameter,
     SearchSpace,
 )
-from hone_ray.run.history.sheets import read_points
+from hone_ray.run.history.sheets import MAX_BYTES, read_points
 
 MODE, GAIN = ChoiceParameter("mode", ["fast", "exact é"]), RangeParameter("gain", 0, 1)
 SPACE = SearchSpace([RangeParameter("x", -5000, 5000), MODE, GAIN], conditions=[MODE["fast"] >> GAIN])
@@ -42,6 +47,14 @@ def test_files_as_people_save_them_give_the_same_points(saved, text):
         ("x;mode;value\n1.234;fast;2", "'1.234' in line 2 could have decimals or thousands"),
         ('x,mode,value\n"1,234",fast,2', "'1,234' in line 2 could have decimals or thousands"),
         ("x;mode;value\n1.5;fast;2\n1,5;fast;2", "'1.5' in line 2 has a decimal point, and '1,5' in line 3"),
+        ('x,mode,value\n1.250,fast,1\n3.125,fast,"4,5"', "'1.250' in line 2 could have .* '4,5' in line 3"),
+        ('x,mode,value\n1.250,fast,"2,5"\n3.125,fast,"4,5"', "'1.250' in line 2 could have .* '2,5' in line 2"),
+        ('x,mode,value\n1.250,fast,1\n3.125,fast,"1.004,5"', "'1.250' in line 2 could have .* '1.004,5' in line 3"),
+        ("x;mode;value\n1.250;fast;1\n3.125;fast;4,5", "'1.250' in line 2 could have .* '4,5' in line 3"),
+        ("x\tmode\tvalue\n1,250\tfast\t1\n3,125\tfast\t4.5", "'1,250' in line 2 could have .* '4.5' in line 3"),
+        ("x,mode,value\n1_0,fast,2", "line 2, column 'x': '1_0' is not a number"),
+        ("mode,x,value\nfast,1,2\nTotal,1,2", "line 3 is the 'Total' of other rows"),
+        ("x,mode,value,status,duration,worker\n1,fast,2", "line 2 has 3 of the header's 6 cells"),
         ("x,mode,value\n1,fast,2,5", "line 2 has 4 of the header's 3 cells"),
         ("x,mode,value\n1,fast,2\n1,fa", "line 3 has 2 of the header's 3 cells"),
         ('x,mode,value,note\n1,fast,2,"a\n2,fast,3,b\n', "a quote in line 2 is never closed"),
@@ -77,6 +90,66 @@ def test_numbers_among_choices_follow_the_file_and_labels_do_not(saved):
     assert [tuple(point.values()) for point in points] == [(0.5, "1.5"), ("auto", "1,5"), (2**60 + 1, "1,5")]
 
 
+def test_a_choice_may_keep_its_decimal_point_among_decimal_commas(saved):
+    space = SearchSpace([SPACE["x"], ChoiceParameter("share", ["auto", 0.5])])
+    assert read_points(saved("x;share\n1,5;0.5"), space) == [{"x": 1.5, "share": 0.5}]
+
+
 def test_a_space_that_begins_a_choice_is_kept(saved):
     space = SearchSpace([RangeParameter("x", 0, 5), ChoiceParameter("gap", ["a", " a"])])
     assert read_points(saved("x, gap\n1, a\n 2,a\n"), space) == [{"x": 1, "gap": " a"}, {"x": 2, "gap": "a"}]
+
+
+@pytest.mark.parametrize(
+    "text", ["x;value\n1.250;0,5\n3.125;2,0", 'x,value\n"1,250",0.5\n"3,125",2.0', "x\tvalue\n1.250\t0,5\n3.125,0\t2"]
+)
+def test_the_other_numbers_settle_thousands(saved, text):
+    df = RandomSearch([SPACE["x"]], history=saved(text)).result().df
+    assert df[["x", "value"]].values.tolist() == [[1250, 0.5], [3125, 2]]
+
+
+@given(
+    st.lists(st.integers(-4_999_999, 4_999_999), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([".", ",", ".,", ",.", ", ", ".'"]),
+    st.sampled_from(["{:,.0f}", "{:,.1f}", "{:,.3f}", "{:,.4f}"]),
+)
+def test_numbers_in_any_style_are_read_right_or_refused(tmp_path_factory, thousandths, separator, marks, form):
+    path, plain = tmp_path_factory.getbasetemp() / "styles.csv", [form.format(x / 1000) for x in thousandths]
+    style = {ord("."): marks[0], ord(","): marks[1:]}
+    # Without a number that has decimals, nothing tells 1.250 for 1250 from 1.250 for 1.25.
+    pd.DataFrame({"x": [text.translate(style) for text in (*plain, "0.5")]}).to_csv(path, sep=separator)
+    try:
+        assert [p["x"] for p in read_points(path, SearchSpace([SPACE["x"]]))] == [*map(number, plain), 0.5]
+    except ValueError as error:
+        assert "could have decimals or thousands" in str(error) and form == "{:,.0f}"
+
+
+def number(text):
+    return float(text.replace(",", ""))
+
+
+def test_an_empty_cell_is_the_choice_none_where_the_parameter_is_on(saved):
+    depth = ChoiceParameter("depth", [None, 3])
+    space = SearchSpace([MODE, depth], conditions=[MODE["fast"] >> depth])
+    points = read_points(saved("mode,depth\nfast,\nexact é,\nfast,3.0"), space)
+    assert points == [{"mode": "fast", "depth": None}, {"mode": "exact é"}, {"mode": "fast", "depth": 3}]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.json", "rows.parquet"])
+def test_an_endless_or_huge_file_is_refused_unread(tmp_path, name):
+    path = tmp_path / name
+    os.mkfifo(path)
+    with pytest.raises(ValueError, match="not a regular file.*at most 250 MB"):
+        RandomSearch(SPACE, history=path)
+    path.unlink()
+    path.write_text("[")
+    os.truncate(path, MAX_BYTES + 1)
+    with pytest.raises(ValueError, match="too large.*at most 250 MB"):
+        RandomSearch(SPACE, history=path)
+
+
+def test_short_rows_under_a_wide_header_are_not_filled_without_limit(saved):
+    header = ",".join(["x", "mode", *(f"c{i}" for i in range(10_000))])
+    with pytest.raises(ValueError, match="over the limit of 50,000,000 cells"):
+        read_points(saved(header + "\n1,fast" * 5000), SPACE)

@@ -1,7 +1,7 @@
 """Rows that are already scored, as the first rows of a new run.
 
-`sources` opens what was given, a CSV file through `sheets`. `columns` finds each column's role, `values` and `cells`
-read the cells, and `rows` keeps those that fit the space.
+`sources` opens what was given, a CSV file through `sheets`. `columns` finds each column's role, with `tuners` for other
+libraries' tables, `values` reads the cells, and `rows` keeps those that fit the space.
 """
 
 from __future__ import annotations

@@ -1,7 +1,5 @@
 """Which column of a table holds what: in our own tables, Optuna's, Ray Tune's, or one that somebody typed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
@@ -9,26 +7,46 @@ import pandas as pd
 
 from hone_ray.results.frame import RESERVED, column_names
 from hone_ray.results.result import Result
+from hone_ray.run.history import tuners
 from hone_ray.space import SearchSpace
 
-PARAMETER_PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
-_ROW_NUMBERS = re.compile(r"id|index|level_\d+|Unnamed: \d+")
-_OPTUNA_STATES = {"COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING"}
+_PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
+_ROW_NUMBERS = re.compile(r"id|index|level_\d+|Unnamed: \d+|")
 
 
-def find_parameters(space: SearchSpace, columns: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+def spellings(name: str) -> list[str]:
+    """What a parameter's column may be called. Ray Tune joins the keys of a nested config with slashes."""
+    return [*(prefix + name for prefix in _PREFIXES), f"config/{name.replace('.', '/')}", name]
+
+
+def is_ours(names: list[str]) -> bool:
+    return {"status", "duration", "worker"} <= set(names)
+
+
+def front(names: list[str]) -> list[str]:
+    """The columns that may be parameters or objectives. In our own tables they come before the notes and outputs."""
+    return names[: names.index("run_status" if "run_status" in names else "status")] if is_ours(names) else names
+
+
+def find_parameters(space: SearchSpace, names: list[str], taken: Iterable[str] = ()) -> dict[str, str]:
     """The column of each parameter that has one. Those in `taken` hold something else."""
-    free, found = set(columns).difference(taken), {}
+    free, found = set(names).difference(taken, RESERVED if is_ours(names) else ()), {}
     for name in space.names:
-        prefixed = [prefix + name for prefix in PARAMETER_PREFIXES if prefix + name not in space.columns]
-        if column := next((each for each in (*prefixed, name) if each in free), None):
-            found[name] = column
+        if columns := [c for c in spellings(name) if c in free and (c == name or c not in space.columns)]:
+            found[name] = columns[0]
     return found
 
 
-def score_names(space: SearchSpace, objectives: Iterable[str]) -> list[str]:
-    """The columns that a run needs as numbers: its objectives, and the outputs that limits use."""
-    return list(dict.fromkeys([*objectives, *(name for limit in space.limits for name in limit.outputs)]))
+def find_scores(space: SearchSpace, objectives: list[str], names: list[str]) -> dict[str, str]:
+    """The column of each number that a run needs: its objectives, and the outputs that limits use."""
+    named = [] if is_ours(names) else [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
+    theirs = tuners.objective_columns(named, objectives)
+    found, first = {}, front(names)
+    for name in (*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)):
+        others = [prefix + name for prefix in ("output_", "", "value_", "values_", "user_attrs_")]
+        columns = [name] if name in first and name not in space.columns else [c for c in others if c in names]
+        found[name] = columns[0] if columns else theirs.get(name, name)
+    return found
 
 
 class Columns:
@@ -38,72 +56,47 @@ class Columns:
         earlier: the space that the rows were scored in, if they come as a Result.
         parameters: each by its name, also those that the new space lacks.
         notes: what a run records of a row, such as "status" and "curve".
-        contexts: in their order.
-        measured: objectives and outputs, by their names.
-        objectives: those of `measured` that the rows' statuses and curves may be about.
+        same_objective: whether the notes are about this run's first objective, and not about another column.
     """
 
-    def __init__(self, history: Result | pd.DataFrame, space: SearchSpace, signs: dict[str, float]) -> None:
+    def __init__(self, history: Result | pd.DataFrame, space: SearchSpace, objectives: list[str]) -> None:
         frame = history.df if isinstance(history, Result) else history
-        self.size, self.names = len(frame), [str(name).strip() for name in frame.columns]
-        self._left = {name: frame.iloc[:, i] for i, name in enumerate(self.names)}
-        if len(self._left) < len(self.names):
-            raise ValueError(f"history has two columns called {max(self.names, key=self.names.count)!r}.")
-        # In our own tables the parameters and objectives come first, then the notes, then the outputs.
-        status = next((name for name in ("run_status", "status") if name in self._left), None)
-        ours = status is not None and {"duration", "worker"} <= {name.removeprefix("run_") for name in self.names}
-        front = self.names[: self.names.index(status)] if status and ours else self.names
-        self.earlier: SearchSpace | None = None
-        if isinstance(history, Result):
-            _check_directions(history, signs)
-            self.earlier = history.search_space
-            self.parameters = {name: self._left.pop(column) for name, column in column_names(history._table).items()}
-        else:
-            self.parameters = self._parameters(space, [*signs, *(RESERVED if ours else ())], front)
-            if ours:
-                end = next((i for i, name in enumerate(front) if name in signs or name == "value"), 0)
-                gone = [name for name in front[:end] if name in self._left and not _ROW_NUMBERS.fullmatch(name)]
-                self.parameters.update({name: self._left.pop(name) for name in gone})
+        names = ["_".join(map(str, filter(None, n))) if type(n) is tuple else str(n) for n in frame.columns]
+        names = [name if name in space.columns or isinstance(history, Result) else name.strip() for name in names]
+        left = {name: frame.iloc[:, i] for i, name in enumerate(names)}
+        if len(left) < len(names):
+            raise ValueError(f"history has two columns called {max(names, key=names.count)!r}.")
+        self.size, self.earlier = len(frame), history.search_space if isinstance(history, Result) else None
+        ours, first = is_ours(names), front(names)
+        found = column_names(history._table) if isinstance(history, Result) else _parameters(space, objectives, names)
+        self.parameters = {name: left.pop(column) for name, column in found.items()}
         self.contexts: list[pd.Series] = []
-        while (name := f"context_{len(self.contexts)}") in self._left:
-            self.contexts.append(self._left.pop(name))
-        needed = score_names(space, signs)
-        noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in needed]
-        notes = {name: self._take([f"run_{name}", name] if ours else [name]) for name in noted}
-        self.notes = {name: column for name, column in notes.items() if column is not None}
-        if "status" not in self.notes and "state" in self._left and self._left["state"].isin(_OPTUNA_STATES).all():
-            self.notes["status"] = self._left.pop("state")
-        self.measured: dict[str, pd.Series] = {}
-        for name, column in self._left.items():
-            bare = name.removeprefix("output_")
-            if name in needed or not _ROW_NUMBERS.fullmatch(name):
-                clashed = ours and bare in (*RESERVED, *front) and bare not in self._left
-                self.measured[bare if clashed else name] = column
-        self.objectives = [name for name in front if name in self.measured]
-
-    def _take(self, names: Iterable[str]) -> pd.Series | None:
-        return next((self._left.pop(name) for name in names if name in self._left), None)
-
-    def _parameters(self, space: SearchSpace, taken: list[str], front: list[str]) -> dict[str, pd.Series]:
-        found = {name: self._left.pop(column) for name, column in find_parameters(space, self.names, taken).items()}
-        if not any(name in front for name in space.names):  # a prefix marks every parameter, so also those now gone
-            found.update({name: self._left.pop(name) for name in [*self._left] if name.startswith(PARAMETER_PREFIXES)})
-        return found
-
-    def needed(self, name: str) -> pd.Series:
-        """An objective, or an output that a limit uses."""
-        if name not in self.measured:
+        while (name := f"context_{len(self.contexts)}") in left:
+            self.contexts.append(left.pop(name))
+        scores = find_scores(space, objectives, names)
+        noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
+        notes = {name: f"run_{name}" if name in first and f"run_{name}" in left else name for name in noted}
+        self.notes = {name: left.pop(column) for name, column in notes.items() if column in left}
+        if self.size and (missing := [name for name, column in scores.items() if column not in left]):
             raise ValueError(
-                f"history has no scores called {name!r}; besides parameters it holds {list(self.measured)[:30]}. "
-                f"If one of those is the same thing, pass a table with that column renamed to {name!r}."
+                f"history has no scores called {missing[0]!r}; besides parameters it holds {list(left)[:30]}. If one "
+                f"of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
-        return self.measured[name]
+        self.scores = {name: left.pop(column) for name, column in scores.items() if column in left}
+        self.same_objective = scores[objectives[0]] in first
+        clashes = {f"output_{name}": name for name in {*RESERVED, *first} - {*left, *scores} if ours}
+        self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}
+        if not ours:
+            self.notes |= tuners.notes(left, self.notes.get("status"))
 
 
-def _check_directions(result: Result, signs: dict[str, float]) -> None:
-    for name, direction in result.objectives.items():
-        if name in signs and (direction == "maximize") != (signs[name] < 0):
-            raise ValueError(
-                f"history was run to {direction} {name!r}, and this run does the opposite. If that is meant, pass "
-                f"history=result.df, with the sign of {name!r} turned if the objective has turned it."
-            )
+def _parameters(space: SearchSpace, objectives: list[str], names: list[str]) -> dict[str, str]:
+    """With those that the space lacks: in our own table they stand before the objectives, and others have a prefix."""
+    found, first = find_parameters(space, names, objectives), front(names)
+    if is_ours(names):
+        end = next((i for i, name in enumerate(first) if name in (*objectives, "value")), -1)
+        every = [name for name in first[:end] if not _ROW_NUMBERS.fullmatch(name)]
+    else:
+        every = [name for name in names if name.startswith(_PREFIXES)] if space.columns.keys().isdisjoint(names) else []
+    used = {*found, *found.values()}
+    return found | {name: name for name in every if name not in used}

@@ -1,27 +1,27 @@
 """The rows of a table that belong to a search space, and what they gave."""
 
-from __future__ import annotations
-
+import contextlib
+import json
 import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.journal.checks import LATEST
-from hone_ray.journal.table import CRASHED, FAILED, OK, OUTPUT, PENDING, PRUNED, TIMEOUT, Outcomes
+from hone_ray.journal.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAMES, Outcomes
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
-from hone_ray.run.history import cells
-from hone_ray.run.history.columns import Columns, score_names
+from hone_ray.run.history.columns import Columns
 from hone_ray.run.history.sources import open_history
-from hone_ray.run.history.values import parameter_columns
+from hone_ray.run.history.spelling import is_blank
+from hone_ray.run.history.tuners import OPTUNA_STATES
+from hone_ray.run.history.values import convert, numbers, shown, to_points
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
-_STATUSES = {"ok": OK, "failed": FAILED, "timeout": TIMEOUT, "crashed": CRASHED, "pruned": PRUNED, "pending": PENDING}
-_OPTUNA = {"complete": OK, "fail": FAILED, "running": PENDING, "waiting": PENDING}
 
 
 class Sieve:
@@ -29,29 +29,13 @@ class Sieve:
 
     def __init__(self, n: int) -> None:
         self.kept = np.ones(n, bool)
-        self._reasons: list[str] = []
+        self.reasons: list[str] = []
 
     def drop(self, rows: Array, reason: str, column: pd.Series | None = None) -> None:
         """`column` gives an example of what is wrong."""
-        rows = rows & self.kept
-        if rows.any():
-            example = "" if column is None else _example(column.iloc[[rows.argmax()]])
-            self._reasons.append(f"{rows.sum()} {reason}{example}")
+        if (rows := rows & self.kept).any():
+            self.reasons.append(f"{rows.sum()} {reason}{'' if column is None else f', such as {shown(column[rows])}'}")
             self.kept &= ~rows
-
-    def report(self) -> None:
-        reasons = "; ".join(self._reasons)
-        if reasons and not self.kept.any():
-            raise ValueError(f"No row of history can be used: {reasons}.")
-        if reasons:
-            log.warning("Using %d of %d rows of history. Of the others, %s.", self.kept.sum(), len(self.kept), reasons)
-
-
-def _example(one: pd.Series) -> str:
-    (cell,) = one.tolist()
-    words = "" if cells.is_blank(cell) else f" {cell!r:.80}"
-    words += f" in line {one.index[0]}" if one.index.name == "line" else ""
-    return words and f", such as{words}"
 
 
 def read_rows(
@@ -59,41 +43,41 @@ def read_rows(
 ) -> tuple[Array, Outcomes, Array, Array] | None:
     """The fields of a History."""
     history = open_history(history, space, config)
-    columns = Columns(history, space, config.signs)
-    if not columns.size:
+    columns = Columns(history, space, list(config.signs))
+    if not (n := columns.size):
         return None
-    sieve = Sieve(columns.size)
-    outcomes = _outcomes(columns, space, list(config.signs), sieve)
-    points = _points(columns, space, sieve)
-    contexts = _contexts(columns, contextual, sieve)
-    sieve.report()
-    outcomes = outcomes[np.flatnonzero(sieve.kept)]
-    outcomes.ids = np.arange(len(outcomes.ids))
-    final = history._table.final[np.sort(history._ids)] if isinstance(history, Result) else np.zeros(columns.size, int)
-    return points[sieve.kept], outcomes, contexts[sieve.kept], final[sieve.kept]
+    if contextual and not columns.contexts:
+        raise ValueError("A contextual run needs each row's context in history, as the columns context_0, context_1...")
+    if columns.contexts and not contextual:
+        raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
+    sieve = Sieve(n)
+    outcomes, points = _outcomes(columns, list(config.signs), sieve), _points(columns, space, sieve)
+    contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
+    sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")
+    kept, reasons = np.flatnonzero(sieve.kept), "; ".join(sieve.reasons)
+    if not len(kept):
+        raise ValueError(f"No row of history can be used: {reasons}.")
+    if reasons:
+        log.warning("Using %d of %d rows of history. Of the others, %s.", len(kept), n, reasons)
+    outcomes = outcomes[kept]
+    outcomes.ids = np.arange(len(kept))
+    final = history._table.final[np.sort(history._ids)] if isinstance(history, Result) else np.zeros(n, int)
+    return points[kept], outcomes, contexts[kept], final[kept]
 
 
 def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
-    points, earlier = np.full((columns.size, space.dimension), np.nan), columns.earlier
-    for name in space.order:
-        parameter, column = space[name], columns.parameters.get(name)
-        on = space.tests[name].holds(space, points) if name in space.tests else np.ones(columns.size, bool)
-        if column is not None:
-            rows = np.flatnonzero(on & sieve.kept)
-            found = parameter_columns(parameter, column.iloc[rows], earlier[name] if earlier else None)
-            points[rows, space.columns[name]] = found[:, : parameter.width]
-            on[rows] = np.isnan(found[:, 0])
-            blank = np.zeros(columns.size, bool)
-            blank[on] = cells.convert(column[on], cells.is_blank, bool)
-            sieve.drop(blank, f"have no value for {name!r}", column)
-            sieve.drop(on, f"have a value for {name!r} that is not in the space", column)
-        elif parameter.width:
-            sieve.drop(on, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
+    points, lacking = to_points(space, columns.parameters, columns.size, columns.earlier)
+    for name, rows in lacking.items():
+        if (column := columns.parameters.get(name)) is None:
+            sieve.drop(rows, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
+        elif rows.any():
+            sieve.drop(rows & convert(column, is_blank, bool), f"have no value for {name!r}", column)
+            sieve.drop(rows, f"have a value for {name!r} that is not in the space", column)
     for name, column in columns.parameters.items():
         if name not in space.columns:
             # The objective now uses some value of its own for it, and there is no telling which rows had that one.
-            on = cells.convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
-            if (earlier[name].count if earlier else len(set(cells.convert(column, repr, object)))) > 1:
+            on = convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
+            if (columns.earlier[name].count if columns.earlier else len(set(convert(column, repr, object)))) > 1:
                 way = "keep it as a fixed parameter or, if it has no effect, remove its column"
                 sieve.drop(on, f"depend on {name!r}, which the space lacks ({way})")
     broken = np.zeros(columns.size, bool)
@@ -102,66 +86,58 @@ def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
     return points
 
 
-def _contexts(columns: Columns, contextual: bool, sieve: Sieve) -> Array:
-    if contextual and not columns.contexts:
-        raise ValueError("A contextual run needs each row's context in history, as the columns context_0, context_1...")
-    if columns.contexts and not contextual:
-        raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
-    contexts = np.array([cells.numbers(column) for column in columns.contexts]).reshape(-1, columns.size).T
-    sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")
-    return contexts
-
-
-def _outcomes(columns: Columns, space: SearchSpace, objectives: list[str], sieve: Sieve) -> Outcomes:
-    n, notes = columns.size, columns.notes
-    values = np.column_stack([_scores(columns, name) for name in objectives])
-    status = cells.convert(notes["status"], _status, np.int8) if "status" in notes else np.full(n, OK, np.int8)
-    sieve.drop(status == PENDING, "have not finished")
-    extras: dict[str, Any] = {
-        OUTPUT + name: cells.plain(column) for name, column in columns.measured.items() if name not in objectives
-    }
-    for name in score_names(space, objectives)[len(objectives) :]:
-        extras[OUTPUT + name] = cells.plain(pd.Series(_scores(columns, name)))
-    if "variance" in notes and objectives[0] in columns.objectives:
-        variances = cells.numbers(notes["variance"])
-        if len(wrong := variances[(variances < 0) | np.isinf(variances)]):
-            raise ValueError(
-                f"In history, 'variance' holds {wrong[0]}. It must be a finite number of 0 or more, or empty."
-            )
-        extras["variance"] = cells.plain(pd.Series(variances))
+def _outcomes(columns: Columns, objectives: list[str], sieve: Sieve) -> Outcomes:
+    n, scores = columns.size, {name: numbers(column, strict=True) for name, column in columns.scores.items()}
+    notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | columns.notes
+    values, status = np.column_stack([scores.pop(name) for name in objectives]), convert(notes["status"], _status, "i1")
+    outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
+    extras: dict[str, Any] = {OUTPUT + name: _plain(column) for name, column in outputs.items()}
+    if "variance" in notes and columns.same_objective:
+        variances = numbers(notes["variance"], strict=True)
+        if len(wrong := notes["variance"][(variances < 0) | np.isinf(variances)]):
+            raise ValueError(f"In history, 'variance' holds {shown(wrong)}. It must be a finite number of 0 or more.")
+        extras["variance"] = _plain(pd.Series(variances))
     curves = np.full(n, None)
-    if "curve" in notes and len(objectives) == 1 and objectives[0] in columns.objectives:
-        curves = extras["curve"] = cells.convert(notes["curve"], cells.curve, object)
+    if "curve" in notes and len(objectives) == 1 and columns.same_objective:
+        curves = extras["curve"] = convert(notes["curve"], _curve, object)
+    way = " (if Ray Tune's shorter trials did, pass what Tuner.fit() returned)" * ("training_iteration" in outputs)
+    sieve.drop(status == PENDING, f"have not finished{way}")
     sieve.drop((status == PRUNED) & ~curves.astype(bool), "were pruned and have no curve of this objective")
     unscored = np.isin(status, (OK, PRUNED)) & ~np.isfinite(values).all(axis=1)
-    if "status" in notes:  # it succeeded, but at something else
-        sieve.drop(unscored & ~notes["status"].isna().to_numpy(), f"have no score for {' or '.join(objectives)}")
+    # A row whose status says that it succeeded did so at something else.
+    sieve.drop(unscored & notes["status"].notna().to_numpy(), f"have no score for {' or '.join(objectives)}")
     status[unscored] = FAILED
-    failed = ~np.isin(status, (OK, PRUNED))
-    values[failed] = np.nan
-    if failed.any():
-        errors = cells.plain(notes["error"].astype("string")) if "error" in notes else np.full(n, None)
+    if (failed := ~np.isin(status, (OK, PRUNED))).any():
+        values[failed], errors = np.nan, _plain(notes["error"].astype("string"))
         extras["error"] = np.where(failed & ~errors.astype(bool), "it has no score in history", errors)
-    duration = cells.numbers(notes["duration"]) if "duration" in notes else np.full(n, np.nan)
+    duration = numbers(notes["duration"])
     duration[abs(duration) > LATEST] = np.nan  # it is not in seconds
     extras = {key: column.tolist() for key, column in extras.items()}
     return Outcomes(np.arange(n), values, status, np.full(n, np.nan), duration, "history", extras)
 
 
-def _scores(columns: Columns, name: str) -> Array:
-    column = columns.needed(name)
-    scores = cells.numbers(column)
-    unread = column[np.isnan(scores)]
-    if len(text := unread[~cells.convert(unread, cells.is_blank, bool)]):
-        raise ValueError(
-            f"In history, {name!r} holds {text.iloc[0]!r:.80}, which is not a number. Leave a failure's cell empty; "
-            "for a file with decimal commas and the like, pass its path."
-        )
-    return scores
-
-
 def _status(cell: Any) -> int:
-    word = "ok" if cells.is_blank(cell) else str(cell).strip().lower()
-    if (status := _STATUSES.get(word, _OPTUNA.get(word))) is None:
-        raise ValueError(f"history has the status {cell!r}. Use one of {list(_STATUSES)}, or drop that column.")
-    return status
+    word = "ok" if is_blank(cell) else str(cell).strip().lower()
+    if (word := OPTUNA_STATES.get(word, word)) not in STATUS_NAMES:
+        raise ValueError(f"history has the status {cell!r}. Use one of {sorted({*STATUS_NAMES})}, or drop that column.")
+    return STATUS_NAMES.index(word)
+
+
+def _curve(cell: Any) -> list[tuple[float, float]] | None:
+    """A row's reports, or None if the cell holds none."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
+        if type(cell) is str:  # as JSON it is read 20 times faster than as Python
+            cell = json.loads(cell.replace("(", "[").replace(")", "]").replace("nan", "NaN").replace("inf", "Infinity"))
+        pairs = [(int(x) if x == int(x) else float(x), np.nan if y is None else float(y)) for x, y in cell]
+        return pairs if pairs and min(pairs)[0] >= 0 else None
+    return None
+
+
+def _plain(column: pd.Series) -> Array:
+    """(n,) an output's cells as objects that can be stored, with None where there is none."""
+    if column.dtype.kind in "iufbmM":
+        cells = (column.astype(str) if column.dtype.kind in "mM" else column).to_numpy(object, copy=True)
+    else:
+        cells = convert(column, lambda cell: codec.decode(codec.encode(cell, labels=True)), object)
+    cells[column.isna().to_numpy()] = None
+    return cells

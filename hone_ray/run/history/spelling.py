@@ -1,12 +1,17 @@
-"""Numbers and text as spreadsheets spell them."""
+"""Numbers and text as people and spreadsheets spell them."""
 
-import math
+import ast
+import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
 
 # What pandas.read_csv takes as missing, and the dashes that people type.
-BLANKS = {"", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "-", "–", "—"}
+_BLANKS = {"", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "-", "–", "—"}
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value; and our own spellings.
 _NOT_TEXT = re.compile(
@@ -14,15 +19,16 @@ _NOT_TEXT = re.compile(
     rf"(?i:true|false|{_MONTH}[ -]?\d+|\d+[ -]?{_MONTH}(?:[ -]\d+)?|[\d:]+ [ap]m)",
     re.DOTALL,
 )
-_SIGNS = str.maketrans("−－．，", "--.,")
-_GAPS = " \u00a0\u202f\u2009'’"  # between groups of three digits
-_FORMS = {
-    mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
+_SIGNS = str.maketrans("−－．，\u00a0\u202f\u2009'’", "--.,     ")
+# A number by its decimal mark. The other mark, or a gap, may stand between groups of three digits.
+_NUMBER = {
+    ".": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"),
+    ",": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}([. ])\d{3}(?:\1\d{3})*)(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?"),
 }
-_TO_PYTHON = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in (".,", ",.")}
+_PLAIN = re.compile(r"[\w.+-]*")
+_TO_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". ")}
+
+Rewrite = Callable[[list[str]], Iterable[str]]
 
 
 def guard(text: str) -> str:
@@ -39,34 +45,61 @@ def folded(text: str) -> str:
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
-def number(cell: str, mark: str) -> float | None:
-    """The number in a cell whose decimal mark is `mark`: NaN if it is blank, and None if it holds something else."""
-    if mark == "." and cell and "_" not in cell:
-        try:
-            return float(cell)  # the usual case, and much faster
-        except ValueError:
-            pass
-    cell = cell.strip().removeprefix("'").translate(_SIGNS)
-    if _FORMS[mark].fullmatch(cell):
-        return float(cell.translate(_TO_PYTHON[mark]))
-    if re.fullmatch("[+-]?(?:inf|infinity|nan)", cell.lower()):
-        return float(cell)
-    return math.nan if cell in BLANKS else None
+def is_blank(cell: Any) -> bool:
+    return cell is None or cell is pd.NA or (isinstance(cell, str | float) and str(cell).strip() in _BLANKS)
 
 
-def decimal_mark(cells: Iterable[tuple[int, str]], separator: str) -> str:
-    """The mark that a file's numbers prove. `cells` come with their lines. Raises ValueError if it is in doubt."""
-    proofs: dict[str, str] = {}
-    doubt = ""
-    for line, cell in cells:
-        if "," in cell or ("." in cell and "." not in proofs):
-            marks = [mark for mark in ".," if number(cell, mark) is not None]
-            if len(marks) == 1:
-                proofs.setdefault(marks[0], f"{cell!r} in line {line}")
-            elif marks and ("," in cell or separator == ";"):
-                doubt = doubt or f"{cell!r} in line {line}"
+def literal(text: str) -> Any:
+    """The number, truth value, None or collection that Python writes like this, or else the text."""
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if text.startswith(("[", "(", "{")) or text in ("None", "True", "False"):
+            return ast.literal_eval(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text))  # numpy writes np.float64(0.5)
+        return text if "_" in text else int(text) if text.lstrip("+-").isdigit() else float(text)
+    return text
+
+
+def readings(cell: str) -> dict[str, str]:
+    """For each decimal mark with which a cell is a number, that number as Python writes it."""
+    cell = cell.translate(_SIGNS).strip()
+    return {mark: cell.translate(_TO_PYTHON[mark]) for mark in ".," if _NUMBER[mark].fullmatch(cell)}
+
+
+def number_style(columns: list[list[str]], lines: list[int], separator: str) -> Rewrite:
+    """A function that rewrites a column's numbers as Python writes them. `columns` are the file's columns of numbers.
+
+    Raises ValueError if a cell such as 1.250 could have decimals or thousands, and the others do not settle it.
+    """
+    proofs: dict[str, dict[int, str]] = defaultdict(dict)  # by decimal mark: the cells that fit no other
+    doubts: dict[str, dict[int, str]] = defaultdict(dict)  # by the mark that they hold
+    grouped = False
+    cells = (pair for column in columns for pair in zip(lines, column, strict=True))
+    for line, cell in cells if separator == ";" or any("," in "".join(each) for each in columns) else ():
+        if len(marks := readings(cell)) == 1:
+            proofs[next(iter(marks))].setdefault(line, cell)
+            grouped = grouped or cell.count(".") + cell.count(",") > 1
+        elif len(set(marks.values())) == 2:
+            doubts["." if "." in marks["."] else ","].setdefault(line, cell)
     if len(proofs) > 1:
-        raise ValueError(f"{proofs['.']} has a decimal point, and {proofs[',']} a decimal comma. Use one of them")
-    if doubt and not proofs:
-        raise ValueError(f"{doubt} could have decimals or thousands. Write it with four decimals, or with no separator")
-    return next(iter(proofs), ".")
+        raise ValueError(f"{_first(proofs['.'])} has a decimal point, and {_first(proofs[','])} a decimal comma")
+    mark, other = (",", ".") if "," in proofs else (".", ",")
+    # One stray 4,5 must not turn every 1.250 into 1250, so that reading needs two signs out of three.
+    usual = separator != (";" if mark == "." else ",")
+    common = 2 * len(proofs.get(mark, ())) > len(doubts[other])
+    thousands = grouped + usual + common >= 2
+    if unsettled := (not thousands and doubts[other]) or (not proofs and not usual and doubts[mark]):
+        proof = f", as {_first(proofs[mark])} has the other decimal mark" if proofs else ""
+        raise ValueError(
+            f"{_first(unsettled)} could have decimals or thousands{proof}. "
+            "Write it with four decimals, or with no separator, and use one decimal mark"
+        )
+
+    def rewrite(cell: str) -> str:
+        marks = readings(cell)
+        return cell if other in cell and other in marks and not thousands else marks.get(mark, cell)
+
+    # Most columns are as Python writes them already, which is much faster to see in one piece.
+    return lambda column: column if mark == "." and _PLAIN.fullmatch("".join(column)) else map(rewrite, column)
+
+
+def _first(cells: dict[int, str]) -> str:
+    return f"{cells[min(cells)]!r:.80} in line {min(cells)}"

@@ -1,13 +1,10 @@
-"""A table's cells as the values of a parameter, also after they have been text in a file."""
+"""A table's cells as numbers and as the values of a parameter, also after they have been text in a file."""
 
-from __future__ import annotations
-
-import ast
-import contextlib
 import json
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,44 +12,92 @@ import pandas as pd
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.run.history.cells import convert, is_blank, numbers
-from hone_ray.run.history.spelling import folded, number, unguard
-from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
+from hone_ray.run.history.spelling import folded, is_blank, literal, unguard
+from hone_ray.space import ChoiceParameter, Parameter, RangeParameter, SearchSpace
 
 _ROUNDING = 1e-11  # relative; pandas.read_csv keeps as few as 13 digits
-_ANONYMOUS = re.compile(r"<lambda>| object>")
+_ANONYMOUS = re.compile(r"<lambda>| object\b")
 
 
-def parameter_columns(parameter: Parameter, column: pd.Series, earlier: Parameter | None) -> Array:
-    """(n, width) a parameter's columns of each row's point, NaN where the cell is not one of its values.
+def convert(column: pd.Series, read: Callable[[Any], Any], dtype: Any) -> Array:
+    """`read` of each cell, called once for all that are the same. 1 and True are not."""
+    keys = column
+    if column.dtype == object:
+        each = (c if type(c) is str else tuple(map(id, c)) if type(c) is list else id(c) for c in column.to_numpy())
+        keys = np.fromiter(each, object, len(column))
+    _, first, codes = np.unique(pd.factorize(keys)[0], return_index=True, return_inverse=True)
+    return np.fromiter(map(read, column.iloc[first].tolist()), dtype, len(first))[codes]
 
-    A fixed parameter gets one column, as if it were the only choice. `earlier` is the parameter that the cells are
-    values of, if that is known: then none of them has been text.
+
+def numbers(column: pd.Series, strict: bool = False) -> Array:
+    """(n,) NaN where a cell holds no number. With `strict`, such a cell must be blank."""
+    if column.dtype.kind in "iufb":
+        return column.to_numpy(float, na_value=np.nan, copy=True)
+    found = np.fromiter(map(_number, column.tolist()), float, len(column))
+    unread = column[np.isnan(found) & strict]
+    if len(text := unread[~convert(unread, is_blank, bool)]):
+        if column.index.name == "line":
+            raise ValueError(f"line {text.index[0]}, column {column.name!r}: {text.iloc[0]!r:.80} is not a number")
+        raise ValueError(
+            f"In history, {column.name!r} holds {shown(text)}, which is not a number. Leave a failure's cell empty; "
+            "for a file with decimal commas and the like, pass its path."
+        )
+    return found
+
+
+def _number(cell: Any) -> float:
+    try:
+        return math.nan if type(cell) is str and "_" in cell else float(cell)  # Python would take 1_0 for 10
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def shown(column: pd.Series) -> str:
+    """Its first cell, for a message."""
+    return f"{column.tolist()[0]!r:.80}" + f" in line {column.index[0]}" * (column.index.name == "line")
+
+
+def choices_of(parameter: Any) -> list[Any]:
+    if isinstance(parameter, RangeParameter | None):
+        return []
+    return parameter.choices if isinstance(parameter, ChoiceParameter) else [parameter.value]
+
+
+def to_points(
+    space: SearchSpace, columns: dict[str, pd.Series], n: int, earlier: SearchSpace | None = None
+) -> tuple[Array, dict[str, Array]]:
+    """The (n, dimension) points, and for each parameter the rows (n,) where it is on and has none of its values.
+
+    `earlier` is the space that the cells are values of, if that is known: then none of them has been text.
     """
+    points, lacking = np.full((n, space.dimension), np.nan), {}
+    for name in space.order:
+        on = space.tests[name].holds(space, points) if name in space.tests else np.ones(n, bool)
+        lacking[name] = on & bool(space[name].width)
+        if name in columns:
+            found = _values(space[name], columns[name][on], earlier[name] if earlier else None)
+            points[on, space.columns[name]] = found[:, : space[name].width]
+            lacking[name][on] = np.isnan(found[:, 0])
+    return points, lacking
+
+
+def _values(parameter: Parameter, column: pd.Series, earlier: Parameter | None) -> Array:
+    """(n, width) NaN where a cell is none of its values. A fixed parameter is taken as a choice of one."""
     if isinstance(parameter, RangeParameter):
         return _on_range(parameter, numbers(column))[:, None]
-    choice = as_choice(parameter)
-    find = _Finder(choice, column, earlier)
-    if not choice.choose_n:
+    if not isinstance(parameter, ChoiceParameter):
+        parameter = ChoiceParameter(parameter.name, choices_of(parameter))
+    find, width, choose_n = _finder(parameter, column, earlier), parameter.width, parameter.choose_n
+    if not choose_n:
         return convert(column, find, float)[:, None]
 
     def members(cell: Any) -> Array:
-        items, row = _literal(cell), np.zeros(choice.width)
-        found = [find(item) for item in items] if isinstance(items, list | tuple | set) else []
-        if len(found) != choice.choose_n or len(set(found)) < len(found) or math.isnan(sum(found)):
-            return row + np.nan
-        row[found] = 1
-        return row
+        items = literal(cell.strip()) if isinstance(cell, str) else cell
+        found = [find(item) for item in items] if isinstance(items, list | tuple | set | np.ndarray) else []
+        row = np.isin(np.arange(width), found)
+        return row if len(found) == row.sum() == choose_n else row + np.nan
 
-    return convert(column, members, np.dtype((float, (choice.width,))))
-
-
-def parameter_values(parameter: Parameter, column: pd.Series) -> list[Any]:
-    """Each cell's value, with pd.NA for an empty one. One that is no value of the parameter stays as it is."""
-    found = parameter_columns(parameter, column, None)
-    known = ~np.isnan(found[:, 0]) & (column != "").to_numpy()
-    values = iter(parameter.to_values(found[known, : parameter.width]))
-    return [next(values) if ok else pd.NA if is_blank(cell) else cell for ok, cell in zip(known, column, strict=True)]
+    return convert(column, members, np.dtype((float, (width,))))
 
 
 def _on_range(parameter: RangeParameter, values: Array) -> Array:
@@ -65,108 +110,91 @@ def _on_range(parameter: RangeParameter, values: Array) -> Array:
     return np.where(np.abs(nearest - values) <= room, nearest, np.nan)
 
 
-def as_choice(parameter: Any) -> ChoiceParameter:
-    return parameter if isinstance(parameter, ChoiceParameter) else ChoiceParameter(parameter.name, [parameter.value])
+def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> Callable[[Any], Any]:
+    """A function that gives the position of a cell's choice, or NaN: by identity, value, spelling, and last by gist."""
+    choices = parameter.choices
+    by_id, by_gist = _by_identity(choices, choices_of(earlier)), _group(choices, _gist)
+    # DataFrame.to_csv writes an object's own text, and a stored run's table has its label.
+    by_text = _group(choices, _stored_text) | _group(choices, lambda choice: "" if choice is None else str(choice))
+    every = column.tolist()
+    texts = {cell for cell in every if type(cell) is str}
+    # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
+    guarded = column.attrs.get("guarded") or any(unguard(text) != text for text in texts - by_text.keys())
+    spells_none = guarded or ("None" in texts and parameter.find("None") is None)
+    # A column that pandas read from text holds numbers alone, or text alone, and never None.
+    mixed = column.dtype == object and (any(c is None for c in every) or pd.api.types.infer_dtype(column) != "string")
+    typed = guarded or mixed or parameter.choose_n or column.attrs.get("typed")
 
-
-def _by_label(choices: list[Any]) -> dict[str, list[int]]:
-    """The positions of the choices that can be stored only by a label."""
-    groups = defaultdict(list)
-    for position, choice in enumerate(choices):
-        if codec.labels_in(stored := codec.encode(choice, labels=True)):
-            groups[json.dumps(stored)].append(position)
-    return groups
-
-
-def _by_identity(choices: list[Any], old: list[Any]) -> dict[int, float]:
-    """The position of each such object, or of the one that took its place among `old`, by its id."""
-    groups, kept = _by_label(choices), {id(each) for each in old}
-    found: dict[int, float] = {}
-    for label, positions in _by_label(old).items():
-        # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
-        heirs = groups[label] if len(groups[label]) == len(positions) else [None] * len(positions)
-        for position, heir in zip(positions, heirs, strict=True):
-            found[id(old[position])] = np.nan if heir is None or id(choices[heir]) in kept else heir
-    return found | {id(choices[position]): position for positions in groups.values() for position in positions}
-
-
-class _Finder:
-    """The position of the choice that a cell stands for, or NaN: by identity, value, spelling, and last by gist."""
-
-    def __init__(self, parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> None:
-        self._parameter, self._exact = parameter, earlier is not None
-        old = [] if earlier is None or isinstance(earlier, RangeParameter) else as_choice(earlier).choices
-        self._by_id = _by_identity(parameter.choices, old)
-        self._by_spelling: dict[str, list[int]] = defaultdict(list)
-        self._by_gist: dict[Any, list[int]] = defaultdict(list)
-        for position, choice in enumerate(parameter.choices):
-            self._by_gist[_gist(choice)].append(position)
-            self._by_spelling[str(choice)].append(position)
-        spelled = set(self._by_spelling)
-        for position, choice in enumerate(parameter.choices):
-            if choice is None:
-                self._by_spelling[""].append(position)
-            elif not isinstance(choice, str) and (label := codec.label(choice)) not in spelled:
-                self._by_spelling[label].append(position)  # as a stored run exports an object
-        # A column that was read from a file holds numbers alone, or text alone, and never None.
-        every = column.tolist()
-        self._objects = column.dtype == object
-        mixed = any(cell is None for cell in every) or pd.api.types.infer_dtype(column) != "string"
-        self._typed = bool(parameter.choose_n) or (self._objects and mixed)
-        # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
-        texts = {cell for cell in every if type(cell) is str}
-        self._guarded = any(unguard(text) != text for text in texts - spelled)
-        self._spells_none = "None" in texts and parameter.find("None") is None
-
-    def __call__(self, cell: Any) -> Any:
-        if id(cell) in self._by_id:
-            return self._by_id[id(cell)]
-        exact = self._parameter.find(cell)
-        if self._exact or (cell is pd.NA and self._objects):
-            return np.nan if exact is None else exact
-        if type(cell) is not str and _ANONYMOUS.search(str(cell)):
+    def find(cell: Any) -> Any:
+        if id(cell) in by_id:
+            return by_id[id(cell)]
+        if type(cell) is str and not earlier and not parameter.choose_n:
+            if not cell and spells_none:
+                return np.nan
+            if guarded:
+                cell = unguard(cell) if cell.startswith("'") else literal(cell)
+        if not earlier and type(cell) is not str and _ANONYMOUS.search(str(cell)):
             return np.nan
-        alike = self._spelled(cell) if type(cell) is str else self._by_gist[_gist(cell)]
-        if exact is not None and (self._typed or (len(alike) < 2 and type(cell) is not str)):
-            return exact
+        exact = parameter.find(cell) if typed or earlier else None
+        if earlier or exact is not None or (cell is pd.NA and (typed or column.dtype == object)):
+            return np.nan if exact is None else exact
+        alike = (by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []) or by_gist[_gist(cell)]
         if len(alike) > 1:
             raise ValueError(
-                f"{cell!r} could be any of the choices {[self._parameter.choices[i] for i in alike]} of "
-                f"{self._parameter.name!r}, which look the same as text. Use the stored run, or a table that holds the "
-                "choices themselves."
+                f"{cell!r} could be any of the choices {[choices[i] for i in alike]} of {parameter.name!r}, which look "
+                "the same as text. Use the stored run, or a table that holds the choices themselves."
             )
         return alike[0] if alike else np.nan
 
-    def _spelled(self, cell: str) -> list[int]:
-        if not cell:
-            return [] if self._guarded or self._spells_none else self._by_spelling[""]
-        text = unguard(cell) if self._guarded else cell
-        alike = self._by_spelling[text] or self._by_spelling[text.strip()] or self._by_gist[_gist(text)]
-        if self._guarded and len(alike) > 1:
-            return [i for i in alike if isinstance(self._parameter.choices[i], str) == (text != cell)] or alike
-        return alike
+    return find
 
 
-def _literal(cell: Any) -> Any:
-    """The list, tuple or dict that a cell stands for, or else the cell."""
-    if type(cell) is str and cell.lstrip().startswith(("[", "(", "{")):
-        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(cell.strip())
-    return cell.tolist() if isinstance(cell, np.ndarray) else cell
+def _group(choices: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[int]]:
+    groups = defaultdict(list)
+    for position, choice in enumerate(choices):
+        groups[key(choice)].append(position)
+    return groups
+
+
+def _stored_text(choice: Any) -> str:
+    return str(codec.decode(codec.encode(choice, labels=True)))
+
+
+def _label(choice: Any) -> str | None:
+    """The stored form of a choice that can be stored only by a label."""
+    return json.dumps(stored) if codec.labels_in(stored := codec.encode(choice, labels=True)) else None
+
+
+def _by_identity(choices: list[Any], old: list[Any]) -> dict[int, float]:
+    """The position of each choice that has a label, and of the one that took an old one's place, by their ids."""
+    groups, kept = _group(choices, _label), set(map(id, old))
+    found: dict[int, float] = {}
+    for label, positions in _group(old, _label).items():
+        # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
+        heirs = groups[label] if len(groups[label]) == len(positions) else [None] * len(positions)
+        for position, heir in zip(positions, heirs, strict=True) if label else ():
+            found[id(old[position])] = np.nan if heir is None or id(choices[heir]) in kept else heir
+    return found | {id(choices[i]): i for label, positions in groups.items() if label for i in positions}
+
+
+class _Shown(str):
+    """Text that `codec.label` takes as an object's own, to clear it of memory addresses."""
+
+    __repr__ = str.__str__
 
 
 def _gist(value: Any) -> Any:
     """What is left of a value that has been typed, or saved and read back."""
+    if isinstance(value, str):
+        value = literal(value.strip())
+    elif isinstance(value, np.ndarray | np.generic) and value.size <= 1000:  # a larger one is data, and slow to list
+        value = value.tolist()
+    if isinstance(value, dict):
+        return frozenset((_gist(key), _gist(item)) for key, item in value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        return tuple(map(_gist, value if isinstance(value, list | tuple) else sorted(value, key=str)))
     if is_blank(value):
         return ""
-    text = codec.label(_Text(str(_literal(value)).strip()))
-    amount = number(text, ".")
-    if amount is None or math.isnan(amount):
-        return folded(text)
-    return amount if amount.is_integer() else float(f"{amount:.11g}")
-
-
-class _Text(str):
-    """Text that `codec.label` takes as an object's own."""
-
-    __repr__ = str.__str__
+    if type(value) in (int, float):
+        return value if value % 1 == 0 else float(f"{value:.11g}")
+    return folded(codec.label(_Shown(value)))

@@ -1,0 +1,79 @@
+"""What the tables of Optuna and Ray Tune say of their trials, in the words of our own."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hone_ray.run.history.spelling import folded, is_blank, literal
+from hone_ray.run.history.values import convert, numbers
+
+OPTUNA_STATES = {"complete": "ok", "pruned": "pruned", "fail": "failed", "running": "pending", "waiting": "pending"}
+# What Ray Tune adds to a report, and the counters that people add.
+_NO_METRIC = re.compile(
+    r"config/.*|time_\w+|\w+_since_restore|(?:timesteps|episodes)_total|(?:trial|experiment)_(?:id|tag)|timestamp|date"
+    r"|done|pid|hostname|node_ip|logdir|checkpoint_dir_name|should_checkpoint|training_iteration|status|epoch|step"
+)
+
+
+def objective_columns(names: list[str], objectives: list[str]) -> dict[str, str]:
+    """The column of each objective, where the table's own names leave no doubt."""
+    if "training_iteration" in map(folded, names):
+        theirs = [name for name in names if not _NO_METRIC.fullmatch(folded(name))] * (objectives == ["value"])
+    elif any(name.startswith("params_") for name in names):
+        named = r"value_.+" if objectives == ["value"] else r"values_\d+|value"
+        theirs = [name for name in names if re.fullmatch(named, folded(name))]
+    else:
+        theirs = []
+    return dict(zip(objectives, theirs, strict=True)) if len(theirs) == len(objectives) else {}
+
+
+def tune_table(results: Any) -> pd.DataFrame:
+    """The table of a ResultGrid, which also knows which trials raised, and which ended by themselves."""
+    table, trials = results.get_dataframe(), {each.metrics.get("trial_id"): each for each in results if each.metrics}
+    status = [
+        "failed" if trials[trial].error else "ok" if trials[trial].metrics["done"] and not stopped else None
+        for trial, stopped in zip(table.get("trial_id", ()), table.get("done", ()), strict=True)
+    ]
+    return table.assign(status=status)
+
+
+def notes(columns: dict[str, pd.Series], status: pd.Series | None) -> dict[str, pd.Series]:
+    """The "status" and "error" of each trial, if the table is one of theirs. `status` is a column of that name."""
+    columns = {folded(name): column for name, column in columns.items()}
+    if "training_iteration" in columns:
+        return {"status": _tune_status(columns, status)}
+    found, marker = {}, r"system_attrs_constraints(:.*)?"  # from constraints_func, and from set_constraint
+    if status is None and "state" in columns:
+        states = convert(columns["state"], lambda cell: "" if is_blank(cell) else folded(str(cell)), object)
+        if "complete" in states or set(states) <= OPTUNA_STATES.keys():
+            status = found["status"] = pd.Series(np.where(states == "", "pending", states))
+            marker += r"|constraints_.+"  # with "constraints" among the attrs of trials_dataframe
+    if constraints := [convert(columns[name], _breaks, bool) for name in columns if re.fullmatch(marker, name)]:
+        broken = np.any(constraints, axis=0)
+        found["status"] = pd.Series(np.where(broken, "failed", np.array(status, object)))
+        found["error"] = pd.Series("it broke a constraint of the Optuna study", range(len(broken))).where(broken)
+    return found
+
+
+def _breaks(cell: Any) -> bool:
+    """In Optuna, a constraint is met at 0 or less."""
+    try:
+        amounts = literal(cell.strip()) if isinstance(cell, str) else cell
+        return not is_blank(cell) and not (np.array(amounts, float) <= 0).all()
+    except (TypeError, ValueError):
+        raise ValueError(f"In history, Optuna's constraints hold {cell!r:.80}, which is not numbers.") from None
+
+
+def _tune_status(columns: dict[str, pd.Series], status: pd.Series | None) -> pd.Series:
+    """Ray Tune lists a trial's last report, whether it then ended, was stopped or raised. Only the longest count."""
+    iterations = numbers(columns["training_iteration"])
+    full = iterations == np.nan_to_num(iterations).max(initial=0)
+    if status is None and "done" in columns and columns["done"][full].nunique() > 1:
+        raise ValueError(
+            "In Ray Tune's table only some of the longest trials are 'done', and it does not say whether the others "
+            "ended or raised. Pass what Tuner.fit() returned, or add a column 'status' that holds 'ok' or 'failed'."
+        )
+    given = np.full(len(full), None) if status is None else status.to_numpy(object)
+    return pd.Series(np.where(~full & [is_blank(cell) for cell in given], "pending", given))
