@@ -136,6 +136,12 @@ def test_an_empty_cell_is_the_choice_none_where_the_parameter_is_on(saved):
     assert points == [{"mode": "fast", "depth": None}, {"mode": "exact é"}, {"mode": "fast", "depth": 3}]
 
 
+def test_an_empty_cell_is_not_taken_for_a_label(saved):
+    space = SearchSpace([SPACE["x"], ChoiceParameter("region", ["NA", "EU"])])
+    with pytest.raises(ValueError, match="line 3: .*'region'"):
+        read_points(saved("x,region\n1,NA\n2,"), space)
+
+
 @pytest.mark.parametrize("name", ["rows.csv", "rows.json", "rows.parquet"])
 def test_an_endless_or_huge_file_is_refused_unread(tmp_path, name):
     path = tmp_path / name

@@ -87,6 +87,8 @@ def test_optunas_objectives_and_attributes_need_no_renaming(optuna, imported):
         imported(study.trials_dataframe(), objectives={"accuracy": "maximize"})
     with pytest.raises(ValueError, match="depend on 'params_y'"):
         imported(study.trials_dataframe().assign(params_y=XS))
+    with pytest.raises(ValueError, match="depend on 'params_y'"):
+        imported(study.trials_dataframe().assign(params_y=XS, new=0.5), [X, RangeParameter("new", 0, 1)])
 
     study = finished(optuna.create_study(directions=["minimize"] * 2), lambda trial, x: (x, -x))
     both = {"a": "minimize", "b": "minimize"}

@@ -39,8 +39,8 @@ def find_parameters(space: SearchSpace, names: list[str], taken: Iterable[str] =
 
 def find_scores(space: SearchSpace, objectives: list[str], names: list[str]) -> dict[str, str]:
     """The column of each number that a run needs: its objectives, and the outputs that limits use."""
-    named = [] if is_ours(names) else [name for name in names if not _ROW_NUMBERS.fullmatch(name)]
-    theirs = tuners.objective_columns(named, objectives)
+    named = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
+    theirs = {} if is_ours(names) else tuners.objective_columns(named, objectives)
     found, first = {}, front(names)
     for name in (*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)):
         others = [prefix + name for prefix in ("output_", "", "value_", "values_", "user_attrs_")]
@@ -75,7 +75,7 @@ class Columns:
             self.contexts.append(left.pop(name))
         scores = find_scores(space, objectives, names)
         noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
-        notes = {name: f"run_{name}" if name in first and f"run_{name}" in left else name for name in noted}
+        notes = {name: f"run_{name}" if ours and name in first and f"run_{name}" in left else name for name in noted}
         self.notes = {name: left.pop(column) for name, column in notes.items() if column in left}
         if self.size and (missing := [name for name, column in scores.items() if column not in left]):
             raise ValueError(
@@ -97,6 +97,7 @@ def _parameters(space: SearchSpace, objectives: list[str], names: list[str]) -> 
         end = next((i for i, name in enumerate(first) if name in (*objectives, "value")), -1)
         every = [name for name in first[:end] if not _ROW_NUMBERS.fullmatch(name)]
     else:
-        every = [name for name in names if name.startswith(_PREFIXES)] if space.columns.keys().isdisjoint(names) else []
+        prefixed = any(name != column for name, column in found.items())
+        every = [name for name in names if prefixed and name.startswith(_PREFIXES)]
     used = {*found, *found.values()}
     return found | {name: name for name in every if name not in used}

@@ -64,10 +64,9 @@ def _open_file(path: Path, space: SearchSpace, objectives: list[str]) -> Result 
         if path.exists() and not path.is_dir():
             check_size(path, math.inf)
             with path.open("rb") as file:
-                if (
-                    file.read(100).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
-                ):  # a saved result may be called .json too
-                    return _json(path)
+                start = file.read(100).removeprefix(codecs.BOM_UTF8).lstrip()
+            if start.startswith(b"["):  # a saved result may be called .json too
+                return _json(path)
     return Result.load(path)
 
 

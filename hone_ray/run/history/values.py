@@ -129,7 +129,7 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
         if id(cell) in by_id:
             return by_id[id(cell)]
         if type(cell) is str and not earlier and not parameter.choose_n:
-            if not cell and spells_none:
+            if not cell and (spells_none or not by_text[""]):
                 return np.nan
             if guarded:
                 cell = unguard(cell) if cell.startswith("'") else literal(cell)
