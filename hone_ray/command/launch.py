@@ -1,35 +1,137 @@
-"""Runs a program and collects the ends of its output."""
+"""Runs a program and keeps the ends of its output."""
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
-import tempfile
-from typing import IO
+import time
+from typing import Any
 
-MAX_LINE = 1 << 20  # bytes kept from the end of standard output
-_ERROR_BYTES = 2000
+MAX_LINE = 1 << 20  # bytes in the last line of standard output
+_OUT_BYTES, _ERROR_BYTES = 2 * MAX_LINE, 2000  # kept from each end; the first leaves room for blank lines
+_POLL = 0.01  # seconds between looks at a program, since a child may keep its pipes open after it has gone
+_RELAY = 0.25  # the most seconds for a child, such as tee, to pass on what the program printed
+_READ_BYTES, _PIPE_READS = 1 << 16, 20  # so many reads empty the largest pipe, of 1 MiB
+_CLEAN_UP = 3.0  # seconds from SIGTERM to SIGKILL
 
 
-def launch(arguments: list[str], cwd: str) -> tuple[int, bytes, bytes]:
-    """The program's exit status, and the ends of its standard output and error.
+class Tails:
+    """Reads a program's pipes, and keeps the last bytes of each."""
+
+    def __init__(self, program: Any) -> None:
+        self.out, self.err = bytearray(), bytearray()
+        self.printed = 0  # bytes of standard output
+        self.open = {program.stdout.fileno(): (self.out, _OUT_BYTES), program.stderr.fileno(): (self.err, _ERROR_BYTES)}
+        self._poller = select.poll()
+        for pipe in self.open:
+            self._poller.register(pipe, select.POLLIN)
+
+    def read(self, seconds: float) -> bool:
+        """Take what has come, or comes within `seconds`. Returns whether there was anything."""
+        events = self._poller.poll(1000 * seconds)
+        for pipe, _ in events:
+            tail, size = self.open[pipe]
+            if data := os.read(pipe, _READ_BYTES):
+                tail += data
+                del tail[:-size]
+                self.printed += len(data) * (tail is self.out)
+            else:
+                self._poller.unregister(pipe)
+                del self.open[pipe]
+        return bool(events)
+
+    def drain(self) -> None:
+        """Take what waits in the pipes, but do not follow a child that never stops printing."""
+        for _ in range(_PIPE_READS):
+            if not self.open or not self.read(0):
+                break
+
+    @property
+    def out_is_open(self) -> bool:
+        return any(tail is self.out for tail, _ in self.open.values())
+
+    def last_line(self) -> str:
+        """The last line of standard output that is not blank. Raises ValueError unless all of it was kept."""
+        text = self.out.rstrip()
+        start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if len(text) - start > MAX_LINE or (not start and self.printed > len(self.out)):
+            raise ValueError(f"printed a last line of more than {MAX_LINE:,} bytes, or as much blank space after it")
+        return text[start:].decode(errors="replace").strip()
+
+
+def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
+    """The program's last line of output, the end of its standard error, and what went wrong, if anything.
 
     Its process group ends with it. What left the group, or a killed caller, is for the executor's Sweeper.
     """
-    # Files, unlike pipes, need no reader, and do not keep us waiting for a child that the program left behind.
-    with tempfile.TemporaryFile(buffering=0) as out, tempfile.TemporaryFile(buffering=0) as err:
-        program = subprocess.Popen(
-            arguments, cwd=cwd, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
-        )
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        arguments, bufsize=0, cwd=cwd, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+    ) as program:
+        tails = Tails(program)
         try:
-            program.wait()
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(program.pid, signal.SIGKILL)
+            while tails.open and program.poll() is None:
+                tails.read(_POLL)
             status = program.wait()
-        return status, _tail(out, MAX_LINE), _tail(err, _ERROR_BYTES)
+            complete = _read_the_rest(program, tails)
+        except BaseException:
+            _terminate(program, tails)
+            raise
+        finally:
+            _signal_group(program, signal.SIGKILL)
+            program.wait()
+    line = problem = ""
+    if status:
+        problem = f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
+    elif not complete:
+        problem = "exited while a process that it started was still printing"
+    else:
+        try:
+            line = tails.last_line()
+        except ValueError as error:
+            problem = str(error)
+    return line, tails.err.decode(errors="replace").strip(), problem
 
 
-def _tail(file: IO[bytes], size: int) -> bytes:
-    file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-    return file.read()
+def _read_the_rest(program: subprocess.Popen[bytes], tails: Tails) -> bool:
+    """Read on after the program's exit while its children are at work. Returns whether standard output came to rest.
+
+    A child that only sleeps with the pipes open is not waited for.
+    """
+    tails.drain()
+    deadline, before = time.monotonic() + _RELAY, tails.printed
+    while tails.out_is_open:
+        if time.monotonic() > deadline:
+            return tails.printed == before
+        busy = not _group_states(program).isdisjoint(("running", "disk-sleep"))
+        if not tails.read(_POLL * busy) and not busy:  # a child may have printed just before it went to sleep
+            break
+        tails.drain()
+    return True
+
+
+def _terminate(program: subprocess.Popen[bytes], tails: Tails) -> None:
+    """Let the whole group clean up: a shell that wraps the real program dies at once."""
+    _signal_group(program, signal.SIGTERM)
+    deadline = time.monotonic() + _CLEAN_UP
+    while time.monotonic() < deadline and _group_states(program) - {"zombie"}:
+        tails.read(_POLL)  # a full pipe would block the clean-up
+        tails.drain()
+
+
+def _signal_group(program: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(program.pid, number)
+
+
+def _group_states(program: subprocess.Popen[bytes]) -> set[str]:
+    """The statuses, in psutil's words, of the processes in the program's group."""
+    import psutil
+
+    states = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == program.pid:
+                states.add(psutil.Process(pid).status())
+    return states

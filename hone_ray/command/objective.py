@@ -6,29 +6,28 @@ import contextlib
 import hashlib
 import inspect
 import json
-import logging
 import math
 import os
 import re
 import shutil
-import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hone_ray.command.launch import MAX_LINE, launch
-from hone_ray.command.pattern import Pattern, parse, spell
-from hone_ray.errors import EvaluationFailed, suggest
+from hone_ray.command.checks import OWN, check_placeholders, warn_of_unused
+from hone_ray.command.dropped import check_dropped, refusal
+from hone_ray.command.launch import launch
+from hone_ray.command.pattern import Group, Pattern, parse
+from hone_ray.errors import EvaluationFailed
 from hone_ray.executors.child import SCRATCH
 from hone_ray.executors.sweeper import FOLDER
 from hone_ray.run.source import script
-from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
+from hone_ray.space import SearchSpace
 
-log = logging.getLogger("hone_ray")
 Word = str | os.PathLike[str]
-_OWN = ("scratch", "trial.id", "trial.seed")
 _SCRIPTS = (".py", ".sh", ".r", ".jl", ".m", ".js", ".rb", ".pl", ".lua")
+_WIDE_PLACEHOLDER = re.compile(rb"\{\0{1,3}(?:[\w.:+-]\0{1,3})+\}")
 
 
 class CommandObjective:
@@ -38,7 +37,7 @@ class CommandObjective:
 
     Placeholders name parameters, `scratch` (a private folder that lasts for one evaluation), `trial.id` or
     `trial.seed`. A parameter that is off drops its group: an inner list, an option with the value after it, or else
-    the one argument. In a template it drops its line.
+    the one argument. In a template it drops its line. It must not take another parameter's only placeholder along.
 
     Args:
         command: the program and its arguments.
@@ -51,12 +50,18 @@ class CommandObjective:
     ) -> None:
         self._cwd = os.path.abspath(cwd)
         self._words = _grouped(command)
-        self._groups = [[parse([word])[0] for word in group] for group in self._words]
+        self._arguments = [
+            Group([parse([word])[0] for word in words], f"the command's {' '.join(words)!r:.80}")
+            for words in self._words
+        ]
         self._templates = {name: self._template(name, path) for name, path in (templates or {}).items()}
-        patterns = [pattern for group in (*self._groups, *self._templates.values()) for pattern in group]
-        self._fields = list(dict.fromkeys(field for pattern in patterns for field in pattern.fields))
-        self._texts = ["".join(part for part in each.parts if isinstance(part, str)) for each in patterns]
-        self._names = {name for name, _ in self._fields}
+        if len(set(map(Path, self._templates))) < len(self._templates):
+            raise ValueError(f"Two of the templates {list(self._templates)} make the same file.")
+        self._groups = [group for groups in (self._arguments, *self._templates.values()) for group in groups]
+        self._holders = [group for group in self._groups if group.names]
+        self._names = {name for group in self._holders for name in group.names}
+        # What the program must get whenever it is on. Without the folder it would get nothing of the templates.
+        self._needed = self._names.difference(OWN).union(["scratch"] if self._templates else [])
         if self._templates and not any("{scratch}" in word for group in self._words for word in group):
             raise ValueError(
                 f"The command must tell the program where its files are: '{{scratch}}/{min(self._templates)}'."
@@ -69,40 +74,29 @@ class CommandObjective:
     def program(self) -> str:
         return self._words[0][0]
 
-    def _template(self, name: str, path: Word) -> list[Pattern]:
+    def _template(self, name: str, path: Word) -> list[Group]:
         if not Path(name).name or Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"A template makes a file inside the scratch folder, and {name!r} is not one.")
-        return parse([os.fsdecode(line) for line in Path(self._cwd, path).read_bytes().splitlines(keepends=True)])
+        file, source = Path(self._cwd, path), os.fspath(path)
+        if file.exists() and not file.is_file():  # a device or a pipe may never end
+            raise ValueError(f"The template {source!r} is not a regular file.")
+        if _WIDE_PLACEHOLDER.search(content := file.read_bytes()):
+            raise ValueError(f"The template {source!r} is in UTF-16 or UTF-32. Save it as UTF-8.")
+        lines = parse([os.fsdecode(line) for line in content.splitlines(keepends=True)])
+        return [Group([line], f"line {at} of the template {source!r}") for at, line in enumerate(lines, 1)]
 
     def check_space(self, space: SearchSpace) -> None:
-        """Raise unless every placeholder can be filled. A run calls this before its first evaluation."""
-        for name in self._names.intersection(_OWN):
-            if (taken := name.partition(".")[0]) in space.names:
-                raise ValueError(f"{{{name}}} has a meaning of its own in a command: rename the parameter {taken!r}.")
-        for name, spec in self._fields:
-            if name not in space.columns and name not in _OWN:
-                raise ValueError(
-                    f"The command's placeholder {{{name}}} is not a parameter. {suggest(name, [*space.names, *_OWN])} "
-                    f"For plain braces, write {{{{{name}}}}}."
-                )
-            for value in _examples(space[name]) if name in space.columns else ["" if name == "scratch" else 0]:
-                try:
-                    spell(value, spec)
-                except (TypeError, ValueError) as error:
-                    raise ValueError(f"The placeholder {{{name}:{spec}}} cannot show {value!r}: {error}.") from None
-        for name in space.names:
-            if not parse([f"{{{name}}}"])[0].fields and any(f"{{{name}}}" in text for text in self._texts):
-                raise ValueError(f"A placeholder's name holds only letters, digits and _ . -: rename {name!r}.")
-        used = self._names.union(*(test.names for test in space.tests.values()))
-        if unused := [each.name for each in space if each.width and each.name not in used]:
-            log.warning("The command has no placeholder for %s, so the program never sees it.", ", ".join(unused))
+        """Raise unless the program gets the value of each placeholder. A run calls this before its first evaluation."""
+        check_placeholders(space, self._groups)
+        check_dropped(space, self._holders, self._needed)
+        warn_of_unused(space, self._names)
 
     def identity(self) -> str:
         """What a resumed run must find unchanged: the command, its templates, its scripts and a local program."""
         words = [word for group in self._words for word in group]
         files = [word for word in words if word.lower().endswith(_SCRIPTS)]
         files += [words[0]] if "/" in words[0] and not os.path.isabs(words[0]) else []
-        templates = {name: [line.parts for line in lines] for name, lines in self._templates.items()}
+        templates = {name: [line.patterns[0].parts for line in lines] for name, lines in self._templates.items()}
         return json.dumps([self._words, templates, [_fingerprint(Path(self._cwd, file)) for file in files]])
 
     def __call__(self, /, **params: Any) -> float | dict[str, Any]:
@@ -110,27 +104,29 @@ class CommandObjective:
             params.update({"trial.id": params["trial"].id, "trial.seed": params["trial"].seed})
         with _scratch() if "scratch" in self._names else contextlib.nullcontext("") as scratch:
             params["scratch"] = scratch
+            self._check_point(params)
             for name, lines in self._templates.items():
                 file = Path(scratch, name)
                 file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(os.fsencode("".join(line.fill(params) for line in lines if line.applies(params))))
-            groups = (group for group in self._groups if all(pattern.applies(params) for pattern in group))
-            arguments = [word for group in groups for pattern in group for word in pattern.arguments(params)]
-            status, out, err = launch(arguments, self._cwd)
-        last = out.rstrip().replace(b"\r", b"\n").rpartition(b"\n")[2]
+                file.write_bytes(os.fsencode("".join(pattern.fill(params) for pattern in _kept(lines, params))))
+            arguments = [word for pattern in _kept(self._arguments, params) for word in pattern.arguments(params)]
+            line, said, problem = launch(arguments, self._cwd)
         error: type[Exception] = ChildProcessError
-        if status:
-            problem = f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
-        elif len(out) == MAX_LINE and out.startswith(last):
-            problem = f"printed a last line of more than {MAX_LINE:,} bytes"
-        elif (answer := _answer(line := last.decode(errors="replace").strip())) is None:
-            problem = f"printed {repr(line[-200:]) if line else 'nothing'} last, not a number or a JSON object"
-        elif isinstance(answer, float) and not math.isfinite(answer):
-            problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
-        else:
-            return answer
-        said = err.decode(errors="replace").strip()
+        if not problem:
+            if (answer := _answer(line)) is None:
+                problem = f"printed {repr(line[-200:]) if line else 'nothing'} last, not a number or a JSON object"
+            elif isinstance(answer, float) and not math.isfinite(answer):
+                problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
+            else:
+                return answer
         raise error(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{said}" if said else "."))
+
+    def _check_point(self, params: Mapping[str, Any]) -> None:
+        """`check_space` only probes the space, and a direct call has had no check at all."""
+        if off := self._names.difference(params):
+            passed = {name for group in self._holders if group.applies(params) for name in group.names}
+            if lost := self._needed - off - passed:
+                raise refusal(min(lost), next(group for group in self._holders if min(lost) in group.names), off)
 
     def __repr__(self) -> str:
         return f"CommandObjective({[word for group in self._words for word in group]})"
@@ -160,10 +156,8 @@ def _word(word: Any) -> str:
     return os.fspath(word) if isinstance(word, os.PathLike) else str(word)
 
 
-def _examples(parameter: Any) -> list[Any]:
-    if isinstance(parameter, RangeParameter):
-        return [parameter.minimum]
-    return parameter.choices if isinstance(parameter, ChoiceParameter) else [parameter.value]
+def _kept(groups: list[Group], params: Mapping[str, Any]) -> list[Pattern]:
+    return [pattern for group in groups if not group.names or group.applies(params) for pattern in group.patterns]
 
 
 def _fingerprint(file: Path) -> str:

@@ -1,12 +1,14 @@
 """Text with placeholders such as {width} or {width:.2f}."""
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 _TOKEN = re.compile(r"\{([^\W\d][\w.-]*)(?::([^{}\s]*))?\}|\{\{|\{|\}")
+_OVER_999 = re.compile(r"(?!0)\d{4}")
 
 
 def parse(lines: list[str]) -> list["Pattern"]:
@@ -38,10 +40,6 @@ class Pattern:
         self.parts = parts
         self.fields = [part for part in parts if isinstance(part, tuple)]
 
-    def applies(self, values: Mapping[str, Any]) -> bool:
-        """Whether all its parameters are on."""
-        return all(name in values for name, _ in self.fields)
-
     def fill(self, values: Mapping[str, Any]) -> str:
         return "".join(part if isinstance(part, str) else spell(values[part[0]], part[1]) for part in self.parts)
 
@@ -53,10 +51,28 @@ class Pattern:
         return [self.fill(values)]
 
 
+class Group:
+    """A template's line or a group of arguments: what is left out as a whole while a parameter in it is off."""
+
+    def __init__(self, patterns: list[Pattern], where: str) -> None:
+        """`where` names it in an error."""
+        self.patterns, self.where = patterns, where
+        self.fields = [field for pattern in patterns for field in pattern.fields]
+        self.names = [name for name, _ in self.fields]
+
+    def applies(self, values: Mapping[str, Any]) -> bool:
+        """Whether all its parameters are on."""
+        return all(name in values for name in self.names)
+
+
 def spell(value: Any, spec: str) -> str:
     """A value as text. Floats keep all their digits."""
     if isinstance(value, list | tuple):
         return ",".join(spell(item, spec) for item in value)
+    if _OVER_999.search(spec):
+        raise ValueError("a format's width and precision are at most 999")
+    if isinstance(value, np.ndarray) and value.ndim and not spec:  # str() rounds, and leaves out the middle
+        return np.array2string(value, max_line_width=sys.maxsize, threshold=sys.maxsize, floatmode="unique")
     if isinstance(value, float) and value < 0 and not spec:  # argparse takes -1e-05 for an option
         return np.format_float_positional(value, trim="0")
     return format(value, spec)
