@@ -9,7 +9,9 @@ import pandas as pd
 
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
-from hone_ray.journal.table import OK
+from hone_ray.journal.table import OK, PRUNED, Table
+from hone_ray.results.projection import final_costs
+from hone_ray.results.trend import Trend
 from hone_ray.space import SearchSpace
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the mod
 _COLUMNS, _BINS = 100, 8  # the most columns that it gets, and into how many parts each is cut to choose them
 _MOST_READ = 4_000_000  # numbers, among which its rows are chosen
 _PROBES = 1024
+_MANY_FAILURES = 0.2  # the share of the rows beyond which the others alone give a false picture
 _ONE_HOT = 50  # the most choices that get a feature each
 
 
@@ -36,26 +39,26 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
 
     table, space, rng = result._table, result.search_space, np.random.default_rng(0)
     column = objective_index(result, objective)
-    ids = np.sort(result._ids[table.status[result._ids] == OK])
-    if len(ids) < 2:
-        raise ValueError(f"Importance needs at least 2 successful evaluations, and there are {len(ids)}.")
-    ids = _spread(space, table.points, ids, _ROWS, rng)
-    costs = table.values[ids, column] * table.signs[column]
-    ceiling = np.quantile(costs, 0.98, method="higher")
-    if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
-        costs = np.minimum(costs, ceiling)
+    ids, costs = _evidence(table, np.sort(result._ids), column, rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
     kept = _promising(space.to_unit(table.points[ids]), costs)
     ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
     # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
     model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
-    model.fit(_features(space, kept, table.points[ids], table.contexts[ids]), costs)
+    features = _features(space, kept, table.points[ids], table.contexts[ids])
+    tuned = features.shape[1] - table.contexts.shape[1]  # contexts come last, and have no fixed scale
+    trend = Trend(features[:, :tuned], costs)
+    model.fit(features, costs - trend(features))
+
+    def predict(unit: Array) -> Array:
+        features = _features(space, kept, space.from_unit(unit), contexts)
+        return trend(features) + model.predict(features)
 
     probes = _PROBES if space.dimension <= _COLUMNS else _PROBES // 8
     unit, other = rng.random((2, probes, space.dimension))
     contexts = table.contexts[rng.choice(ids, probes)]
-    base = model.predict(_features(space, kept, space.from_unit(unit), contexts))
+    base = predict(unit)
     effects = {parameter.name: 0.0 for parameter in space if parameter.width}
     switches = {name for test in space.tests.values() for name in test.names}
     for name in effects:  # Jansen's estimator: draw this parameter again, and hold the others
@@ -63,10 +66,43 @@ def importance(result: Result, objective: str | None = None) -> pd.Series:
         if name in switches or ((kept >= columns.start) & (kept < columns.stop)).any():
             moved = unit.copy()
             moved[:, columns] = other[:, columns]
-            changed = model.predict(_features(space, kept, space.from_unit(moved), contexts))
-            effects[name] = np.mean((changed - base) ** 2)
+            effects[name] = np.mean((predict(moved) - base) ** 2)
     shares = pd.Series(effects, name="importance").rename_axis("parameter")
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
+
+
+def _evidence(table: Table, ids: Array, column: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The rows that the model learns from, in random order, and their costs."""
+    valued = np.isin(table.status[ids], (OK, PRUNED))
+    if valued.sum() < 2:
+        raise ValueError(f"Importance needs at least 2 successful or pruned evaluations, and there are {valued.sum()}.")
+    rows = _spread(table.space, table.points, ids[valued], _ROWS, rng)
+    costs = final_costs(table, rows, column)
+    ceiling = np.quantile(costs, 0.98, method="higher")
+    if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
+        costs = np.minimum(costs, ceiling)
+    if valued.mean() < 1 - _MANY_FAILURES and len(failed := _foreseeable_failures(table, ids, rng)):
+        costs = np.append(costs, np.full(len(failed), costs.max()))
+        if costs.min() == costs.max():  # all that varies is whether a row fails
+            costs = 1.0 * (np.arange(len(costs)) >= len(rows))
+        order = rng.permutation(len(costs))[:_ROWS]
+        return np.append(rows, failed)[order], costs[order]
+    return rows, costs
+
+
+def _foreseeable_failures(table: Table, ids: Array, rng: np.random.Generator) -> Array:
+    """Failed rows that the other rows predict. Failures that strike anywhere say nothing about the parameters."""
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.tree import DecisionTreeRegressor
+
+    ids = _spread(table.space, table.points, ids, _ROWS, rng)
+    failed = 1.0 * ~np.isin(table.status[ids], (OK, PRUNED))
+    kept = _promising(table.space.to_unit(table.points[ids]), (failed - failed.mean()) / (failed.std() or 1))
+    features = _features(table.space, kept, table.points[ids], table.contexts[ids])
+    tree = DecisionTreeRegressor(max_depth=4, min_samples_leaf=3, random_state=0)
+    chance = cross_val_predict(tree, features, failed, cv=min(4, len(ids)))
+    explained = np.mean((chance - failed) ** 2) < 0.75 * failed.var()
+    return ids[(failed == 1) & (chance > 0.5) & explained]
 
 
 def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:

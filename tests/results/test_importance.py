@@ -1,8 +1,21 @@
 import math
 
+import numpy as np
 import pytest
 
-from hone_ray import ChoiceParameter, FixedParameter, RandomSearch, RangeParameter, SearchSpace, optimize
+from hone_ray import (
+    ASHA,
+    ChoiceParameter,
+    FixedParameter,
+    MedianPruner,
+    Output,
+    RandomSearch,
+    RangeParameter,
+    Result,
+    SearchSpace,
+    optimize,
+)
+from hone_ray.results.projection import final_costs
 from tests.support import box
 
 
@@ -69,3 +82,75 @@ def test_each_objective_has_its_own_and_a_flat_one_has_none():
     assert result.importance("c").tolist() == [0, 0]
     with pytest.raises(ValueError, match="at least 2"):
         RandomSearch(box(2)).result().importance()
+
+
+TRAINING = [
+    RangeParameter("lr", 1e-5, 1, log=True),
+    RangeParameter("unused", 0, 1),
+    ChoiceParameter("idle", list("abc")),
+]
+CURVES = {
+    "falling": lambda miss, step: miss**2 + 10 / step,
+    "parting": lambda miss, step: 2.3 * math.exp(-0.2 * step * math.exp(-(miss**2))),
+}
+
+
+def pruned_run(curve, pruner, seed, n=50, method="random", noise=0.005, pace=lambda rng: 1):
+    sign = -1 if seed % 2 else 1
+
+    def train(trial, lr, **_):
+        rng = np.random.default_rng(trial.seed)
+        length = pace(rng)
+        for step in range(1, 28):
+            value = sign * (CURVES[curve](math.log10(lr) + 2.5, step) + rng.normal(0, noise))
+            trial.report(step * length, value)
+        return value
+
+    return optimize(train, TRAINING, method=method, max_evaluations=n, seed=seed, pruner=pruner, maximize=sign < 0)
+
+
+@pytest.mark.parametrize("pruner", [ASHA(max_step=27), MedianPruner()])
+@pytest.mark.parametrize("curve", CURVES)
+def test_pruned_rows_are_evidence(curve, pruner):
+    found = [pruned_run(curve, pruner, seed).importance()["lr"] for seed in range(10)]
+    assert min(found) > 0.95
+
+
+def test_the_few_rows_far_from_a_searchs_optimum_credit_no_unused_parameter():
+    found = [pruned_run("falling", ASHA(max_step=27), seed, 30, "auto").importance()["lr"] for seed in range(4)]
+    assert min(found) > 0.97
+
+
+def test_steps_may_differ_between_rows_and_the_run_may_be_a_stored_one(tmp_path):
+    pruned_run("falling", ASHA(max_step=27), 0, 200, pace=lambda rng: rng.uniform(1, 1.2)).save(tmp_path / "run")
+    assert Result.load(tmp_path / "run").importance()["lr"] > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pruned_row_gets_the_value_that_it_would_have_ended_with(seed):
+    result = pruned_run("falling", ASHA(max_step=27), seed, noise=0)
+    expected = (np.log10(result.df["lr"].to_numpy(float)) + 2.5) ** 2 + 10 / 27
+    assert (result.df["status"] == "pruned").sum() > 25
+    assert final_costs(result._table, result.df.index.to_numpy(), 0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_parameter_that_decides_failure_matters(noise):
+    def objective(trial, lr, **_):
+        return math.nan if lr > 3e-3 else noise * np.random.default_rng(trial.seed).normal()
+
+    assert np.median([shares(objective, TRAINING, 120, seed)["lr"] for seed in range(7)]) > 0.8
+
+
+@pytest.mark.parametrize("chance", [0.3, 0.7])
+def test_failures_that_strike_anywhere_credit_no_parameter(chance):
+    def objective(trial, lr, **_):
+        return math.nan if np.random.default_rng(trial.seed).random() < chance else math.log(lr)
+
+    assert min(shares(objective, TRAINING, 100, seed)["lr"] for seed in range(7)) > 0.98
+
+
+def test_rows_that_break_a_limit_are_evidence():
+    space = SearchSpace(TRAINING, [Output("miss") <= 0.2])
+    found = shares(lambda lr, **_: dict.fromkeys(["value", "miss"], abs(math.log10(lr) + 2.5)), space, 60)
+    assert found["lr"] > 0.98

@@ -13,6 +13,7 @@ import pytest
 from matplotlib import pyplot
 
 from hone_ray import (
+    ASHA,
     ChoiceParameter,
     EvaluationFailed,
     Output,
@@ -94,6 +95,35 @@ def test_the_contour_is_best_where_the_function_is():
     )
     lowest = result.plot.contour("x0", "x1").collections[0].get_paths()[0]
     assert lowest.contains_point((2, -1)) and np.abs(lowest.vertices - [2, -1]).max() < 2.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pruned_rows_shape_the_contour_and_have_lines(seed):
+    sign = -1 if seed % 2 else 1
+
+    def train(trial, x0, x1):
+        for step in range(1, 28):
+            trial.report(step, value := sign * ((x0 - 1) ** 2 + 30 / step))
+        return value
+
+    options = {"pruner": ASHA(max_step=27), "maximize": sign < 0}
+    result = optimize(train, box(2), method="random", max_evaluations=150, seed=seed, **options)
+    ax, pruned = result.plot.contour("x0", "x1"), (result.df["status"] == "pruned").sum()
+    bands = ax.collections[0].get_paths()
+    assert np.abs(bands[0].vertices[:, 0] - 1).max() < 1 and bands[-1].vertices[:, 0].max() < -3
+    assert len(drawn(ax, "pruned")) == pruned
+    (lines,) = [each for each in result.plot.parallel().collections if each.get_label() == "pruned"]
+    assert len(lines.get_paths()) == pruned and "The two most important parameters" in page(result, "pruned")
+
+
+@pytest.mark.parametrize("beyond", [math.nan, {"value": 0, "size": 2}])
+def test_the_contour_is_blank_where_rows_fail_or_break_a_limit(beyond):
+    def objective(x0, x1):
+        return beyond if x0 > 0 else {"value": -x0, "size": 0}
+
+    space = SearchSpace(box(2), [Output("size") <= 1])
+    ax = optimize(objective, space, method="random", max_evaluations=300, seed=0).plot.contour("x0", "x1")
+    assert -0.5 < np.vstack([band.vertices for band in ax.collections[0].get_paths()])[:, 0].max() < 1.5
 
 
 def test_the_front_and_the_ladder_show_the_result():

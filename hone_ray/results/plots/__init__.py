@@ -74,7 +74,7 @@ class Plots:
         return parameters.slices(self._result, Rows(self._result, objective), self._names(names, objective), figure)
 
     def contour(self, a: str, b: str, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
-        """The best value found over two parameters, interpolated between the rows."""
+        """The best value found over two parameters, interpolated between the successful and the pruned rows."""
         return parameters.contour(self._result, Rows(self._result, objective), a, b, ax)
 
     def parallel(
@@ -135,7 +135,7 @@ class Plots:
         """The largest first; empty with too few rows."""
         if objective not in self._shares:
             rows = Rows(self._result, objective)
-            enough = len(rows.feasible) + len(rows.infeasible) >= 2
+            enough = len(rows.feasible) + len(rows.infeasible) + len(rows.pruned) >= 2
             self._shares[objective] = self._result.importance(objective).to_dict() if enough else {}
         return self._shares[objective]
 

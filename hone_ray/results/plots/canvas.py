@@ -38,9 +38,9 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
         ax.scatter(x, y, **{"s": size, "linewidths": 0, "alpha": 0.65, "rasterized": len(x) > 500, **style})
 
 
-def drawn(rows: Rows) -> tuple[Array, ...]:
+def drawn(rows: Rows, most: int = MOST_DOTS) -> tuple[Array, ...]:
     """The feasible, infeasible, pruned and failed rows that get a mark."""
-    return rows.sample(MOST_DOTS), *(rows.some(ids, MOST_DOTS) for ids in (rows.infeasible, rows.pruned, rows.failed))
+    return rows.sample(most), *(rows.some(ids, most) for ids in (rows.infeasible, rows.pruned, rows.failed))
 
 
 def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[[Array], Array]) -> None:

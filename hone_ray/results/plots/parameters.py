@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from hone_ray.codec import Array
 from hone_ray.results.plots.canvas import STAR, dots, drawn, legend, new_figure, prepare, remark, values_over
 from hone_ray.results.plots.scales import (
+    AMBER,
     GREY,
     ORANGE,
     RED,
@@ -20,9 +21,11 @@ from hone_ray.results.plots.scales import (
     Rows,
     Scale,
     Shading,
+    drawable,
     spans_decades,
     thin,
 )
+from hone_ray.results.projection import final_costs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +34,8 @@ if TYPE_CHECKING:
 
 NO_ROWS = "No evaluation is feasible and successful."
 _BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
-_MOST_LINES, _MOST_MARKS = 600, 400
+_MOST_LINES, _MOST_MARKS, _MOST_FITTED = 600, 400, 50_000
+_NEIGHBOURS = 4  # so many of the nearest cells must have no value for a contour plot to be blank
 
 
 def _scale(result: Result, name: str, *ids: Array) -> ParameterScale:
@@ -62,23 +66,29 @@ def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
 def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
-    ids = rows.sample(50_000)
+    ids = np.concatenate([rows.sample(_MOST_FITTED), thin(rows.pruned, _MOST_FITTED // 10)])
+    valueless = thin(np.concatenate([rows.failed, rows.infeasible]), _MOST_FITTED // 10)
     failed, infeasible = rows.some(rows.failed, _MOST_MARKS), rows.some(rows.infeasible, _MOST_MARKS)
-    x, y = (_scale(result, name, ids, failed, infeasible) for name in (a, b))
+    x, y = (_scale(result, name, ids, valueless, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
-        # The best row of each cell stands for it, so that neither a crowd nor the other parameters blur the picture.
-        unit = np.stack([x.unit(ids), y.unit(ids)], axis=1)[::-1]
-        cells = np.floor(unit * [x.cells or _BINS, y.cells or _BINS]).astype(int)
-        first = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_index=True)[1]
-        leaders, unit = ids[::-1][first], unit[first]
-        shading, on = Shading(rows, leaders), np.flatnonzero((unit >= 0).all(axis=1))
-        if len(on := thin(on, (_BINS + 1) ** 2)) > 2 and max(x.cells, y.cells) <= _GRID:
-            exact = result.search_space.dimension == 2 and not result._study.config.noise
-            _surface(ax, x, y, unit[on], shading.ranks(leaders[on]), smoothing=1e-4 if exact else 0.05)
+        costs = drawable(final_costs(result._table, ids, rows.column))
+        order = np.argsort(costs, kind="stable")
+        ids, costs = ids[order], costs[order]
+        leaders, unit = _cell_leaders(x, y, np.concatenate([ids, valueless]))
+        valued, on = leaders < len(ids), (unit >= 0).all(axis=1)
+        shading = Shading(rows, costs[leaders[valued]])
+        if len(fitted := thin(np.flatnonzero(valued & on), (_BINS + 1) ** 2)) > 2 and max(x.cells, y.cells) <= _GRID:
+            exact = result.search_space.dimension == 2 and not result._study.config.noise and not len(rows.pruned)
+            ranks = shading.ranks(costs[leaders[fitted]])
+            _surface(ax, x, y, unit[fitted], ranks, unit[on & ~valued], smoothing=1e-4 if exact else 0.05)
         shading.add_bar(ax)
-        ids = np.concatenate([thin(ids, _MOST_MARKS), rows.best])
-        dots(ax, x.place(ids), y.place(ids), c=SHADES(shading.ranks(ids)), alpha=1, edgecolors="white", linewidths=0.5)
+        # The worst first, so that the best lie on top.
+        marked = np.append(thin(np.arange(len(ids))[::-1], _MOST_MARKS), np.flatnonzero(np.isin(ids, rows.best)))
+        pruned = np.isin(ids[marked], rows.pruned)
+        for at, style in (marked[pruned], {"marker": "v", "label": "pruned"}), (marked[~pruned], {}):
+            colors = SHADES(shading.ranks(costs[at]))
+            dots(ax, x.place(ids[at]), y.place(ids[at]), c=colors, alpha=1, edgecolors="white", linewidths=0.5, **style)
     else:
         remark(ax, NO_ROWS)
     dots(ax, x.place(infeasible), y.place(infeasible), color=GREY, alpha=1, label="infeasible")
@@ -90,7 +100,21 @@ def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes
     return ax
 
 
-def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks: Array, smoothing: float) -> None:
+def _cell_leaders(x: ParameterScale, y: ParameterScale, ids: Array) -> tuple[Array, Array]:
+    """For each cell that has rows, the position in `ids` of its first one, and where that lies.
+
+    With the best rows first, neither a crowd nor the other parameters blur the picture.
+    """
+    unit = np.stack([x.unit(ids), y.unit(ids)], axis=1)
+    cells = np.floor(unit * [x.cells or _BINS, y.cells or _BINS]).astype(int)
+    first = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_index=True)[1]
+    return first, unit[first]
+
+
+def _surface(
+    ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks: Array, valueless: Array, smoothing: float
+) -> None:
+    """Interpolate `ranks` at `unit`. At `valueless`, all rows failed or broke a limit."""
     edges = [np.linspace(0, 1, (each.cells or _GRID) + 1) for each in (x, y)]
     stretch = [10 * each.cells or 1 for each in (x, y)]  # choices lie far apart, since neighbours need not be alike
     model = scipy.interpolate.RBFInterpolator(unit * stretch, ranks, kernel="linear", smoothing=smoothing)
@@ -98,7 +122,10 @@ def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks:
     grid = np.stack(np.meshgrid(*((each[1:] + each[:-1]) / 2 if in_cells else each for each in edges)), axis=-1)
     at = grid.reshape(-1, 2) * stretch
     heights = np.clip(model(at), 0, 1)
-    heights[scipy.spatial.KDTree(unit * stretch).query(at)[0] > 5] = np.nan  # choices that no row has
+    distance = scipy.spatial.KDTree(unit * stretch).query(at)[0]
+    heights[distance > 5] = np.nan  # choices that no row has
+    if len(valueless):  # several, since a failure here and there may have another cause
+        heights[scipy.spatial.KDTree(valueless * stretch).query(at, [_NEIGHBOURS])[0][:, 0] < distance] = np.nan
     surface = x.from_unit(edges[0]), y.from_unit(edges[1]), heights.reshape(grid.shape[:2])
     if in_cells:
         ax.pcolormesh(*surface, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
@@ -107,8 +134,8 @@ def _surface(ax: Axes, x: ParameterScale, y: ParameterScale, unit: Array, ranks:
 
 
 def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
-    ids, failed = rows.sample(_MOST_LINES), rows.some(rows.failed, _MOST_LINES)
-    parameters = [_scale(result, name, ids, failed) for name in names]
+    ids, infeasible, pruned, failed = kinds = drawn(rows, _MOST_LINES)
+    parameters = [_scale(result, name, *kinds) for name in names]
     ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)
 
     def lines(ids: Array, *last: Array, **style: Any) -> None:
@@ -117,10 +144,12 @@ def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> A
         ax.add_collection(LineCollection(list(corners), rasterized=len(ids) > 200, **style))
 
     scales: list[Scale] = [*parameters]
-    if len(failed):
-        lines(failed, color=RED, lw=0.7, alpha=0.4, linestyle=":", label="failed")
+    for others, label, color in (pruned, "pruned", AMBER), (infeasible, "infeasible", GREY), (failed, "failed", RED):
+        if len(others):
+            lines(others, color=color, lw=0.7, alpha=0.4, linestyle=":" if color == RED else "-", label=label)
     if len(ids):
-        values, ranks = rows.values[ids], Shading(rows, ids).ranks(ids)
+        values = rows.values[ids]
+        ranks = Shading(rows, values * rows.sign).ranks(values * rows.sign)
         low, high = values.min(), values.max()
         pad = 0 if high > low else abs(low) / 2 or 1
         scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))

@@ -101,12 +101,12 @@ def spans_decades(values: Array) -> bool:
 class Shading:
     """Colours by rank, which suits any spread of values."""
 
-    def __init__(self, rows: Rows, ids: Array) -> None:
-        self._rows, self._costs = rows, np.unique(rows.values[ids] * rows.sign)
+    def __init__(self, rows: Rows, costs: Array) -> None:
+        self._rows, self._costs = rows, np.unique(costs)
 
-    def ranks(self, ids: Array) -> Array:
+    def ranks(self, costs: Array) -> Array:
         """From 0 for the best to 1 for the worst."""
-        return np.interp(self._rows.values[ids] * self._rows.sign, self._costs, np.linspace(0, 1, len(self._costs)))
+        return np.interp(costs, self._costs, np.linspace(0, 1, len(self._costs)))
 
     def add_bar(self, ax: Axes) -> None:
         bar = ax.figure.colorbar(ScalarMappable(cmap=SHADES), ax=ax, label=self._rows.name, aspect=30, pad=0.02)
