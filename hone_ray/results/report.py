@@ -111,7 +111,8 @@ def _best_rows(result: Result) -> str:
 
 
 def _rows(result: Result, ids: Array) -> str:
-    frame, parameters = to_frame(result._table, ids, result._study.imported), column_names(result._table).values()
+    frame = to_frame(result._table, ids, result._study.imported)
+    parameters = {column: result.search_space[name] for name, column in column_names(result._table).items()}
     bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
     others = [name for name in frame if name not in result.objectives and name not in bookkeeping]
     names = [*result.objectives, *others][:_MOST_COLUMNS]
@@ -119,7 +120,7 @@ def _rows(result: Result, ids: Array) -> str:
     def cell(name: str, value: Any) -> str:
         if value is pd.NA or value is None or (isinstance(value, float) and value != value):
             return "" if name not in parameters else "None" if value is None else "<i>off</i>"
-        return escape(summary.shown(value))
+        return escape(summary.shown(summary.told_apart(parameters[name], value) if name in parameters else value))
 
     columns = [[cell(name, value) for value in frame[name].tolist()] for name in names]
     return _table(["id", *names], zip(ids.tolist(), *columns, strict=True))

@@ -16,7 +16,7 @@ from hone_ray.codec import Array
 from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.executors.answers import Answer, Tally, in_full, interpret
 from hone_ray.executors.trial import seeds
-from hone_ray.journal.table import FAILED, PENDING
+from hone_ray.journal.table import FAILED, PENDING, WITHDRAWN
 from hone_ray.run.run import Run
 
 
@@ -103,7 +103,9 @@ class Desk:
                 raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
             status, values, extras = in_full(answer)
             answer = status, values, {**extras, "variance": float(variance)}
-        tally = Tally([answer], [self._asked_at.pop(id), time.time()])
+        if table.status[id] == WITHDRAWN:  # it was handed out before its rule became strict
+            run.readmit(id)
+        tally = Tally([answer], [self._asked_at.pop(id, math.nan), time.time()])
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
         assert outcomes
         with run.lock:
@@ -118,7 +120,7 @@ class Desk:
             raise ValueError(f"No trial with the id {id!r} has been handed out.")
         if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]):
             raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
-        if table.status[int(id)] != PENDING:
+        if table.status[int(id)] not in (PENDING, WITHDRAWN):
             raise ValueError(f"Trial {id} has already been told.")
         return int(id)
 

@@ -175,10 +175,13 @@ class ParameterScale(Scale):
         self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
         self.cells = 0
         if isinstance(parameter, RangeParameter):
-            whole = bool(parameter.integer)
-            super().__init__(literal(name), parameter.minimum, parameter.maximum, parameter.log, whole)
+            low, high = parameter.minimum, parameter.maximum
+            pad = 0 if high > low else abs(low) / 2 or 1
+            super().__init__(literal(name), low - pad, high + pad, parameter.log, bool(parameter.integer))
+            if pad:
+                self.ticks, self.labels = [low], _distinct([low])
         else:
-            names = _choice_names(parameter.choices)
+            names = _choice_names(list(map(parameter.told_apart, parameter.choices)))
             if parameter.choose_n and on.any():
                 subsets, group = np.unique(-columns[on], axis=0, return_inverse=True)
                 self._at[on], names = group.ravel(), [", ".join(np.compress(each != 0, names)) for each in subsets]

@@ -51,6 +51,8 @@ def read_rows(
     if columns.contexts and not contextual:
         raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
     sieve = Sieve(n)
+    if isinstance(history, Result):
+        sieve.drop(np.isin(np.sort(history._ids), history._table.barred), "break a rule of their own run")
     outcomes, points = _outcomes(columns, list(config.signs), sieve), _points(columns, space, sieve)
     contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
     sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")

@@ -1,6 +1,5 @@
 """A table's cells as numbers and as the values of a parameter, also after they have been text in a file."""
 
-import json
 import math
 import re
 from collections import defaultdict
@@ -113,9 +112,9 @@ def _on_range(parameter: RangeParameter, values: Array) -> Array:
 def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> Callable[[Any], Any]:
     """A function that gives the position of a cell's choice, or NaN: by identity, value, spelling, and last by gist."""
     choices = parameter.choices
-    by_id, by_gist = _by_identity(choices, choices_of(earlier)), _group(choices, _gist)
+    by_id, by_gist = _by_identity(parameter, earlier), _group(choices, _gist)
     # DataFrame.to_csv writes an object's own text, and a stored run's table has its label.
-    by_text = _group(choices, _stored_text) | _group(choices, lambda choice: "" if choice is None else str(choice))
+    by_text = _by_label(parameter) | _group(choices, lambda choice: "" if choice is None else str(choice))
     every = column.tolist()
     texts = {cell for cell in every if type(cell) is str}
     # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
@@ -156,25 +155,24 @@ def _group(choices: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[int]
     return groups
 
 
-def _stored_text(choice: Any) -> str:
-    return str(codec.decode(codec.encode(choice, labels=True)))
+def _by_label(parameter: ChoiceParameter) -> dict[Any, list[int]]:
+    """The positions of the choices by their text in a stored run's table, also in one of format 1."""
+    return _group(parameter.revealing, _stored_text) | _group(parameter.stored, _stored_text)
 
 
-def _label(choice: Any) -> str | None:
-    """The stored form of a choice that can be stored only by a label."""
-    return json.dumps(stored) if codec.labels_in(stored := codec.encode(choice, labels=True)) else None
+def _stored_text(form: Any) -> str:
+    return str(codec.decode(form))
 
 
-def _by_identity(choices: list[Any], old: list[Any]) -> dict[int, float]:
+def _by_identity(parameter: ChoiceParameter, earlier: Parameter | None) -> dict[int, float]:
     """The position of each choice that has a label, and of the one that took an old one's place, by their ids."""
-    groups, kept = _group(choices, _label), set(map(id, old))
     found: dict[int, float] = {}
-    for label, positions in _group(old, _label).items():
-        # Objects that share a label, such as lambdas, pair up in their order if there are still as many.
-        heirs = groups[label] if len(groups[label]) == len(positions) else [None] * len(positions)
-        for position, heir in zip(positions, heirs, strict=True) if label else ():
-            found[id(old[position])] = np.nan if heir is None or id(choices[heir]) in kept else heir
-    return found | {id(choices[i]): i for label, positions in groups.items() if label for i in positions}
+    if old := choices_of(earlier):
+        before = earlier if isinstance(earlier, ChoiceParameter) else ChoiceParameter(parameter.name, old)
+        for choice, form, position in zip(old, before.stored, parameter.successors(before), strict=True):
+            if codec.labels_in(form):
+                found[id(choice)] = np.nan if position is None else position
+    return found | {id(each): i for i, each in enumerate(parameter.choices) if codec.labels_in(parameter.stored[i])}
 
 
 class _Shown(str):
