@@ -31,28 +31,36 @@ class VirtualExecutor(Executor):
         self._duration = duration or lognormal(1.0, 0.5)
         self._charge, self._chunk_cost, self._fault = charge, chunk_cost, fault
         self._offset, self._due, self._count = 0.0, [], itertools.count()
+        self._free = list(range(workers))
         self.clock = lambda: self._offset + (time.thread_time() if charge else 0.0)
 
     def start(self, job, judge):
         self._job, self._judge = job, judge
 
     def submit(self, chunk):
-        now = self.clock() + self._chunk_cost
+        now, delay = self.clock() + self._chunk_cost, chunk.delay
+        self.place = heapq.heappop(self._free)  # the lowest, as Ray does with GPUs
         event = self._fault and self._fault(chunk)
         seconds = np.array([self._duration(id) for id in chunk.ids.tolist()])
         if not event:
             event = Returned(chunk, evaluate(self._job, chunk, Tally(), self._judge, limit=np.inf))
             seconds = seconds[: len(event.outcomes.ids)]
-            event.outcomes.start, event.outcomes.duration = now + np.cumsum(seconds) - seconds, seconds
+            event.outcomes.start, event.outcomes.duration = now + delay + np.cumsum(seconds) - seconds, seconds
+        event.place = self.place
         self.busy += seconds.sum()
-        heapq.heappush(self._due, (now + seconds.sum(), next(self._count), event))
+        heapq.heappush(self._due, (now + delay + seconds.sum(), next(self._count), event))
         self._offset += now - self.clock()  # the evaluation itself took no time
 
     def wait(self, seconds):
         if not self._due:
             raise RuntimeError("The driver waits while nothing runs.")
         self._offset += max(0.0, self._due[0][0] - self.clock())
-        first = heapq.heappop(self._due)[2]
+        first = self._finish()
         while self._due and self._due[0][0] <= self.clock():
-            self.inbox.put(heapq.heappop(self._due)[2])
+            self.inbox.put(self._finish())
         return first
+
+    def _finish(self):
+        event = heapq.heappop(self._due)[2]
+        heapq.heappush(self._free, event.place)
+        return event

@@ -148,7 +148,9 @@ def optimize(
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
     if initial_points is not None and options.get("checkpoint") and isinstance(search_space, SearchSpace):
         initial_points = _still_allowed(initial_points, search_space, options["checkpoint"])
-    return cls._make(search_space, settings, initial_points, history).optimize(objective, **options)
+    optimizer = cls._make(search_space, settings, initial_points, history)
+    optimizer._conductor.reusable = False
+    return optimizer.optimize(objective, **options)
 
 
 def _still_allowed(points: Any, space: SearchSpace, checkpoint: Any) -> Points:

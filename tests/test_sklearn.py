@@ -256,7 +256,7 @@ def test_the_first_ctrl_c_raises_and_the_checkpoint_resumes(tmp_path):
         unfitted.fit(X, y)
     assert Result.load(tmp_path).evaluations == 3
     resumed = table(clone(unfitted).fit(X, y))
-    assert len(calls) == 7 + 6
+    assert len(calls) == 7 + 2 + 6  # the best candidate is scored again
     pd.testing.assert_frame_equal(resumed, table(unfitted.set_params(checkpoint=None).fit(X, y)))
 
 

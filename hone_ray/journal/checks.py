@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from hone_ray.codec import Array
 from hone_ray.journal.table import FAVOURITE, OK, WITHDRAWN, Table
@@ -25,9 +25,22 @@ class Budgets(Shape):
 
 class Objective(Shape):
     name: str
-    settings: dict[str, str]
-    surroundings: dict[str, str]
-    varying: list[str]
+    salt: str = ""  # format 1 has none of these
+    functions: dict[str, str] = Field(default_factory=dict)
+    values: list[str] = Field(default_factory=list)
+    files: dict[str, str] = Field(default_factory=dict)
+
+
+class Measurement(Shape):
+    id: Count
+    values: InstanceOf[np.ndarray]
+    outputs: dict[str, Any]
+
+
+class EarlierRows(Shape):
+    end: Count
+    pending: InstanceOf[np.ndarray]
+    measured: list[Measurement] = Field(default_factory=list)
 
 
 class Notes(Shape):
@@ -37,6 +50,9 @@ class Notes(Shape):
     asked: Count = 0
     settings: Budgets = Field(default_factory=Budgets)
     objective: Objective | None = None
+    doubted: EarlierRows | None = None
+    outdated: EarlierRows | None = None
+    running: list[int] | None = Field(default=None, min_length=2, max_length=2)
     info: dict[str, Any] = Field(default_factory=dict)
     snapshots: list[str] = Field(default_factory=list)
 

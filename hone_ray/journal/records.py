@@ -55,7 +55,10 @@ def issued_record(table: Table, first: int, end: int) -> Record:
 def finished_record(table: Table, ids: Array, known_workers: int) -> Record:
     extras = {key: column[ids].tolist() for key, column in table.extras.items()}
     extras = {key: column for key, column in extras.items() if any(item is not None for item in column)}
-    return _finished(table, {name: getattr(table, name)[ids] for name in _RESULTS}, ids, extras, known_workers)
+    columns = {name: getattr(table, name)[ids] for name in _RESULTS}
+    if table.moved and len(moved := ids[[id in table.moved for id in ids.tolist()]]):
+        columns["moved"] = {"ids": moved, "points": table.points[moved]}
+    return _finished(table, columns, ids, extras, known_workers)
 
 
 def early_record(table: Table, outcomes: Outcomes, known_workers: int) -> Record:
@@ -156,6 +159,10 @@ def _finish(table: Table, columns: dict[str, Any]) -> None:
     start, duration = (checks.column(columns, key, "f", n) for key in ("start", "duration"))
     workers = checks.indices(columns, "worker", len(table.workers), n)
     outcomes = Outcomes(ids, values, status, start, duration, next(iter(table.workers)), checks.extras(columns, n))
+    if moved := columns.get("moved"):
+        points = checks.column(moved, "points", "f", -1, table.space.dimension)
+        for id, point in zip(checks.indices(moved, "ids", table.issued).tolist(), points, strict=True):
+            table.move(id, point)
     new = table.status[ids] == PENDING
     table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
     table.worker[ids[new]] = workers[new]

@@ -52,7 +52,7 @@ class Table:
         self.space = problem.space
         self.objectives = list(study.config.signs)
         self.signs = np.array(list(study.config.signs.values()))
-        self.issued = self.finished = 0
+        self.issued = self.finished = self.reopenings = 0
         self.order = np.zeros(0, np.int64)  # order[:finished] are the ids in the order they finished
         self.points = np.zeros((0, self.space.dimension))
         self.contexts = np.zeros((0, problem.context_size))
@@ -65,7 +65,8 @@ class Table:
         self.penalty = np.zeros(0)  # as in `Told`
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
-        self.barred = np.zeros(0, np.int64)  # the ids of rows that were issued while < meant <=, and break the rule now
+        self.moved: set[int] = set()
+        self.barred = np.zeros(0, np.int64)  # the ids of rows that format 1 allowed, and that break a rule now
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):
@@ -95,6 +96,14 @@ class Table:
         self.issued = end
         return ids
 
+    def move(self, id: int, point: Array) -> None:
+        """Give a pending row another point, at which it was measured by hand."""
+        left_behind = np.flatnonzero(self.twin[id + 1 : self.issued] == id) + id + 1
+        self.twin[left_behind], self.points[id] = left_behind[:1], point
+        alike = self.rows_at(point)
+        self.twin[alike] = alike[0]
+        self.moved.add(id)
+
     def finish(self, outcomes: Outcomes) -> None:
         """Fill in pending rows."""
         ids, status = outcomes.ids, outcomes.status
@@ -105,7 +114,7 @@ class Table:
             if key not in self.extras:
                 self.extras[key] = np.empty(len(self.status), object)
             self.extras[key][ids] = np.fromiter(column, object, len(column))
-        if self.space.limits or len(self.barred) or status.tobytes().count(OK) < len(ids):
+        if self.space.limits or len(self.barred) or self.reopenings or status.tobytes().count(OK) < len(ids):
             self.penalty[ids] = self._penalty(ids, status)
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
@@ -138,12 +147,16 @@ class Table:
 
     def reopen(self, ids: Array) -> None:
         """Make finished rows pending again. Results that were handed out earlier keep their own `order`."""
-        self.status[ids], self.penalty[ids] = PENDING, 0
+        self.status[ids], self.reopenings = PENDING, self.reopenings + 1  # a replay still needs their penalties
         for column in self.extras.values():
             column[ids] = None
         kept = self.order[: self.finished][self.status[self.order[: self.finished]] != PENDING]
         self.order = np.concatenate([kept, np.zeros(len(self.order) - len(kept), np.int64)])
         self.finished = len(kept)
+
+    def rows_at(self, point: Array) -> Array:
+        """The ids of the rows with this point. Its other values decide which parameters are off."""
+        return np.flatnonzero(((self.points[: self.issued] == point) | np.isnan(point)).all(axis=1))
 
     def having(self, status: int) -> Array:
         """The ids of the rows with a status."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
-from hone_ray.journal import records
+from hone_ray.journal import outdated, records
 from hone_ray.journal.standings import standings
 from hone_ray.journal.study import Study
 from hone_ray.journal.table import Table
@@ -43,6 +43,7 @@ class Result:
         functions: dict[str, Any] | None = None,
     ) -> None:
         self._study, self._table = study, table
+        self._stamp: tuple[Any, ...] = ()  # what the live table was when `_leader` and `_frame` were made
         self._notes = notes if live else dict(notes)
         self._rows = None if live else table.evaluated(table.order[: table.finished])
         if not live and notes.get("cutoff") is not None:
@@ -55,6 +56,17 @@ class Result:
     @property
     def _ids(self) -> Array:
         return self._table.evaluated(self._table.order[: self._table.finished]) if self._rows is None else self._rows
+
+    @property
+    def _ranked(self) -> Table:
+        """The table by which the best is chosen."""
+        return outdated.as_measured_now(self._table, self._notes.get("outdated"))
+
+    def _forget_if_rewritten(self) -> None:
+        """A live table can lose rows, which run again after an outage."""
+        stamp = self._table.reopenings, id(self._notes.get("outdated"))
+        if stamp != self._stamp:
+            self._stamp, self._leader, self._scanned, self._frame = stamp, None, 0, None
 
     @property
     def search_space(self) -> SearchSpace:
@@ -92,7 +104,7 @@ class Result:
     @property
     def feasible(self) -> bool:
         """Whether any row succeeded within the limits on outputs."""
-        return bool((self._table.penalty[self._ids] == 0).any())
+        return bool((self._ranked.penalty[self._ids] == 0).any())
 
     @property
     def best_params(self) -> dict[str, Any] | MaybeNone:
@@ -110,21 +122,23 @@ class Result:
         table, ids = self._table, self._ids
         if len(table.signs) > 1:
             raise ValueError(f"With several objectives ({', '.join(table.objectives)}) no row is best: see front.")
+        self._forget_if_rewritten()
         if self._scanned < len(ids):
             self._leader = self._best_mean(ids) if self._study.averages else self._best_row(ids[self._scanned :])
             self._scanned = len(ids)
         return self._leader
 
     def _best_row(self, ids: Array) -> tuple[float, int] | None:
-        ids = ids[self._table.penalty[ids] == 0]
+        table = self._ranked
+        ids = ids[table.penalty[ids] == 0]
         if not len(ids):
             return self._leader
-        costs = self._table.values[ids, 0] * self._table.signs[0]
+        costs = table.values[ids, 0] * table.signs[0]
         best = float(costs.min()), int(ids[costs == costs.min()].min())
         return min(best, self._leader or best)
 
     def _best_mean(self, ids: Array) -> tuple[float, int] | None:
-        twins, costs, _ = standings(self._study, self._table, ids)
+        twins, costs, _ = standings(self._study, self._ranked, ids)
         return (float(costs[0]), int(twins[0])) if len(twins) else None
 
     @property
@@ -132,8 +146,11 @@ class Result:
         """A row for each finished evaluation, indexed by its id."""
         from hone_ray.results.frame import to_frame  # pandas is slow to import
 
+        self._forget_if_rewritten()
         if self._frame is None or (self._rows is None and len(self._frame) != len(self._ids)):
             self._frame = to_frame(self._table, np.sort(self._ids), self._study.imported)
+            if earlier := self._notes.get("outdated"):
+                self._frame["outdated"] = outdated.among(self._frame.index.to_numpy(), earlier)
         return self._frame
 
     @property
@@ -142,8 +159,8 @@ class Result:
         from hone_ray.results.frame import to_frame
         from hone_ray.results.front import front
 
-        ids, values = front(self._table, self._ids)
-        frame = to_frame(self._table, ids, self._study.imported)
+        ids, values = front(self._ranked, self._ids)
+        frame = to_frame(self._ranked, ids, self._study.imported)
         frame[self._table.objectives] = values
         return frame
 
@@ -151,7 +168,7 @@ class Result:
         """The volume that `front` dominates up to `reference`: a value for each objective, as a list or a dict."""
         from hone_ray.results.front import hypervolume
 
-        return hypervolume(self._table, self._ids, reference)
+        return hypervolume(self._ranked, self._ids, reference)
 
     def policy(self, context: Any) -> dict[str, Any]:
         """The parameters that a contextual run has learned for a context."""

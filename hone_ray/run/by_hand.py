@@ -22,20 +22,22 @@ from hone_ray.run.run import Run
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A point that has been handed out."""
+    """A point that has been handed out. If `params` is edited before `tell`, the row gets the new values."""
 
     id: int
     params: dict[str, Any]
     seed: int
     context: Array | None = None
     key: int = field(default=0, repr=False)  # tells it from another run's trial with the same id
+    asked: dict[str, Any] = field(default_factory=dict, repr=False)  # `params` as it was handed out
 
 
 def trials_of(run: Run, ids: Array) -> list[Trial]:
     table, points = run.table, run.table.points[ids]
     contexts = list(table.contexts[ids]) if run.loop.method.contextual else [None] * len(ids)
-    columns = ids.tolist(), table.space.decode(points), seeds(run.study.problem.seed, ids).tolist(), contexts
-    return list(map(Trial, *columns, map(zlib.crc32, points)))
+    params = table.space.decode(points)
+    columns = ids.tolist(), params, seeds(run.study.problem.seed, ids).tolist(), contexts
+    return list(map(Trial, *columns, map(zlib.crc32, points), map(dict, params)))
 
 
 class Desk:
@@ -103,14 +105,33 @@ class Desk:
                 raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
             status, values, extras = in_full(answer)
             answer = status, values, {**extras, "variance": float(variance)}
+        point = self._edited_point(trial) if type(trial) is Trial else None
         if table.status[id] == WITHDRAWN:  # it was handed out before its rule became strict
             run.readmit(id)
         tally = Tally([answer], [self._asked_at.pop(id, math.nan), time.time()])
         outcomes = tally.outcomes(np.array([id]), len(table.objectives))
         assert outcomes
         with run.lock:
+            if point is not None:
+                run.loop.rows.move(id, point)
             run.loop.rows.record(outcomes)
         self._commit()
+
+    def _edited_point(self, trial: Trial) -> Array | None:
+        """Keys that were removed or added do not count: scripts do that on the way to a model's arguments."""
+        params, space = trial.params, self.run.table.space
+        if all(params.get(name, value) is value for name, value in trial.asked.items()):
+            return None
+        try:
+            point = space.encode(trial.asked | {name: params[name] for name in space.names if name in params})
+            if not space.feasible(point[None])[0]:
+                raise ValueError("It breaks a constraint.")
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The params of trial {trial.id} were edited to a point outside the space. {error} "
+                f"To record the point that was asked for, tell the id {trial.id}."
+            ) from None
+        return None if np.array_equal(point, self.run.table.points[trial.id], equal_nan=True) else point
 
     def _id_of(self, trial: Any) -> int:
         table, id = self.run.table, trial.id if isinstance(trial, Trial) else trial
@@ -118,7 +139,7 @@ class Desk:
             raise TypeError("ask gives a list of trials. Tell each of them in a call of its own.")
         if not isinstance(id, Integral) or not 0 <= int(id) < self.run.notes.get("asked", 0):
             raise ValueError(f"No trial with the id {id!r} has been handed out.")
-        if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]):
+        if isinstance(trial, Trial) and trial.key != zlib.crc32(table.points[trial.id]) and id not in table.moved:
             raise ValueError(f"{trial} belongs to another run: trial {id} of this one has other parameters.")
         if table.status[int(id)] not in (PENDING, WITHDRAWN):
             raise ValueError(f"Trial {id} has already been told.")

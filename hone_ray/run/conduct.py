@@ -17,9 +17,10 @@ from hone_ray.results.result import Result
 from hone_ray.run.checkpoint import Checkpoint
 from hone_ray.run.driver import Driver
 from hone_ray.run.failures import Failures
-from hone_ray.run.fingerprint import Fingerprint, labelled
+from hone_ray.run.fingerprint import Fingerprint, file_digests
 from hone_ray.run.options import RunOptions, context_source, make_job
 from hone_ray.run.pruning import Referee
+from hone_ray.run.recheck import Recheck
 from hone_ray.run.run import Recipe, Run
 from hone_ray.run.signals import Signals
 
@@ -32,6 +33,7 @@ class Conductor:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.run: Run | None = None
+        self.reusable = True  # False if nobody can call `optimize` a second time
         self._checkpoint: Checkpoint | None = None
 
     @contextlib.contextmanager
@@ -95,26 +97,30 @@ class Conductor:
             signals.on_signal, signals.cleaning = executor.interrupt, lambda: executor.cleaning
             job = make_job(objective, self.recipe.space, self.recipe.config, options, self.recipe.new_seed())
             contexts, context_size = context_source(options.contexts)
+            files = file_digests(options.depends_on, options.checkpoint)
             stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
             stored = options.checkpoint is not None
             resumed = stored and stack.enter_context(self.checkpoint(options.checkpoint, context_size))
-            fingerprint = Fingerprint(objective, labelled(self.recipe.space))
-            if self.run:
-                run = self._continue(fingerprint, options.keep_results, announce=bool(resumed))
+            fingerprint = Fingerprint(objective, self.recipe.space, files) if self.reusable or stored else None
+            recheck = None
+            if self.run and fingerprint:
+                run, recheck = self._continue(fingerprint, options.keep_results, announce=bool(resumed))
                 job.seed = run.study.problem.seed
-                reason = run.verdict(run.notes.get("elapsed", 0.0)) or self._start(executor, job, options, signals)
+                reason = None if recheck.due else run.verdict(run.notes.get("elapsed", 0.0))
+                reason = reason or self._start(executor, job, options, signals)
             else:
                 reason = self._start(executor, job, options, signals)
                 if reason:  # the number of workers is unknown, so the run is not kept
                     run = Run.start(self.recipe, job.seed, 1, context_size)
                 else:
                     run = self.begin(executor.workers, context_size, job.seed)
-                run.note(objective=dict(fingerprint.note))
-            stack.callback(lambda: run.note(objective=fingerprint.after_run()))
+                run.note(objective=fingerprint and fingerprint.note())
+            if fingerprint:
+                stack.callback(_note_objective, run, fingerprint, recheck)
             failures = Failures(run, options.on_error)
             if not reason:
                 run.loop.contexts = contexts
-                driver = Driver(run, executor, options, signals, failures)
+                driver = Driver(run, executor, options, signals, failures, recheck)
                 reason, dropped = driver.drive(), driver.dropped
                 if signals.caught != signal.SIGTERM:
                     driver.recall()
@@ -124,6 +130,7 @@ class Conductor:
         result = run.result()
         if reason == "interrupted" and signals.caught != signal.SIGTERM:
             sequel = f" Run it again to resume {run.path}." if run.path else ""
+            sequel += " The objective may have changed since its best row." * bool(recheck and recheck.due)
             log.warning("Interrupted: the result is partial, with %d evaluations.%s", result.evaluations, sequel)
         signals.pass_on()
         if signals.caught == signal.SIGTERM:
@@ -132,17 +139,17 @@ class Conductor:
             raise KeyboardInterrupt
         return result
 
-    def _continue(self, objective: Fingerprint, keep_results: bool, announce: bool) -> Run:
+    def _continue(self, objective: Fingerprint, keep_results: bool, announce: bool) -> tuple[Run, Recheck]:
         """Make ready the run that is at hand, or refuse its new objective."""
         run = self.begin()
         run.path = run.path if self._checkpoint else None
-        run.check_objective(objective, keep_results)
+        recheck = Recheck(run, objective, keep_results)
         if announce:
             run.announce()
         if run.loop.verdict():  # after a run without a success, the cause may be gone
             run.retry_failures()
         run.loop.rows.requeue()
-        return run
+        return run, recheck
 
     def _start(self, executor: Executor, job: Job, options: RunOptions, signals: Signals) -> str | None:
         """Start the workers. Returns a stop reason if a signal came first."""
@@ -161,3 +168,8 @@ class Conductor:
                 raise
         signals.install()
         return "interrupted" if signals.caught else None
+
+
+def _note_objective(run: Run, fingerprint: Fingerprint, recheck: Recheck | None) -> None:
+    if recheck is None or recheck.settled:
+        run.note(objective=fingerprint.note(after_run=True))

@@ -25,7 +25,8 @@ log = logging.getLogger("hone_ray")
 
 # The first streak that is checked. A check costs two evaluations, so failures that the objective expects get longer.
 _FIRST_CHECK = {RAISED: 1, TIMEOUT: 3, CRASHED: 3, FAILED: 8}
-_DOUBLING, _FLAKY = 8, 5  # the length doubles up to the first, and grows up to the second if rows pass when run again
+_DOUBLING = 8  # the length doubles up to this, and then grows by a quarter
+_PASSES, _FLAKY = 10, 5  # after so many passed retries for each worker it grows too, up to this length
 _PATIENCE = 10.0, 3600.0  # the least and most seconds for which an outage is waited out
 _PAUSES = 0.05, 60.0  # between two tries; a tenth of the outage so far
 
@@ -64,6 +65,7 @@ class Controls:
         self._checks: dict[Chunk, Check] = {}  # by the chunk that each waits for
         self._retired: set[str] = set()
         self._second_try: set[int] = set()
+        self._passes = 0
         self._outage: float | None = None  # when a control first failed since the last success
         self.failure: str | None = None  # once an outage has lasted too long, what the control said
         self._has_control = OK in table.status[imported : table.issued].tobytes()
@@ -191,10 +193,8 @@ class Controls:
             notice = "A point that had succeeded now fails too (%s). Its worker is paused, and no point is blamed."
             log.warning(notice, outcomes.extras["error"][0])
         if check.ids:
-            others = [id for streaks in self._streaks.values() for id in streaks.pop(check.kind, ())]
-            self._run_again(check.ids + others + self._inherited)
-            check.ids, check.held, check.failing_since, self._inherited = [], None, now, []
-            self._lengths[check.kind] = 1
+            self._run_again(check.ids + self._others_like(check))
+            check.ids, check.held, check.failing_since, self._lengths[check.kind] = [], None, now, 1
         others_at_work = self._dispatcher.chunks_out > self._dispatcher.probing
         if now - self._outage > np.clip(self._outage, *_PATIENCE) and not others_at_work:
             self.failure = f"For {now - self._outage:.0f} s even a point that had succeeded has failed: {error}"
@@ -202,12 +202,14 @@ class Controls:
 
     def _after_retry(self, check: Check, outcomes: Outcomes, place: str) -> None:
         if outcomes.status[0] == OK:
-            self._lengths[check.kind] = max(length := self._length(check.kind), min(length + 1, _FLAKY))
+            self._passes += 1
+            if self._passes % (_PASSES * self._executor.workers) == 0:  # it fails at random, and checks cannot help
+                self._lengths[check.kind] = max(length := self._length(check.kind), min(length + 1, _FLAKY))
             notice = "Evaluation %d failed (%s) and then succeeded, so %d failed evaluations count for nothing."
             error = check.held.extras["error"][0] if check.held else self._table.extras["error"][check.ids[-1]]
             log.warning(notice, check.ids[-1], error, len(check.ids))
             self._second_try.update(check.ids[:-1])
-            self._run_again(check.ids[: -1 if check.held else None])
+            self._run_again(check.ids[: -1 if check.held else None] + self._others_like(check))
             if check.held:
                 self._record(outcomes)
             return
@@ -216,6 +218,11 @@ class Controls:
         if place == check.place != check.cleared and check.tries < FALSE_STARTS:  # the control did not test that GPU
             return self._send_control(check)
         self._blame(check)
+
+    def _others_like(self, check: Check) -> list[int]:
+        """The machine was at fault, so shorter streaks of that kind are in doubt too."""
+        ids, self._inherited = self._inherited, []
+        return ids + [id for streaks in self._streaks.values() for id in streaks.pop(check.kind, ())]
 
     def _blame(self, check: Check) -> None:
         length = self._length(check.kind)

@@ -59,15 +59,20 @@ class Dispatcher:
         self.probing += 1
         return self._probes[-1]
 
+    def next_probe(self) -> Chunk | None:
+        if not self._probes or self.chunks_out >= self._slots:
+            return None
+        self.chunks_out += 1
+        return self._probes.popleft()
+
     def probe_returned(self) -> None:
         self.chunks_out, self.probing = self.chunks_out - 1, self.probing - 1
 
     def next_chunk(self) -> Chunk | None:
         """A chunk to submit, if there are rows and room."""
         loop, ready, executor = self._loop, self._loop.rows.ready, self._executor
-        if self._probes and self.chunks_out < self._slots:
-            self.chunks_out += 1
-            return self._probes.popleft()
+        if self._probes:
+            return self.next_probe()
         while (ready.count or self._again) and self.chunks_out < (1 if self.paused else self._slots):
             alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
             if alone and self.chunks_out:

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from hone_ray.executors.base import Executor, Returned
+from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
 from hone_ray.journal.table import OK, PENDING, PRUNED, Outcomes
 from hone_ray.run import finals
 from hone_ray.run.controls import Controls
 from hone_ray.run.deaths import Deaths
-from hone_ray.run.dispatch import Dispatcher
+from hone_ray.run.dispatch import Dispatcher, crashed
 from hone_ray.run.failures import Failures
 from hone_ray.run.hosts import ActorHost, Host, Stepped
 from hone_ray.run.options import RunOptions
 from hone_ray.run.progress import Progress
+from hone_ray.run.recheck import Recheck
 from hone_ray.run.run import Run
 from hone_ray.run.shard import Reply
 from hone_ray.run.signals import Signals
@@ -32,9 +33,19 @@ _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a 
 
 
 class Driver:
-    def __init__(self, run: Run, executor: Executor, options: RunOptions, signals: Signals, failures: Failures) -> None:
+    def __init__(
+        self,
+        run: Run,
+        executor: Executor,
+        options: RunOptions,
+        signals: Signals,
+        failures: Failures,
+        recheck: Recheck | None,
+    ) -> None:
         self._run, self._loop, self._executor = run, run.loop, executor
         self._options, self._signals, self._failures = options, signals, failures
+        self._recheck = recheck
+        self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
         self._dispatcher = Dispatcher(run.loop, executor, bool(single), options.vectorized)
         self._hosts = self._new_hosts()
@@ -68,16 +79,12 @@ class Driver:
         progress = (
             None if shown is False else Progress(self._live, config.max_evaluations, bool(shown), config.max_time)
         )
-        run.whole = False
-        run.note(stop_reason=None, cutoff=None, settings=run.budgets)
-        if self._deaths and (blamed := self._deaths.blame()):
-            self._record(blamed)
-            self._loop.rows.requeue()
-        if run.recorder:
-            run.recorder.collect = self._collect
-        signals.guarded = True
+        signals.guarded, signals.on_sigterm = True, lambda: run.note(running=None)  # that death is not the point's
         try:
+            self._begin()
             reason = self._work(progress)
+            if self._recheck and reason not in (None, "interrupted"):
+                self._recheck.before_end(self._measure)
         except (Interrupted, KeyboardInterrupt) as interruption:
             if isinstance(interruption, KeyboardInterrupt) and signals.caught:
                 raise
@@ -86,7 +93,8 @@ class Driver:
             signals.breakable = ()
             with run.lock:
                 self._in_callback = False
-                self._collect()
+                if not run.whole:
+                    self._collect()
                 while self._held or not self._executor.inbox.empty():
                     self._record(self._trusted(self._next_event()))
                 run.note(running=None)
@@ -98,6 +106,43 @@ class Driver:
         run.commit()
         return reason
 
+    def _begin(self) -> None:
+        """A refusal here leaves the run as it was."""
+        run = self._run
+        if self._recheck:
+            self._recheck.before_search(self._measure)
+            self._began = self._executor.clock()  # those calls cost no budget
+            self._zero = self._began - self._live.elapsed
+        run.whole = False
+        run.note(stop_reason=None, cutoff=None, settings=run.budgets)
+        if self._deaths and (blamed := self._deaths.blame()):
+            self._record(blamed)
+            self._loop.rows.requeue()
+        if run.recorder:
+            run.recorder.collect = self._collect
+
+    def _measure(self, ids: list[int]) -> list[Outcomes]:
+        """Evaluate finished rows again, and start nothing else meanwhile."""
+        results: dict[int, Outcomes] = {}
+        for _ in range(FALSE_STARTS):
+            self._measured = {self._dispatcher.probe(id): None for id in ids if id not in results}
+            while None in self._measured.values():
+                while chunk := self._dispatcher.next_probe():
+                    self._submit(chunk)
+                event = self._next_event() or self._executor.wait(_WAKE)
+                self._handle(event)
+                self._signals.allow(STOPS)
+                self._signals.breakable = ()
+            for event in filter(None, self._measured.values()):
+                if event.outcomes:
+                    results[int(event.chunk.ids[0])] = event.outcomes
+        return [results.get(id) or crashed(self._run.table, id, "its worker keeps dying") for id in ids]
+
+    def _submit(self, chunk: Chunk) -> None:
+        self._signals.allow(() if self._executor.parallel else STOPS)
+        self._executor.submit(chunk)
+        self._signals.breakable = ()
+
     def recall(self) -> None:
         """Bring the shards back to the driver, so that the run can go on later."""
         for host in self._hosts:
@@ -108,7 +153,11 @@ class Driver:
         run, loop, executor = self._run, self._loop, self._executor
         dispatcher, signals, recorder = self._dispatcher, self._signals, run.recorder
         max_time = loop.config.max_time or float("inf")
+        last_call = max_time - 1.2 * self._recheck.seconds_needed if self._recheck else max_time
         while not signals.caught:
+            if self._recheck and executor.clock() - self._zero >= last_call:  # so that it ends within max_time
+                self._recheck.before_end(self._measure)
+                last_call = float("inf")
             elapsed = executor.clock() - self._zero
             if self._failures.fatal or self._failures.outage:
                 return None
@@ -134,9 +183,7 @@ class Driver:
                     self._deaths.note(chunk.ids, quick)
                     if not quick:
                         self._commit(elapsed)
-                signals.allow(() if executor.parallel else STOPS)
-                executor.submit(chunk)
-                signals.breakable = ()
+                self._submit(chunk)
             event = self._next_event()
             if event is None and not steps:
                 event = self._wait(min(_WAKE, max_time - elapsed))
@@ -184,6 +231,9 @@ class Driver:
     def _handle(self, event: Any) -> None:
         if self._signals.caught:
             self._record(self._trusted(event))
+        elif isinstance(event, Returned) and event.chunk in self._measured:
+            self._measured[event.chunk] = event
+            self._dispatcher.probe_returned()
         elif isinstance(event, Returned):
             if self._controls.takes(event):
                 self._failures.outage = self._controls.failure

@@ -34,10 +34,6 @@ def next_round(
     points = np.vstack([nominees, points])[:width]
     points = np.tile(points, (max(1, workers // len(points), total // (8 * len(points))), 1))[:left]
     final = np.full(len(points), FINAL)
-    if len(nominees) and _rows_at(table, nominees[0]) < 2:  # with more, its own rows speak for it
+    if len(nominees) and len(table.rows_at(nominees[0])) < 2:  # with more, its own rows speak for it
         final[0] = FAVOURITE
     return points, final
-
-
-def _rows_at(table: Table, point: Array) -> int:
-    return int(((table.points[: table.issued] == point) | np.isnan(point)).all(axis=1).sum())

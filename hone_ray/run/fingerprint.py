@@ -1,227 +1,218 @@
-"""Tells whether a resumed run has the objective that it began with.
+"""Digests of an objective: of its code, of the values that it can reach, and of the files that it depends on.
 
-The same script must always resume, so nothing counts that differs from one start to the next: addresses, temporary
-paths, the order of sets, the insides of libraries' objects, and whatever the run itself changes.
+They only raise a doubt, which `Recheck` settles, so a value that differs at each start does no harm. Whatever may hold
+a secret gets a slow, salted digest.
 """
 
 from __future__ import annotations
 
-import argparse
 import contextlib
-import dataclasses
-import enum
 import functools
 import hashlib
 import inspect
-import numbers
+import io
+import logging
+import marshal
+import math
 import os
+import random
+import secrets
 import sys
-import tempfile
-from collections.abc import Callable
-from types import CodeType, ModuleType, SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hone_ray import codec
-from hone_ray.introspection import captured, mentioned
-from hone_ray.run.source import instructions, source, stored_names
+from hone_ray.executors.answers import as_array
+from hone_ray.introspection import captured, is_own_module, mentioned
+from hone_ray.run.source import instructions, source
 from hone_ray.space import SearchSpace
+from hone_ray.space.objects import slow_digest
 
 Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
-Named = dict[str, Any]
 
-_CODE = ("source", "bytecode")
-_DATA = 100  # with more items a container is data, of which only the size is a setting
-_DEPTH = 10
-_VISITS = 5000  # values looked at for one name
+_DEPTH, _VISITS = 30, 100_000  # how far the values are followed
+_SAMPLE = 100_000  # items that are read of a larger array
+_OPAQUE = (logging.Logger, io.IOBase, random.Random, np.random.Generator, np.random.RandomState)
+
+
+class Changes(NamedTuple):
+    certain: str | None = None  # of what the user has said that the objective is: `identity()`, or `depends_on`
+    code: str | None = None
+    values: bool = False
 
 
 class Fingerprint:
     """An object can define `identity()`, which returns the text that stands for its code and settings."""
 
-    def __init__(self, objective: Callable[..., Any], handed: Named | None = None) -> None:
-        """`handed` holds objects that the objective gets, which count as its settings."""
-        self._objective, self._handed = objective, handed or {}
-        self._sources: dict[int, tuple[CodeType, str | None]] = {}  # read once, as the file may be edited in mid-run
-        self._visits = 0
-        owner, function, _, _ = _take_apart(objective)
-        self._home = _package(function)
-        self.note: Note = {"name": _name(owner, function), **self._values(), "varying": []}
-        if _has_identity(owner):
-            self.note["source"] = _digest(str(owner.identity()))
-        elif inspect.isfunction(function):
-            self.note["bytecode {}.{}".format(*sys.version_info)] = _digest(instructions(function.__code__))
-            if text := self._source(function.__code__):
-                self.note["source"] = _digest(text)
+    def __init__(self, objective: Callable[..., Any], space: SearchSpace, files: dict[str, str]) -> None:
+        """`files` is from `file_digests`. The source is read now, as it may be edited in mid-run."""
+        # A label does not show an object's code or settings.
+        labelled: list[Any] = [each for each in space if codec.labels_in(getattr(each, "stored", None))]
+        self._roots = [objective, *(getattr(each, "choices", None) or each.value for each in labelled)]
+        owner, function = _unwrapped(objective)
+        name = getattr(function, "__name__", "__call__")
+        self.name = type(owner).__name__ if owner is not None and name == "__call__" else name
+        self._declared = _has_identity(owner)
+        self._source = str(owner.identity()) if self._declared else source(getattr(function, "__code__", None))
+        self._home = "" if self._declared else str(getattr(function, "__module__", "")).partition(".")[0]
+        self._files, self._walk, self._salt = files, _Walk(self._roots, self._home), secrets.token_hex(8)
 
-    def compare(self, stored: Note) -> tuple[str | None, list[str]]:
-        """How the objective has changed, if it has, and the names of what has changed around it."""
-        note, name = self.note, self.note["name"]
-        if stored["name"] != name:
-            return f"the objective was {stored['name']} and is now {name}", []
-        note["varying"] = stored["varying"]
-        old, new = (each["surroundings"] | each["settings"] for each in (stored, note))
-        changed = sorted(key for key in (old | new).keys() - stored["varying"] if old.get(key) != new.get(key))
-        forms = [key for key in ("source", *note) if key in stored and key in note and key.startswith(_CODE)]
-        if forms and stored[forms[0]] != note[forms[0]]:
-            return f"the code of the objective {name} has changed", []
-        if settings := [key for key in changed if key in stored["settings"] or key in note["settings"]]:
-            return f"the objective {name} has another {', '.join(map(repr, settings))}", []
-        return None, [key for key in changed if key in old and key in new]
-
-    def after_run(self) -> Note:
-        """The note, in which what the run has changed, such as a counter, a log or a cache, no longer counts."""
-        varying = set(self.note["varying"])
-        for kind, now in self._values().items():
-            varying.update(name for name, _ in now.items() ^ self.note[kind].items())
-        return {**self.note, "varying": sorted(varying)}
-
-    def _values(self) -> dict[str, dict[str, str]]:
-        owner, function, settings, around = _take_apart(self._objective)
-        settings |= self._handed
-        if inspect.isfunction(function) and not _has_identity(owner):
-            around = self._members(function.__code__, around | {"self": type(owner)}) | around
-        around = {name: value for name, value in around.items() if not (inspect.ismodule(value) or name in settings)}
-        for name, value in (around | settings).items():
-            if isinstance(value, argparse.Namespace):  # it may hold the budget, which a resume can raise
-                around |= {f"{name}.{key}": item for key, item in vars(value).items()}
-            elif isinstance(value, str | os.PathLike) and name in settings and str(value).startswith(_temporary()):
-                around[f"the temporary path in {name}"] = repr(str(value))
-            elif _is_array(value):  # it may be a random split
-                with contextlib.suppress(Exception):
-                    around[f"the data in {name}"] = repr(value)
+    def note(self, after_run: bool = False) -> Note:
+        """`after_run` adds the values as they are now: the run may have changed a counter, a log or a cache."""
+        values = dict.fromkeys(
+            [self._walk.values, _Walk(self._roots, self._home).values if after_run else self._walk.values]
+        )
         return {
-            kind: {name: self._digest_of(value) for name, value in values.items()}
-            for kind, values in (("settings", settings), ("surroundings", around))
+            "name": self.name,
+            "salt": self._salt,
+            "source": self._source and slow_digest(self._source, self._salt),
+            "functions": self._walk.functions,
+            "values": [slow_digest(each, self._salt) for each in values],
+            "files": {name: slow_digest(digest, self._salt) for name, digest in self._files.items()},
         }
 
-    def _members(self, code: CodeType, values: Named) -> Named:
-        """What the code mentions of the user's own modules and classes, as in `model.train` or `self.loss`."""
-        holders = {name: each for name, each in values.items() if isinstance(each, type | ModuleType)}
-        return {
-            f"{name}.{member}": getattr(holder, member, None)
-            for name, holder in holders.items()
-            if not self._is_library(holder)
-            for member in mentioned(code).intersection(dir(holder))
-        }
+    def compare(self, stored: Note) -> Changes:
+        if "salt" not in stored:
+            return self._compare_format_1(stored)
+        self._salt = stored["salt"]
+        now = self.note()
+        new = [name for name, digest in now["files"].items() if digest not in stored["files"].values()]
+        if new and set(stored["files"].values()) - set(now["files"].values()):
+            return Changes(certain=f"{new[0]}, which it depends on, has changed")
+        edited = [name for name, digest in now["functions"].items() if stored["functions"].get(name, digest) != digest]
+        return self._changes(stored, now["source"], now["values"][0] not in stored["values"], edited)
 
-    def _digest_of(self, value: Any) -> str:
-        self._visits = 0
-        try:
-            return _digest(self._text(value, _DEPTH))
-        except Exception:  # an object that resists being looked at must not stop the run
-            return _digest(type(value).__name__)
+    def _compare_format_1(self, stored: Note) -> Changes:
+        """Its digests of values cannot be made any more, nor the identity of a HoneSearchCV, which held some."""
+        comparable = self._source and self.name != "CrossValidation"
+        return self._changes(stored, _digest(str(self._source)) if comparable else None, values=True, edited=[])
 
-    def _text(self, value: Any, depth: int) -> str:
-        self._visits += 1
-        if isinstance(value, str | os.PathLike):
-            return "temporary" if str(value).startswith(_temporary()) else ascii(str(value))
-        if isinstance(value, float | np.floating):
-            return f"{value:.10g}"  # the last digits of a computed number depend on the CPU
-        if isinstance(value, numbers.Number | np.bool_ | enum.Enum | range | None):
-            return str(value)
-        if isinstance(value, type | ModuleType):
-            return value.__name__
-        if isinstance(value, CodeType):
-            return self._source(value) or instructions(value)
-        kind = type(value).__name__
-        if not depth or self._visits > _VISITS:
-            return kind
-        inner = functools.partial(self._text, depth=depth - 1)
-        if _is_array(value):
-            small = isinstance(value, np.ndarray) and value.size <= _DATA
-            return inner(value.tolist()) if small else f"{kind}{tuple(value.shape)}"
-        if isinstance(value, dict | list | tuple | set | frozenset):
-            if len(value) > _DATA:
-                return f"{kind}({len(value)})"
-            if isinstance(value, dict):
-                return str(sorted(f"{inner(key)}: {inner(item)}" for key, item in list(value.items())))
-            # A list of names may have been made from a set.
-            ordered = isinstance(value, list | tuple) and not all(isinstance(item, str) for item in value)
-            return str(list(map(inner, value)) if ordered else sorted(map(inner, value)))
-        if isinstance(value, SimpleNamespace):
-            return inner(vars(value))
-        learns = hasattr(type(value), "get_params")  # as scikit-learn's estimators, whose settings are all plain
-        if not (callable(value) or learns) and self._is_library(type(value)):
-            return kind
-        owner, function, settings, _ = _take_apart(value)
-        if _has_identity(owner):
-            return f"{owner.identity()} {inner(settings)}"
-        if self._is_library(function if owner is None else type(owner)):
-            known = learns or (isinstance(value, functools.partial) and owner is None)
-            return _name(owner, function) + (inner(settings) if known else "")
-        return f"{_name(owner, function)} {inner(getattr(function, '__code__', None))} {inner(settings)}"
-
-    def _is_library(self, thing: Any) -> bool:
-        package = _package(thing)
-        return package in sys.stdlib_module_names or (package != self._home and _is_installed(package))
-
-    def _source(self, code: CodeType) -> str | None:
-        if id(code) not in self._sources:
-            self._sources[id(code)] = code, source(code)
-        return self._sources[id(code)][1]
+    def _changes(self, stored: Note, digest: str | None, values: bool, edited: list[str]) -> Changes:
+        change = None
+        if stored["name"] != self.name:
+            change = f"the objective was {stored['name']} and is now {self.name}"
+        elif digest and stored.get("source") not in (None, digest):
+            change = f"the code of the objective {self.name} has changed"
+        elif edited:
+            change = f"the code of {edited[0].split()[0]} has changed"
+        return Changes(change, None, values) if self._declared else Changes(None, change, values)
 
 
-def labelled(space: SearchSpace) -> Named:
-    """The choices and fixed values that are stored by a label, which does not show their code or all their settings."""
-    held: Named = {each.name: each for each in space if codec.labels_in(getattr(each, "stored", None))}
-    return {f"object in {name}": getattr(each, "choices", None) or each.value for name, each in held.items()}
+class _Walk:
+    """Follows all that some objects refer to, into the user's own code and not into libraries'."""
+
+    def __init__(self, roots: Any, home: str) -> None:
+        """`home` is the objective's package, which is the user's own even if it is installed."""
+        self._home = home
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, Any] = {}
+        self._code: dict[str, set[str]] = {}
+        self._visit(roots, _DEPTH)
+        self.values = self._hash.hexdigest()
+        # By name, digests that leave out strings, which is why they may be quick ones.
+        self.functions = {name: _digest(str(sorted(texts))) for name, texts in self._code.items()}
+
+    def _is_own(self, module: Any) -> bool:
+        return module not in sys.modules or is_own_module(module) or module.partition(".")[0] == self._home
+
+    def _own_modules(self, values: Iterable[Any]) -> list[ModuleType]:
+        return [each for each in values if type(each) is ModuleType and self._is_own(each.__name__)]
+
+    def _add(self, part: Any) -> None:
+        self._hash.update(part if type(part) is bytes else ascii(part).encode())
+
+    def _visit(self, value: Any, depth: int) -> None:
+        if type(value) in (type(None), bool, int, float, str, bytes):
+            return self._add(marshal.dumps(value, 2))
+        self._add(type(value).__name__)
+        if depth and id(value) not in self._seen and len(self._seen) < _VISITS:
+            self._seen[id(value)] = value
+            with contextlib.suppress(Exception):  # an object that resists being looked at must not stop the run
+                for part in list(self._parts(value)):
+                    self._visit(part, depth - 1)
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if _has_identity(value):
+            return [str(value.identity()), getattr(value, "beyond_identity", None)]
+        if issubclass(kind, _OPAQUE):
+            return []
+        if kind is FunctionType:
+            return self._parts_of_function(value)
+        if kind is MethodType:
+            return value.__self__, value.__func__
+        if kind is functools.partial:
+            return value.func, value.args, value.keywords
+        if kind in (staticmethod, classmethod, property):
+            return [getattr(value, "__func__", None) or value.fget]
+        if issubclass(kind, ModuleType):
+            return [value.__name__]
+        if issubclass(kind, type):
+            members = vars(value).items() if self._is_own(value.__module__) else ()
+            own = [item for item in members if not item[0].startswith("__") or callable(item[1])]
+            return [value.__name__, *(part for item in own for part in item), *(value.__bases__ if members else ())]
+        if hasattr(kind, "__array__") and kind.__module__.partition(".")[0] in ("numpy", "pandas", "torch"):
+            return _sample(value)
+        attributes = [kind, _attributes(value)]
+        if issubclass(kind, set | frozenset):
+            return [*sorted(value, key=codec.label), *attributes]
+        if issubclass(kind, dict | list | tuple):
+            with contextlib.suppress(ValueError):  # a quick way for plain data, however long
+                return [marshal.dumps(value, 2)]
+            return [*(value.items() if issubclass(kind, dict) else value), *attributes]
+        return attributes if attributes[1] else [kind, str(codec.label(value))]
+
+    def _parts_of_function(self, function: FunctionType) -> Iterable[Any]:
+        enclosed, used = captured(function)
+        code, home = function.__code__, function.__globals__.get("__name__")
+        if not self._is_own(home):
+            return [function.__qualname__, *filter(callable, enclosed.values()), vars(function)]
+        text = source(code, strings=False)
+        name = code.co_qualname if text else "{} {}.{}".format(code.co_qualname, *sys.version_info)
+        self._code.setdefault(name, set()).add(text or instructions(code, strings=False))
+        names = sorted(mentioned(code))
+        # A module that the function imports is followed only if it is loaded, and then as far as the code names it.
+        modules = self._own_modules([*used.values(), *enclosed.values(), *map(sys.modules.get, names)])
+        members = []
+        for module in modules:
+            members += (found := [vars(module)[name] for name in names if name in vars(module)])
+            modules += [each for each in self._own_modules(found) if each not in modules]
+        return [instructions(code), *enclosed.values(), *used.values(), *members, vars(function)]
 
 
-def _take_apart(value: Any) -> tuple[Any, Any, Named, Named]:
-    """A value's object and function, either of which may be None; what it was set up with; and what else it uses."""
+def _attributes(value: Any) -> Any:
+    with contextlib.suppress(TypeError):  # it has state in C
+        return object.__getstate__(value)
+    return getattr(value, "__dict__", None)
+
+
+def _sample(array: Any) -> list[Any]:
+    """Its shape, and some of its rows, evenly spaced."""
+    shape = tuple(array.shape)
+    step = 1 + math.prod(shape) // _SAMPLE
+    rows = as_array(getattr(array, "iloc", array)[::step] if step > 1 else array)
+    labels = list(map(str, getattr(array, "columns", ())))
+    return [shape, labels, rows.tolist() if rows.dtype.hasobject else rows.tobytes()]
+
+
+def _unwrapped(value: Any) -> tuple[Any, Any]:
+    """The object and the function behind partials and decorators. Either may be None."""
     owner = None
-    settings: Named = {}
-    around: Named = {}
     while True:
         if isinstance(value, functools.partial):
-            settings = {f"argument {i}": each for i, each in enumerate(value.args, 1)} | value.keywords | settings
             value = value.func
         elif inspect.ismethod(value):
             owner, value = value.__self__, value.__func__
         elif "__wrapped__" in getattr(value, "__dict__", ()):
-            inside = value.__wrapped__
-            if inspect.isfunction(value) and not _is_installed(value.__globals__.get("__name__", "")):
-                settings[f"the decorator {value.__code__.co_qualname.partition('.')[0]}"] = value.__code__
-                around |= {name: each for name, each in captured(value)[0].items() if each is not inside}
-            value = inside
+            value = value.__wrapped__
         elif owner is None and not (inspect.isroutine(value) or isinstance(value, type | np.ufunc)):
-            owner, value = value, type(value).__call__ if callable(value) else None
+            owner, value = value, type(value).__call__
         else:
-            break
-    if _has_identity(owner):
-        return owner, value, settings, around
-    if inspect.isfunction(value):
-        enclosed, used = captured(value)
-        wrapped = {name: each for name, each in enclosed.items() if callable(each)}  # as by a decorator
-        settings, around = wrapped | settings, around | used | enclosed
-    if owner is not None and not isinstance(owner, type):
-        state: Any = object.__getstate__(owner)
-        attributes = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-        kept = _kept_arguments(type(owner))
-        settings |= {f"self.{name}": each for name, each in attributes.items() if name in kept}
-        around |= {f"self.{name}": each for name, each in attributes.items()}
-    return owner, value, settings, {name: each for name, each in around.items() if name not in settings}
-
-
-def _kept_arguments(cls: Any) -> set[str]:
-    """The attributes in which an instance keeps the arguments of its constructor."""
-    if dataclasses.is_dataclass(cls):
-        steady = dataclasses.MISSING, list, dict  # another factory may give the time, or a random name
-        return {field.name for field in dataclasses.fields(cls) if field.init and field.default_factory in steady}
-    kept = {name for name, field in getattr(cls, "model_fields", {}).items() if not field.default_factory}
-    for init in filter(inspect.isfunction, (inspect.unwrap(base.__init__) for base in cls.__mro__)):
-        arguments = inspect.signature(init).parameters
-        # What may be left as None is often made up then, so it counts only if it is stored as it came.
-        kept.update(start + name for name, each in arguments.items() if each.default is not None for start in ("", "_"))
-        kept.update(attribute for attribute, name in stored_names(init.__code__) if name in arguments)
-    return kept
-
-
-def _name(owner: Any, function: Any) -> str:
-    name = getattr(function, "__name__", "__call__")
-    return type(owner).__name__ if owner is not None and name == "__call__" else name
+            return owner, value
 
 
 def _has_identity(owner: Any) -> bool:
@@ -229,23 +220,28 @@ def _has_identity(owner: Any) -> bool:
     return inspect.isfunction(method) and method.__code__.co_argcount == 1
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(type(value), "shape") and hasattr(type(value), "__array__")
-
-
-def _package(thing: Any) -> str:
-    module = getattr(thing, "__name__" if inspect.ismodule(thing) else "__module__", None) or "builtins"
-    return module.partition(".")[0]
-
-
-def _is_installed(module: str) -> bool:
-    package = module.partition(".")[0]
-    return package in sys.stdlib_module_names or "-packages/" in str(getattr(sys.modules.get(package), "__file__", ""))
-
-
-def _temporary() -> tuple[str, ...]:
-    return "/tmp/", os.path.join(tempfile.gettempdir(), "")
-
-
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def file_digests(paths: Iterable[str | os.PathLike[str]], checkpoint: Any) -> dict[str, str]:
+    """By its last name, a digest of each file, or of a folder's files but for hidden ones and the run's own."""
+    skipped = Path(checkpoint).expanduser().resolve() if isinstance(checkpoint, str | os.PathLike) else None
+    digests: dict[str, str] = {}
+    for given in paths:
+        path, digest = Path(given).expanduser().resolve(), hashlib.sha256()
+        if not (path.is_file() or path.is_dir()):
+            raise ValueError(f"depends_on names {os.fspath(given)!r}, which is not a file or a folder.")
+        files = [path] if path.is_file() else []
+        for folder, inner, names in os.walk(path):
+            inner[:] = sorted(name for name in inner if _counts(name) and Path(folder, name) != skipped)
+            files += sorted(filter(Path.is_file, (Path(folder, name) for name in names if _counts(name))))
+        for file in files:
+            with file.open("rb") as content:
+                digest.update(os.fsencode(file.relative_to(path)) + hashlib.file_digest(content, "sha256").digest())
+        digests[path.name if path.name not in digests else os.fspath(given)] = digest.hexdigest()
+    return digests
+
+
+def _counts(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"

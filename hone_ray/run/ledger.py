@@ -47,6 +47,8 @@ class Untold:
             return None
         costs = table.values.take(ids, axis=0) * table.signs
         told = Told(ids, table.points.take(ids, axis=0), costs, table.penalty[ids], self.memo[positions])
+        if table.moved:  # the method did not propose these
+            told.memo = np.where([[id in table.moved] for id in ids.tolist()], np.nan, told.memo)
         if np.count_nonzero(told.penalty):
             costs[np.isinf(told.penalty)] = np.inf
             pruned = table.status[ids] == PRUNED

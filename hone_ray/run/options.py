@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from hone_ray import codec
 from hone_ray.codec import Array
@@ -35,6 +37,7 @@ class RunOptions(Settings):
         vectorized: the objective takes and returns arrays.
         pruner: stops poor evaluations by what they report.
         contexts: rows to draw contexts from, or a function from a numpy generator to one row.
+        depends_on: files or folders whose change means that the objective has changed.
         keep_results: resume although the objective has changed.
     """
 
@@ -50,7 +53,13 @@ class RunOptions(Settings):
     vectorized: bool = False
     pruner: Pruner | None = None
     contexts: Any = None
+    depends_on: list[Path] = Field(default_factory=list)
     keep_results: bool = False
+
+    @field_validator("depends_on", mode="before")
+    @classmethod
+    def _one_path_is_a_list(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str | os.PathLike) else paths or []
 
 
 def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, options: RunOptions, seed: int) -> Job:

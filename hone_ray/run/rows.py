@@ -105,6 +105,11 @@ class Rows:
         elif not self.closing:  # nothing has succeeded, so the search gets the rest
             self.reserve = 0
 
+    def move(self, id: int, point: Array) -> None:
+        self.seen.move(id, self._table.points[id], point)
+        self._table.move(id, point)
+        self.used_up = len(self.seen) >= self._table.space.size and not self._every_row
+
     def record(self, outcomes: Outcomes) -> Outcomes | None:
         """Take results, and return those that were not already known."""
         status = self._table.status[outcomes.ids]

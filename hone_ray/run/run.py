@@ -24,7 +24,6 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
 from hone_ray.run import changes, format_1, replay
 from hone_ray.run.checkpoint import Checkpoint
-from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.run.history import History
 from hone_ray.run.loop import Loop
 from hone_ray.run.recorder import Recorder
@@ -201,27 +200,13 @@ class Run:
                     self.recorder.commit(reopened=ids)
 
     def retry_failures(self) -> bool:
-        """If nothing has succeeded, make the failed rows pending again. Returns whether that was so."""
+        """If nothing has succeeded, make the finished rows pending again. Returns whether that was so."""
         own = self.table.status[self.study.imported : self.table.issued]
-        hopeless = not np.isin(own, (OK, PRUNED)).any()
+        only_pruned = PRUNED in own and np.isin(own, (PENDING, PRUNED)).all()  # by the curves of a history
+        hopeless = OK not in own and not only_pruned
         if hopeless:
             self.reopen(self.study.imported + np.flatnonzero(own != PENDING))
         return hopeless
-
-    def check_objective(self, objective: Fingerprint, keep_results: bool) -> None:
-        """Refuse a changed objective. If the old one never succeeded, its failures run again."""
-        change, around = objective.compare(self.notes["objective"]) if self.notes.get("objective") else (None, [])
-        if change and not self.retry_failures() and not keep_results:
-            fresh = "use a new checkpoint folder" if self.recorder else "call reset()"
-            raise CheckpointError(
-                f"{self.path or 'This optimizer'} holds results of another objective: {change}. "
-                f"If they still hold, pass keep_results=True; otherwise {fresh}."
-            )
-        if around and not keep_results:
-            log.warning(
-                "The objective uses %s, which changed since the stored results. They are kept.", ", ".join(around)
-            )
-        self.note(objective=dict(objective.note))
 
     def verdict(self, elapsed: float) -> str | None:
         """Why the run is over after so many seconds, if it is."""

@@ -43,6 +43,12 @@ class Seen:
         """(n,) whether each point has been added."""
         return np.array([key in self._first for key in self._keys(points)], bool)
 
+    def move(self, id: int, old: Array, new: Array) -> None:
+        before, now = self._keys(np.array([old, new]))
+        if self._first.get(before) == id:
+            del self._first[before]
+        self._first.setdefault(now, id)
+
     def _unseen(self, points: Array) -> Array:
         rows = {key: row for row, key in enumerate(self._keys(points)) if key not in self._first}
         return points[list(rows.values())]

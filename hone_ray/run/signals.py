@@ -26,6 +26,7 @@ class Signals:
         self._grace = grace
         self.cleaning: Callable[[], bool] = bool  # whether workers are
         self.on_signal: Callable[[], None] = lambda: None
+        self.on_sigterm: Callable[[], None] = lambda: None  # called in another thread, even if this one is stuck
         self.caught: int | None = None
         self.breakable: tuple[int, ...] = ()
         self.guarded = False  # an exception now could leave the table half changed, unless the code is breakable
@@ -92,6 +93,7 @@ class Signals:
                 if number[0] == signal.SIGTERM:
                     break
             if number:
+                threading.Thread(target=self.on_sigterm, daemon=True).start()
                 deadline = Deadline(max(self._grace + _OWN_END, _STUCK), _STUCK)
                 while not deadline.passed(Interrupted.unwinding > 0 or self.cleaning()):
                     time.sleep(0.05)  # with the socket open, since a wrapper such as uv sends the signal again

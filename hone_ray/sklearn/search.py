@@ -116,10 +116,7 @@ class HoneSearchCV(BaseSearchCV):
         options |= {"scorer": scorers, "fit_params": routed.estimator.fit, "score_params": routed.scorer.score}
         limited = [name for limit in candidates.space.limits for name in limit.outputs]
         wanted = self.refit if isinstance(self.refit, str) else None
-        stored = self.checkpoint is not None
-        result = self._search(
-            CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited, stored)
-        )
+        result = self._search(CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited))
 
         folds = self._folds(result, len(splits))
         points = candidates.space.decode(result._table.points[result.df.index])
@@ -180,6 +177,10 @@ class HoneSearchCV(BaseSearchCV):
         except ObjectiveError as error:
             if cause := original(error):
                 raise cause from None
+            if not (latest or self.checkpoint):
+                raise ValueError(f"No candidate was scored. {error}") from None
+            if latest and latest[0].feasible:  # an outage, which a short search must not hide
+                raise
             # No candidate has a score, which scikit-learn has its own words for.
             return latest[0] if latest else Result.load(self.checkpoint)
         except CheckpointError as error:

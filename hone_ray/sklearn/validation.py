@@ -7,8 +7,8 @@ import json
 import math
 import pkgutil
 import re
-import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import joblib
@@ -18,7 +18,6 @@ from sklearn.model_selection._validation import _fit_and_score
 
 from hone_ray import codec
 from hone_ray.errors import ObjectiveError
-from hone_ray.run.fingerprint import Fingerprint
 from hone_ray.sklearn.candidates import Candidates
 
 FOLDS = "each fold"  # an output, under a name that no estimator gives a parameter
@@ -37,16 +36,11 @@ class CrossValidation:
     metric: Any  # the one to maximize, if the scores have one of this name; else their first
     options: dict[str, Any]  # of _fit_and_score
     limited: list[str]  # the outputs that limits use
-    stored: bool  # in a checkpoint
-    config: dict[str, Any] = field(default_factory=sklearn.get_config)
-    filters: list[Any] = field(default_factory=lambda: list(warnings.filters))
 
     def __call__(self, /, **point: Any) -> dict[str, Any]:
         params = self.candidates(point)
         try:
-            with sklearn.config_context(**self.config), warnings.catch_warnings():
-                warnings.filters[:] = self.filters  # type: ignore[index]
-                folds = [self._fold(params, i) for i in range(len(self.splits))]
+            folds = [self._fold(params, i) for i in range(len(self.splits))]
         except Exception as error:
             error.add_note(f"{_NOTE}{type(error).__module__}:{type(error).__qualname__}")
             raise
@@ -65,16 +59,29 @@ class CrossValidation:
         return _fit_and_score(sklearn.clone(self.estimator), self.X, self.y, parameters=params, **place, **self.options)
 
     def identity(self) -> str:
-        """All that the scores depend on, so that a checkpoint never answers for other data."""
-        if not self.stored:
-            return ""
+        """The data, folds and settings, so that a checkpoint never answers for others."""
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> str:
         options = {key: value for key, value in self.options.items() if key != "verbose"}
         scorer = options.pop("scorer")
         scorers, params = getattr(scorer, "_scorers", {"score": scorer}), self.estimator.get_params()
-        functions = {f"scoring {name}": getattr(each, "_score_func", each) for name, each in scorers.items()}
-        code = Fingerprint(print, functions | params).note["settings"]  # labels hold only the names of functions
-        model = [type(self.estimator), params, scorers, code, self.metric, self.candidates.identity()]
-        return json.dumps(codec.encode(model, labels=True)) + joblib.hash((self.X, self.y, self.splits, options))
+        model = [type(self.estimator), params, scorers, self.metric, self.candidates.identity()]
+        labels = json.dumps(codec.encode(model, _full_label))
+        return labels + joblib.hash((self.X, self.y, self.splits, options))
+
+    @property
+    def beyond_identity(self) -> list[Any]:
+        """A resume looks into these too, since labels hold only the names of functions and classes."""
+        return [self.estimator, self.options["scorer"], self.candidates.identity()]
+
+
+def _full_label(value: Any) -> codec.Label:
+    """An estimator's repr leaves out the middle of a long pipeline."""
+    if isinstance(value, type) or not hasattr(value, "get_params"):
+        return codec.revealing_label(value)
+    return codec.Label(json.dumps([type(value).__name__, codec.encode(value.get_params(deep=False), _full_label)]))
 
 
 def original(error: ObjectiveError) -> Exception | None:

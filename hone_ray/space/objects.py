@@ -26,14 +26,14 @@ def stored_form(value: Any, revealing: Any) -> Any:
     if not codec.labels_in(revealing) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return revealing
     form = codec.encode(value, stored_label)
-    return _stand_in(value, _slow_digest(digest)) if (digest := _digest_if_large(form)) else form
+    return _stand_in(value, slow_digest(digest)) if (digest := _digest_if_large(form)) else form
 
 
 def stored_label(value: Any) -> codec.Label:
     """A large table's label gets a digest, so that a resume notices other data."""
     label = codec.label(value)
     if codec.is_large_table(value):
-        return codec.Label(f"{label[:-1]} {_slow_digest(codec.revealing_label(value))}>")
+        return codec.Label(f"{label[:-1]} {slow_digest(codec.revealing_label(value))}>")
     return label
 
 
@@ -47,9 +47,9 @@ def _stand_in(value: Any, digest: str) -> Any:
 
 
 @functools.lru_cache(1024)
-def _slow_digest(text: str) -> str:
+def slow_digest(text: str, salt: str = "hone_ray label") -> str:
     """Data may be public but for one password, which a quick digest would let anyone find by trying."""
-    return hashlib.scrypt(text.encode(), salt=b"hone_ray label", n=2**14, r=8, p=1, dklen=6).hex()
+    return hashlib.scrypt(text.encode(errors="replace"), salt=salt.encode(), n=2**14, r=8, p=1, dklen=6).hex()
 
 
 def numbered(forms: list[Any]) -> list[Any]:

@@ -1,11 +1,12 @@
-"""Which changes of an objective a resume refuses, mentions or passes over."""
+"""What the digests of an objective notice, and what they pass over."""
 
-import functools
+import hashlib
+import json
 
 import pytest
 
-from hone_ray import CheckpointError, ChoiceParameter, RandomSearch, optimize
-from hone_ray.run.fingerprint import Fingerprint
+from hone_ray import SearchSpace
+from hone_ray.run.fingerprint import Changes, Fingerprint, file_digests
 from tests.support import box, run_script
 
 PRELUDE = """
@@ -39,15 +40,17 @@ class Model(pydantic.BaseModel):
 """
 
 
-def change(one, other, folder=None):
-    def define(source, name):
-        if folder:
-            (folder / name).write_text(PRELUDE + source)
-        scope = {"__name__": "script"}
-        exec(compile(PRELUDE + source, str(folder / name) if folder else "<string>", "exec"), scope)
-        return Fingerprint(scope["f"])
+def fingerprint(source, path=None):
+    if path:
+        path.write_text(PRELUDE + source)
+    scope = {"__name__": "script"}
+    exec(compile(PRELUDE + source, str(path or "<string>"), "exec"), scope)
+    return Fingerprint(scope["f"], SearchSpace(box(1)), {})
 
-    return define(other, "other.py").compare(define(one, "one.py").note)
+
+def change(one, other, folder=None):
+    stored = fingerprint(one, folder and folder / "one.py").note()
+    return fingerprint(other, folder and folder / "other.py").compare(json.loads(json.dumps(stored)))
 
 
 @pytest.mark.parametrize("in_file", [True, False])
@@ -68,63 +71,70 @@ def change(one, other, folder=None):
     ],
 )
 def test_comments_and_layout_do_not_change_the_code(one, other, changed, in_file, tmp_path):
-    assert bool(change(one, other, tmp_path if in_file else None)[0]) == changed
+    assert bool(change(one, other, tmp_path if in_file else None).code) == changed
 
 
 @pytest.mark.parametrize(
-    ("source", "name"),
+    "source",
     [
-        ("f = partial(g, a=?)", "a"),
-        ("f = partial(partial(g, a=?), b=0)", "a"),
-        ("f = partial(lambda a, x: x, ?)", "argument 1"),
-        ("f = partial(g, **{1: {}, 2: {'b': 0}}[?])", "b"),
-        ("f = partial(g, a={'sizes': [8, ?], 'lock': threading.Lock()})", "a"),
-        ("f = partial(g, a=np.array([0.5, ?]))", "a"),
-        ("f = partial(g, a=np.zeros((1000, ?)))", "a"),
-        ("f = partial(g, a=pathlib.Path('data/?/train.csv'))", "a"),
-        ("f = partial(g, a=[Model(a=?)])", "a"),
-        ("f = partial(g, a=types.SimpleNamespace(b=?))", "a"),
-        ("f = partial(g, a=lambda: ?)", "a"),
-        ("f = partial(g, a=[0, np.sin, np.cos][?])", "a"),
-        ("from sklearn.dummy import DummyRegressor; f = partial(g, a=DummyRegressor(constant=?))", "a"),
-        ("f = Plain(?)", "self.kept"),
-        ("f = Plain(b=?).method", "self._b"),
-        ("f = Heir(a=?)", "self.kept"),
-        ("f = Data(Plain(?))", "self.a"),
-        ("@bare\n@bare\ndef f(x): return x + ?", "function"),
-        ("f = bare(partial(g, a=?))", "function"),
-        ("f = bare(Data(?))", "function"),
-        ("def d(h): return functools.wraps(h)(lambda x: ? * h(x))\nf = d(g)", "the decorator d"),
+        "f = partial(g, a=?)",
+        "f = partial(partial(g, a=?), b=0)",
+        "f = partial(lambda a, x: x, ?)",
+        "f = partial(g, **{1: {}, 2: {'b': 0}}[?])",
+        "f = partial(g, a={'sizes': [8, ?], 'lock': threading.Lock()})",
+        "f = partial(g, a=np.array([0.5, ?]))",
+        "f = partial(g, a=np.zeros((1000, ?)))",
+        "f = partial(g, a=pathlib.Path('data/?/train.csv'))",
+        "f = partial(g, a=[Model(a=?)])",
+        "f = partial(g, a=types.SimpleNamespace(b=?))",
+        "f = partial(g, a=lambda: ?)",
+        "f = partial(g, a=[0, np.sin, np.cos][?])",
+        "from sklearn.dummy import DummyRegressor; f = partial(g, a=DummyRegressor(constant=?))",
+        "@bare\n@bare\ndef f(x): return x + ?",
+        "f = bare(partial(g, a=?))",
+        "def d(h): return functools.wraps(h)(lambda x: ? * h(x))\nf = d(g)",
+        "a = ?\ndef f(x): return x + a",
+        "def h(): return ?\ndef f(x): return x + h()",
+        "f = (lambda a: lambda x: x + a)(?)",
+        "def d(h, k): return functools.wraps(h)(lambda x: k * h(x))\nf = d(g, ?)",
+        "m = types.ModuleType('mine'); m.h = lambda: ?\ndef f(x): return [m.h() for _ in x]",
+        "class C: rate = ?\ndef f(x): return x * C.rate",
+        "class F:\n  def h(self): return ?\n  def __call__(self, x): return self.h()\nf = F()",
+        "f = partial(g, a=np.full(1000, ?))",
+        "f = partial(g, a='/tmp/?.csv')",
+        "f = partial(g, a=argparse.Namespace(budget=?))",
+        "f = partial(g, a=[0.5] * 100_000 + [?])",
+        "f = partial(g, a={'deep': {'er': [{'x': ?}]}})",
+        "import pandas; f = partial(g, a=pandas.DataFrame({'x': ['a', 'b'], 'y': [0, ?]}))",
+        "A = ?\ndef k(): return A\ndef h(): return k()\ndef f(x): return h()",
+        "f = Data(?, 0)",
+        "f = Data(Data(?, 0), 0).__call__",
     ],
 )
-def test_a_changed_setting_is_named(source, name, tmp_path):
+def test_a_changed_value_is_noticed(source, tmp_path):
     one, other = source.replace("?", "1"), source.replace("?", "2")
-    assert change(one, one, tmp_path)[0] is None
-    assert change(one, other, tmp_path)[0].endswith(f"has another {name!r}")
+    assert change(one, one, tmp_path) == Changes() and any(change(one, other, tmp_path))
 
 
 @pytest.mark.parametrize(
     ("source", "name"),
     [
-        ("a = ?\ndef f(x): return x + a", "a"),
-        ("def h(): return ?\ndef f(x): return x + h()", "h"),
-        ("f = (lambda a: lambda x: x + a)(?)", "a"),
-        ("def d(h, k): return functools.wraps(h)(lambda x: k * h(x))\nf = d(g, ?)", "k"),
-        ("m = types.ModuleType('mine'); m.h = lambda: ?\ndef f(x): return [m.h() for _ in x]", "m.h"),
-        ("class C: rate = ?\ndef f(x): return x * C.rate", "C.rate"),
-        ("class F:\n  def h(self): return ?\n  def __call__(self, x): return self.h()\nf = F()", "self.h"),
-        ("f = partial(g, a=np.full(1000, ?))", "the data in a"),
-        ("f = partial(g, a='/tmp/?.csv')", "the temporary path in a"),
-        ("f = partial(g, a=argparse.Namespace(budget=?))", "a.budget"),
+        ("def k(): return ?\ndef h(): return k()\ndef f(x): return h()", "k"),
+        ("class C:\n  def loss(self): return ?\ndef f(x): return C().loss()", "C.loss"),
+        ("async def f(x): return ?", "the objective f"),
+        ("def f(x): return g(x, 'optimizer ?')", "the objective f"),
     ],
 )
-def test_a_change_around_it_is_only_mentioned(source, name):
-    assert change(source.replace("?", "1"), source.replace("?", "2")) == (None, [name])
+def test_changed_code_is_named(source, name, tmp_path):
+    assert (
+        change(source.replace("?", "1"), source.replace("?", "2"), tmp_path).code == f"the code of {name} has changed"
+    )
 
 
-def test_the_same_script_resumes_whatever_differs_between_its_starts(tmp_path):
+def test_the_same_script_has_the_same_code_whatever_differs_between_its_starts(tmp_path):
     source = """
 import logging, sys, hone_ray
+hone_ray.run.recheck.QUICK = 0
 names = {"alpha", "beta", "gamma", "delta", "epsilon"}
 loop = []
 loop.append(loop)
@@ -140,56 +150,29 @@ with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as file:
     assert run_script(tmp_path, PRELUDE + source, 5)[1].splitlines()[1:] == []
 
 
-def test_the_digest_of_a_source_is_the_same_on_every_python(tmp_path):
+def test_a_source_that_format_1_stored_is_recognized_on_every_python(tmp_path):
     source = """
 def f(x, *rest, scale=-1.5):
     for i, (a, b) in enumerate(rest):
         print(f"{a['k']!r:>{b}} é {i:.2f}", *[c for c in a if c is not None][::2])
     return lambda: x ** scale
 """
-    (tmp_path / "f.py").write_text(source)
-    exec(compile(source, str(tmp_path / "f.py"), "exec"), scope := {})
-    assert Fingerprint(scope["f"]).note["source"] == "06260fd7feff56b7"
+    stored = {"name": "f", "source": "06260fd7feff56b7"}
+    assert not fingerprint(source, tmp_path / "f.py").compare(stored).code
+    assert fingerprint(source.replace("1.5", "2"), tmp_path / "g.py").compare(stored).code
 
 
-class Counting:
-    def __init__(self, log, scale=1, calls=0):
-        self.log, self.scale, self.calls = log, scale, calls
-
-    def __call__(self, x0):
-        self.log.append(x0)
-        self.calls += 1
-        return self.scale * x0
+def test_no_quick_digest_depends_on_a_secret(tmp_path, monkeypatch):
+    source = "KEY = '?'\ndef log_in(): return g(0, '?')\ndef f(x): return log_in() + g(x, KEY, password='?')"
+    monkeypatch.setattr(hashlib, "scrypt", lambda *_, **__: b"slow")
+    one, other = (fingerprint(source.replace("?", word), tmp_path / f"{word}.py").note() for word in ("open", "sesame"))
+    assert one.pop("salt") != other.pop("salt") and one == other
 
 
-def test_what_a_run_changes_in_its_objective_is_no_setting(tmp_path, caplog):
-    objective, options = Counting([]), {"method": "random", "checkpoint": tmp_path}
-    for budget, each in (3, objective), (3, objective), (6, Counting([])), (9, objective):
-        assert optimize(each, box(1), max_evaluations=budget, **options).evaluations == budget
-    assert "changed" not in caplog.text
-    objective.scale = 2
-    with pytest.raises(CheckpointError, match="Counting has another 'self.scale'.*keep_results=True"):
-        optimize(objective, box(1), max_evaluations=12, **options)
-
-
-def test_a_run_without_a_checkpoint_notices_too(caplog):
-    def objective(x0, scale):
-        return scale * x0 + shift
-
-    optimizer, shift = RandomSearch(box(1), max_evaluations=3), 0
-    optimizer.optimize(functools.partial(objective, scale=1))
-    shift = 1
-    optimizer.optimize(functools.partial(objective, scale=1))
-    assert "uses shift, which changed" in caplog.text
-    with pytest.raises(CheckpointError, match="another 'scale'"):
-        optimizer.optimize(functools.partial(objective, scale=2))
-
-
-def test_choices_that_share_a_label_cannot_change_places(tmp_path):
-    def search(choices):
-        return optimize(lambda f: f(1), [ChoiceParameter("f", choices)], method="grid", checkpoint=tmp_path)
-
-    choices = [lambda x: x, lambda x: -x]
-    assert search(choices).best_params == search(choices).best_params == {"f": choices[1]}
-    with pytest.raises(CheckpointError, match="another 'object in f'"):
-        search(choices[::-1])
+def test_a_folder_is_judged_by_its_visible_files_without_the_checkpoint(tmp_path):
+    (tmp_path / "run").mkdir(), (tmp_path / "inner").mkdir()
+    before = file_digests([tmp_path], tmp_path / "run")
+    (tmp_path / "run/journal").write_text("1"), (tmp_path / ".hidden").write_text("1")
+    assert file_digests([tmp_path], tmp_path / "run") == before
+    (tmp_path / "inner/data").write_text("1")
+    assert file_digests([tmp_path], tmp_path / "run") != before

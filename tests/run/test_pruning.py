@@ -232,3 +232,12 @@ def test_bad_input():
 def test_ray_workers_share_one_pruner(shared_ray, timeout, tmp_path):
     check_pruned_run(search(executor="ray", timeout=timeout, checkpoint=tmp_path))
     check_pruned_run(Result.load(tmp_path))
+
+
+@pytest.mark.parametrize("pruner", [ASHA(max_step=9), ASHA(max_step=3), MedianPruner()], ids=repr)
+@given(order=st.permutations(range(9)))
+def test_evaluations_that_start_together_are_pruned(pruner, order):
+    referee, running, last = Referee(pruner, 1, None), list(order), int(getattr(pruner, "max_step", 9))
+    for step in range(1, last + 1):
+        running = [id for id in running if not referee(id, step, id + 1 / step)]
+    assert 0 in running and len(running) <= (3 if isinstance(pruner, ASHA) else 5)

@@ -36,7 +36,7 @@ def search(folder, objective=counted, space=(x, size), **settings):
 def test_r2_the_budget_is_a_total(method, tmp_path, caplog):
     first = search(tmp_path, space=box(2), method=method)
     second = search(tmp_path, space=box(2), method=method, max_evaluations=25)
-    assert len(calls) == 15 and second.df.head(10).equals(first.df) and "10 evaluations found" in caplog.text
+    assert len(calls) == 1 + 15 and second.df.head(10).equals(first.df) and "10 evaluations found" in caplog.text
     files = sorted(tmp_path.iterdir())
     third = search(tmp_path, space=box(2), method=method, max_evaluations=25)
     assert not calls and third.df.equals(second.df) and sorted(tmp_path.iterdir()) == files
@@ -83,7 +83,7 @@ def test_r6_a_changed_run_is_refused_with_the_way_out(change, cause, tmp_path):
 
 def test_a_changed_objective_is_refused_unless_its_results_are_kept(tmp_path):
     search(tmp_path)
-    with pytest.raises(CheckpointError, match="was counted and is now <lambda>.*keep_results=True"):
+    with pytest.raises(CheckpointError, match="its point now gives.*keep_results=True"):
         search(tmp_path, lambda x, size: x, max_evaluations=12)
     assert search(tmp_path, lambda x, size: x, max_evaluations=12, keep_results=True).evaluations == 12
     assert search(tmp_path, lambda x, size: x, max_evaluations=14).evaluations == 14
@@ -99,7 +99,7 @@ def test_a_checkpoint_can_move_and_its_workers_change(tmp_path):
     search(tmp_path / "here", space=box(2), method="cmaes")
     shutil.move(tmp_path / "here", tmp_path / "there")
     result = search(tmp_path / "there", space=box(2), method="cmaes", max_evaluations=40, workers=8, executor="inline")
-    assert (len(calls), result.evaluations) == (30, 40)
+    assert (len(calls), result.evaluations) == (1 + 30, 40)
 
 
 def test_a_revised_method_starts_again_from_the_results(tmp_path, monkeypatch, caplog):

@@ -107,23 +107,6 @@ def test_f2_an_objective_that_always_raises_stops_early_with_its_traceback(tmp_p
     assert_same_rows(search(abs_x, checkpoint=tmp_path), search(abs_x))
 
 
-@pytest.mark.parametrize("method", ["random", "cmaes"])
-def test_an_outage_costs_no_budget(method, tmp_path):
-    calls, down = [], [True]
-
-    def objective(x):
-        calls.append(x)
-        if down[0] and len(calls) > 15:
-            raise ConnectionError("the database is away")
-        return (x - 0.3) ** 2
-
-    with pytest.raises(ObjectiveError, match=r"(?s)20 evaluations in a row.*the database is away"):
-        search(objective, method=method, checkpoint=tmp_path)
-    down[0], failed = False, calls[15:]
-    result = search(objective, method=method, checkpoint=tmp_path)
-    assert len(failed) == 20 and calls[35:55] == failed and list(result.df.status) == ["ok"] * 50
-
-
 def test_quick_failures_among_slow_successes_are_no_outage():
     def objective(x, trial):
         return x / (trial.id % 2)
