@@ -131,7 +131,7 @@ def _starts(given: Any, space: SearchSpace) -> Any:
         return given
     if not isinstance(given, str):
         raise ValueError("give the path of a CSV file, or a list such as [{ x = 1 }]")
-    from hone_ray.run.history.sheets import read_points  # pandas is slow to import
+    from hone_ray.run.history.rows import read_points  # pandas is slow to import
 
     return read_points(Path(given).expanduser(), space)
 
@@ -139,7 +139,7 @@ def _starts(given: Any, space: SearchSpace) -> Any:
 def _history(given: Any, space: SearchSpace, config: OptimizerConfig) -> Any:
     from hone_ray.run.history.sources import open_history
 
-    return open_history(given, space, config)
+    return open_history(given, space, list(config.signs))
 
 
 def _objective(study: dict[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from hone_ray import (
     optimize,
 )
 from hone_ray.cli.export import WRITERS, export
-from hone_ray.run.history.sheets import read_points
+from hone_ray.run.history.rows import read_points
 from hone_ray.run.history.spelling import guard, unguard
 from tests.support import rows
 

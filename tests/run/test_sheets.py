@@ -11,7 +11,8 @@ from hone_ray import (
     RangeParameter,
     SearchSpace,
 )
-from hone_ray.run.history.sheets import MAX_BYTES, read_points
+from hone_ray.run.history.rows import read_points
+from hone_ray.run.history.sources import MAX_BYTES
 
 MODE, GAIN = ChoiceParameter("mode", ["fast", "exact é"]), RangeParameter("gain", 0, 1)
 SPACE = SearchSpace([RangeParameter("x", -5000, 5000), MODE, GAIN], conditions=[MODE["fast"] >> GAIN])
@@ -93,6 +94,18 @@ def test_numbers_among_choices_follow_the_file_and_labels_do_not(saved):
 def test_a_choice_may_keep_its_decimal_point_among_decimal_commas(saved):
     space = SearchSpace([SPACE["x"], ChoiceParameter("share", ["auto", 0.5])])
     assert read_points(saved("x;share\n1,5;0.5"), space) == [{"x": 1.5, "share": 0.5}]
+
+
+def test_a_spelled_choice_is_not_taken_for_thousands(saved):
+    space = SearchSpace([SPACE["x"], ChoiceParameter("share", ["auto", 1.125, 0.5])])
+    points = read_points(saved("x;share\n1,5;1.125\n2,5;0,5"), space)
+    assert points == [{"x": 1.5, "share": 1.125}, {"x": 2.5, "share": 0.5}]
+
+
+def test_a_removed_label_says_nothing_of_the_decimal_mark(saved):
+    space = [SPACE["x"], ChoiceParameter("layers", ["8,4", "16,8"])]
+    df = RandomSearch(space, history=saved('x,layers,value\n0.5,"8,4",1\n1.5,"4,2",2')).result().df
+    assert df[["x", "layers"]].values.tolist() == [[0.5, "8,4"]]
 
 
 def test_a_space_that_begins_a_choice_is_kept(saved):

@@ -1,10 +1,8 @@
 """Rows that are already scored, as the first rows of a new run.
 
-`sources` opens what was given, a CSV file through `sheets`. `columns` finds each column's role, with `tuners` for other
-libraries' tables, `values` reads the cells, and `rows` keeps those that fit the space.
+`sources` makes a DataFrame of what was given, of a CSV file through `sheets` and `decimals`. `columns` names each
+column's role, with `tuners` for other libraries' tables. `values` reads the cells, and `rows` keeps those that fit.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +20,7 @@ class History:
     outcomes: Outcomes
     contexts: Array  # (n, context_size)
     final: Array  # (n,) as in the table, so that the winner of an earlier run's finals stays the best
+    rejected: Array  # (m, dimension) trials that broke a constraint of Optuna, or that Ray Tune did not finish
 
     def __len__(self) -> int:
         return len(self.points)
@@ -40,5 +39,4 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
     """The rows whose scores belong to points of the space. A notice counts the others."""
     from hone_ray.run.history.rows import read_rows  # pandas is slow to import
 
-    rows = read_rows(history, space, config, contextual)
-    return History(*rows) if rows else None
+    return read_rows(history, space, config, contextual)

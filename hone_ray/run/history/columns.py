@@ -1,16 +1,15 @@
 """Which column of a table holds what: in our own tables, Optuna's, Ray Tune's, or one that somebody typed."""
 
 import re
-from collections.abc import Iterable
 
 import pandas as pd
 
-from hone_ray.results.frame import RESERVED, column_names
-from hone_ray.results.result import Result
-from hone_ray.run.history import tuners
+from hone_ray.results.frame import RESERVED
+from hone_ray.run.history.tuners import objective_columns
 from hone_ray.space import SearchSpace
 
 _PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
+_SCORE_PREFIXES = ("output_", "", "value_", "values_", "user_attrs_")
 _ROW_NUMBERS = re.compile(r"id|index|level_\d+|Unnamed: \d+|")
 
 
@@ -23,81 +22,61 @@ def is_ours(names: list[str]) -> bool:
     return {"status", "duration", "worker"} <= set(names)
 
 
-def front(names: list[str]) -> list[str]:
-    """The columns that may be parameters or objectives. In our own tables they come before the notes and outputs."""
-    return names[: names.index("run_status" if "run_status" in names else "status")] if is_ours(names) else names
-
-
-def find_parameters(space: SearchSpace, names: list[str], taken: Iterable[str] = ()) -> dict[str, str]:
-    """The column of each parameter that has one. Those in `taken` hold something else."""
-    free, found = set(names).difference(taken, RESERVED if is_ours(names) else ()), {}
-    for name in space.names:
-        if columns := [c for c in spellings(name) if c in free and (c == name or c not in space.columns)]:
-            found[name] = columns[0]
-    return found
-
-
-def find_scores(space: SearchSpace, objectives: list[str], names: list[str]) -> dict[str, str]:
-    """The column of each number that a run needs: its objectives, and the outputs that limits use."""
-    named = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
-    theirs = {} if is_ours(names) else tuners.objective_columns(named, objectives)
-    found, first = {}, front(names)
-    for name in (*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)):
-        others = [prefix + name for prefix in ("output_", "", "value_", "values_", "user_attrs_")]
-        columns = [name] if name in first and name not in space.columns else [c for c in others if c in names]
-        found[name] = columns[0] if columns else theirs.get(name, name)
-    return found
+def score_names(space: SearchSpace, objectives: list[str]) -> list[str]:
+    """The numbers that a run needs of each row: its objectives, and the outputs that limits use."""
+    return list(dict.fromkeys([*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)]))
 
 
 class Columns:
-    """A table's columns by their roles.
+    """Each role takes the first column left that has one of its names. The columns that remain are outputs.
 
     Attributes:
-        earlier: the space that the rows were scored in, if they come as a Result.
-        parameters: each by its name, also those that the new space lacks.
+        parameters: also those that the space lacks. A Result says in `known` which columns they have.
         notes: what a run records of a row, such as "status" and "curve".
         same_objective: whether the notes are about this run's first objective, and not about another column.
     """
 
-    def __init__(self, history: Result | pd.DataFrame, space: SearchSpace, objectives: list[str]) -> None:
-        frame = history.df if isinstance(history, Result) else history
+    def __init__(
+        self, frame: pd.DataFrame, space: SearchSpace, objectives: list[str], known: dict[str, str] | None = None
+    ) -> None:
         names = ["_".join(map(str, filter(None, n))) if type(n) is tuple else str(n) for n in frame.columns]
-        names = [name if name in space.columns or isinstance(history, Result) else name.strip() for name in names]
-        left = {name: frame.iloc[:, i] for i, name in enumerate(names)}
+        names = [name if known or name in space.columns else name.strip() for name in names]
+        left = dict(frame.set_axis(names, axis=1).items())
         if len(left) < len(names):
             raise ValueError(f"history has two columns called {max(names, key=names.count)!r}.")
-        self.size, self.earlier = len(frame), history.search_space if isinstance(history, Result) else None
-        ours, first = is_ours(names), front(names)
-        found = column_names(history._table) if isinstance(history, Result) else _parameters(space, objectives, names)
-        self.parameters = {name: left.pop(column) for name, column in found.items()}
+
+        def take(roles: dict[str, list[str]]) -> dict[str, pd.Series]:
+            free = ((role, [name for name in options if name in left]) for role, options in roles.items())
+            return {role: left.pop(options[0]) for role, options in free if options}
+
+        # In our own tables the parameters come first, then the objectives, the notes and the outputs.
+        ours, scores = is_ours(names), score_names(space, objectives)
+        front = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
+        if known:
+            self.parameters = take({name: [column] for name, column in known.items()})
+        else:
+            taken = {*objectives, *(RESERVED if ours else ())}
+            own = {n: [c for c in spellings(n) if c == n or c not in space.columns] for n in space.names}
+            self.parameters = take({name: [c for c in own[name] if c not in taken] for name in own})
+            prefixed = any(name != column.name for name, column in self.parameters.items())
+            end = next((i for i, name in enumerate(front) if name in (*objectives, "value")), -1)
+            marked = front[:end] if ours else [name for name in names if prefixed and name.startswith(_PREFIXES)]
+            self.parameters |= take({n: [n] for n in marked if n not in own and not _ROW_NUMBERS.fullmatch(n)})
         self.contexts: list[pd.Series] = []
         while (name := f"context_{len(self.contexts)}") in left:
             self.contexts.append(left.pop(name))
-        scores = find_scores(space, objectives, names)
         noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
-        notes = {name: f"run_{name}" if ours and name in first and f"run_{name}" in left else name for name in noted}
-        self.notes = {name: left.pop(column) for name, column in notes.items() if column in left}
-        if self.size and (missing := [name for name, column in scores.items() if column not in left]):
+        self.notes = take({name: [f"run_{name}", name] if ours and name in front else [name] for name in noted})
+        others = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
+        theirs = {} if ours else objective_columns(others, objectives)
+        called = {name: [*(prefix + name for prefix in _SCORE_PREFIXES), theirs.get(name, name)] for name in scores}
+        self.scores = take({name: [name, *called[name]] if name in front else called[name] for name in scores})
+        if len(frame) and (missing := [name for name in scores if name not in self.scores]):
             raise ValueError(
-                f"history has no scores called {missing[0]!r}; besides parameters it holds {list(left)[:30]}. If one "
-                f"of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
+                f"history has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
+                f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
-        self.scores = {name: left.pop(column) for name, column in scores.items() if column in left}
-        self.same_objective = scores[objectives[0]] in first
-        clashes = {f"output_{name}": name for name in {*RESERVED, *first} - {*left, *scores} if ours}
+        self.same_objective = all(column.name in front for column in list(self.scores.values())[:1])
+        self.ours = ours
+        clashes = {f"output_{name}": name for name in {*RESERVED, *front} - {*left, *scores} if ours}
         self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}
-        if not ours:
-            self.notes |= tuners.notes(left, self.notes.get("status"))
-
-
-def _parameters(space: SearchSpace, objectives: list[str], names: list[str]) -> dict[str, str]:
-    """With those that the space lacks: in our own table they stand before the objectives, and others have a prefix."""
-    found, first = find_parameters(space, names, objectives), front(names)
-    if is_ours(names):
-        end = next((i for i, name in enumerate(first) if name in (*objectives, "value")), -1)
-        every = [name for name in first[:end] if not _ROW_NUMBERS.fullmatch(name)]
-    else:
-        prefixed = any(name != column for name, column in found.items())
-        every = [name for name in names if prefixed and name.startswith(_PREFIXES)]
-    used = {*found, *found.values()}
-    return found | {name: name for name in every if name not in used}

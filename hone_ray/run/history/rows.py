@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ from hone_ray.codec import Array
 from hone_ray.journal.checks import LATEST
 from hone_ray.journal.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAMES, Outcomes
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.results.frame import column_names
 from hone_ray.results.result import Result
+from hone_ray.run.history import History
 from hone_ray.run.history.columns import Columns
-from hone_ray.run.history.sources import open_history
+from hone_ray.run.history.places import about
+from hone_ray.run.history.sheets import read_sheet
+from hone_ray.run.history.sources import checked, open_history
 from hone_ray.run.history.spelling import is_blank
-from hone_ray.run.history.tuners import OPTUNA_STATES
+from hone_ray.run.history.tuners import OPTUNA_STATES, judged
 from hone_ray.run.history.values import convert, numbers, shown, to_points
 from hone_ray.space import SearchSpace
 
@@ -38,22 +43,29 @@ class Sieve:
             self.kept &= ~rows
 
 
-def read_rows(
-    history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool
-) -> tuple[Array, Outcomes, Array, Array] | None:
-    """The fields of a History."""
-    history = open_history(history, space, config)
-    columns = Columns(history, space, list(config.signs))
-    if not (n := columns.size):
+def read_rows(history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool) -> History | None:
+    objectives = list(config.signs)
+    history = open_history(history, space, objectives)
+    result, frame = (history, history.df) if isinstance(history, Result) else (None, history)
+    for name, direction in result.objectives.items() if result else ():
+        if name in objectives and (direction == "maximize") != (config.signs[name] < 0):
+            raise ValueError(
+                f"history was run to {direction} {name!r}, and this run does the opposite. If that is meant, pass "
+                f"history=result.df, with the sign of {name!r} turned if the objective has turned it."
+            )
+    columns = Columns(frame, space, objectives, column_names(result._table) if result else None)
+    if not (n := len(frame)):
         return None
     if contextual and not columns.contexts:
         raise ValueError("A contextual run needs each row's context in history, as the columns context_0, context_1...")
     if columns.contexts and not contextual:
         raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
-    sieve = Sieve(n)
-    if isinstance(history, Result):
-        sieve.drop(np.isin(np.sort(history._ids), history._table.barred), "break a rule of their own run")
-    outcomes, points = _outcomes(columns, list(config.signs), sieve), _points(columns, space, sieve)
+    sieve, final = Sieve(n), result._table.final[frame.index] if result else np.zeros(n, int)
+    if result:
+        sieve.drop(frame.index.isin(result._table.barred), "break a rule of their own run")
+    notes, rejected = (columns.notes, np.zeros(n, bool)) if columns.ours else judged(columns.outputs, columns.notes, n)
+    outcomes = _outcomes(columns, notes, objectives, sieve)
+    points = _points(columns, space, result.search_space if result else None, sieve)
     contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
     sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")
     kept, reasons = np.flatnonzero(sieve.kept), "; ".join(sieve.reasons)
@@ -63,12 +75,30 @@ def read_rows(
         log.warning("Using %d of %d rows of history. Of the others, %s.", len(kept), n, reasons)
     outcomes = outcomes[kept]
     outcomes.ids = np.arange(len(kept))
-    final = history._table.final[np.sort(history._ids)] if isinstance(history, Result) else np.zeros(n, int)
-    return points[kept], outcomes, contexts[kept], final[kept]
+    return History(points[kept], outcomes, contexts[kept], final[kept], points[rejected])
 
 
-def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
-    points, lacking = to_points(space, columns.parameters, columns.size, columns.earlier)
+def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
+    """A parameter dict for each row of a CSV file. Other columns are passed over, so an export will do."""
+    with about(path):
+        sheet = read_sheet(checked(path).read_bytes().decode(), space, [])
+        columns = {name: each for name, each in Columns(sheet, space, []).parameters.items() if name in space.columns}
+        points, lacking = to_points(space, columns, len(sheet))
+    rows: list[dict[str, Any]] = [{} for _ in points]
+    for name, column in columns.items():
+        known = space.is_on(name, points) & ~lacking[name]
+        values = iter(space.values(name, points[known]))
+        for row, cell, ok in zip(rows, column, known, strict=True):
+            if ok or not is_blank(cell):  # a wrong cell stays, for the space to refuse
+                row[name] = next(values) if ok else cell
+    for line, row in zip(sheet.index, rows, strict=True):
+        with about(f"{path}: line {line}"):
+            space.encode(row)
+    return rows
+
+
+def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, sieve: Sieve) -> Array:
+    points, lacking = to_points(space, columns.parameters, len(sieve.kept), earlier)
     for name, rows in lacking.items():
         if (column := columns.parameters.get(name)) is None:
             sieve.drop(rows, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
@@ -79,18 +109,18 @@ def _points(columns: Columns, space: SearchSpace, sieve: Sieve) -> Array:
         if name not in space.columns:
             # The objective now uses some value of its own for it, and there is no telling which rows had that one.
             on = convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
-            if (columns.earlier[name].count if columns.earlier else len(set(convert(column, repr, object)))) > 1:
+            if (earlier[name].count if earlier else len(set(convert(column, repr, object)))) > 1:
                 way = "keep it as a fixed parameter or, if it has no effect, remove its column"
                 sieve.drop(on, f"depend on {name!r}, which the space lacks ({way})")
-    broken = np.zeros(columns.size, bool)
+    broken = np.zeros(len(points), bool)
     broken[sieve.kept] = ~space.feasible(points[sieve.kept])
     sieve.drop(broken, "break a constraint")
     return points
 
 
-def _outcomes(columns: Columns, objectives: list[str], sieve: Sieve) -> Outcomes:
-    n, scores = columns.size, {name: numbers(column, strict=True) for name, column in columns.scores.items()}
-    notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | columns.notes
+def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], sieve: Sieve) -> Outcomes:
+    n, scores = len(sieve.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
+    notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | notes
     values, status = np.column_stack([scores.pop(name) for name in objectives]), convert(notes["status"], _status, "i1")
     outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
     extras: dict[str, Any] = {OUTPUT + name: _plain(column) for name, column in outputs.items()}

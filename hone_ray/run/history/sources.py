@@ -1,9 +1,8 @@
-"""What `history=` may be, as a Result or a DataFrame."""
+"""What `history=` and a study's `initial_points` may be, as a Result or a DataFrame."""
 
 import codecs
 import itertools
 import json
-import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,24 +10,21 @@ from typing import Any
 
 import pandas as pd
 
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.results.result import Result
 from hone_ray.run.history.places import about
-from hone_ray.run.history.sheets import check_size, read_sheet
+from hone_ray.run.history.sheets import read_sheet
 from hone_ray.run.history.tuners import tune_table
 from hone_ray.space import SearchSpace
 
+MAX_BYTES = 250_000_000
 
-def open_history(history: Any, space: SearchSpace, config: OptimizerConfig) -> Result | pd.DataFrame:
-    objectives = list(config.signs)
+
+def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Result | pd.DataFrame:
     if isinstance(history, str | os.PathLike):
-        history = _open_file(Path(history).expanduser(), space, objectives)
-    for name, direction in history.objectives.items() if isinstance(history, Result) else ():
-        if name in objectives and (direction == "maximize") != (config.signs[name] < 0):
-            raise ValueError(
-                f"history was run to {direction} {name!r}, and this run does the opposite. If that is meant, pass "
-                f"history=result.df, with the sign of {name!r} turned if the objective has turned it."
-            )
+        path = Path(history).expanduser()
+        with about(path):
+            table = _open_table(path, space, objectives)
+        return Result.load(path) if table is None else table
     if isinstance(history, Result | pd.DataFrame):
         return history
     if hasattr(history, "get_dataframe"):
@@ -42,6 +38,31 @@ def open_history(history: Any, space: SearchSpace, config: OptimizerConfig) -> R
     return _table(rows)
 
 
+def checked(path: Path, limit: float = MAX_BYTES) -> Path:
+    """A pipe or a device may never end, and even opening one may wait for ever."""
+    if path.stat().st_size > limit or not path.is_file():
+        raise ValueError(
+            f"it is {'too large' if path.is_file() else 'not a regular file'}: a table is read from a file of at most "
+            f"{MAX_BYTES // 10**6} MB. Pass a larger history as a DataFrame or a stored run"
+        )
+    return path
+
+
+def _open_table(path: Path, space: SearchSpace, objectives: list[str]) -> pd.DataFrame | None:
+    """None if it is no table, and so may be a stored run."""
+    if (suffix := path.suffix.lower()) in (".csv", ".tsv", ".txt"):
+        return read_sheet(checked(path).read_bytes().decode(), space, objectives)
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise ValueError("history reads no workbook. Save this table as CSV")
+    if suffix == ".parquet":
+        return _parquet(checked(path))
+    if path.exists() and not path.is_dir():
+        with checked(path, float("inf")).open("rb") as file:  # a saved result may be called .json too
+            if file.read(100).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+                return _json(checked(path))
+    return None
+
+
 def _table(rows: list[Any]) -> pd.DataFrame:
     """As objects, so that None, True and 1 stay apart, and differ from a key that is left out."""
     names: dict[Any, int] = {}
@@ -52,26 +73,7 @@ def _table(rows: list[Any]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in cells.items()})
 
 
-def _open_file(path: Path, space: SearchSpace, objectives: list[str]) -> Result | pd.DataFrame:
-    suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv", ".txt"):
-        return read_sheet(path, space, objectives)
-    with about(path):
-        if suffix in (".xlsx", ".xls", ".ods"):
-            raise ValueError("history reads no workbook. Save this table as CSV")
-        if suffix == ".parquet":
-            return _parquet(path)
-        if path.exists() and not path.is_dir():
-            check_size(path, math.inf)
-            with path.open("rb") as file:
-                start = file.read(100).removeprefix(codecs.BOM_UTF8).lstrip()
-            if start.startswith(b"["):  # a saved result may be called .json too
-                return _json(path)
-    return Result.load(path)
-
-
 def _json(path: Path) -> pd.DataFrame:
-    check_size(path)
     try:
         rows = json.loads(path.read_bytes())
     except RecursionError:
@@ -84,7 +86,6 @@ def _json(path: Path) -> pd.DataFrame:
 
 
 def _parquet(path: Path) -> pd.DataFrame:
-    check_size(path)
     try:
         table = pd.read_parquet(path)
     except ImportError:

@@ -1,11 +1,9 @@
-"""Numbers and text as people and spreadsheets spell them."""
+"""Text as people and spreadsheets spell them."""
 
 import ast
 import contextlib
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
@@ -19,16 +17,6 @@ _NOT_TEXT = re.compile(
     rf"(?i:true|false|{_MONTH}[ -]?\d+|\d+[ -]?{_MONTH}(?:[ -]\d+)?|[\d:]+ [ap]m)",
     re.DOTALL,
 )
-_SIGNS = str.maketrans("−－．，\u00a0\u202f\u2009'’", "--.,     ")
-# A number by its decimal mark. The other mark, or a gap, may stand between groups of three digits.
-_NUMBER = {
-    ".": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"),
-    ",": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}([. ])\d{3}(?:\1\d{3})*)(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?"),
-}
-_PLAIN = re.compile(r"[\w.+-]*")
-_TO_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". ")}
-
-Rewrite = Callable[[list[str]], Iterable[str]]
 
 
 def guard(text: str) -> str:
@@ -56,50 +44,3 @@ def literal(text: str) -> Any:
             return ast.literal_eval(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text))  # numpy writes np.float64(0.5)
         return text if "_" in text else int(text) if text.lstrip("+-").isdigit() else float(text)
     return text
-
-
-def readings(cell: str) -> dict[str, str]:
-    """For each decimal mark with which a cell is a number, that number as Python writes it."""
-    cell = cell.translate(_SIGNS).strip()
-    return {mark: cell.translate(_TO_PYTHON[mark]) for mark in ".," if _NUMBER[mark].fullmatch(cell)}
-
-
-def number_style(columns: list[list[str]], lines: list[int], separator: str) -> Rewrite:
-    """A function that rewrites a column's numbers as Python writes them. `columns` are the file's columns of numbers.
-
-    Raises ValueError if a cell such as 1.250 could have decimals or thousands, and the others do not settle it.
-    """
-    proofs: dict[str, dict[int, str]] = defaultdict(dict)  # by decimal mark: the cells that fit no other
-    doubts: dict[str, dict[int, str]] = defaultdict(dict)  # by the mark that they hold
-    grouped = False
-    cells = (pair for column in columns for pair in zip(lines, column, strict=True))
-    for line, cell in cells if separator == ";" or any("," in "".join(each) for each in columns) else ():
-        if len(marks := readings(cell)) == 1:
-            proofs[next(iter(marks))].setdefault(line, cell)
-            grouped = grouped or cell.count(".") + cell.count(",") > 1
-        elif len(set(marks.values())) == 2:
-            doubts["." if "." in marks["."] else ","].setdefault(line, cell)
-    if len(proofs) > 1:
-        raise ValueError(f"{_first(proofs['.'])} has a decimal point, and {_first(proofs[','])} a decimal comma")
-    mark, other = (",", ".") if "," in proofs else (".", ",")
-    # One stray 4,5 must not turn every 1.250 into 1250, so that reading needs two signs out of three.
-    usual = separator != (";" if mark == "." else ",")
-    common = 2 * len(proofs.get(mark, ())) > len(doubts[other])
-    thousands = grouped + usual + common >= 2
-    if unsettled := (not thousands and doubts[other]) or (not proofs and not usual and doubts[mark]):
-        proof = f", as {_first(proofs[mark])} has the other decimal mark" if proofs else ""
-        raise ValueError(
-            f"{_first(unsettled)} could have decimals or thousands{proof}. "
-            "Write it with four decimals, or with no separator, and use one decimal mark"
-        )
-
-    def rewrite(cell: str) -> str:
-        marks = readings(cell)
-        return cell if other in cell and other in marks and not thousands else marks.get(mark, cell)
-
-    # Most columns are as Python writes them already, which is much faster to see in one piece.
-    return lambda column: column if mark == "." and _PLAIN.fullmatch("".join(column)) else map(rewrite, column)
-
-
-def _first(cells: dict[int, str]) -> str:
-    return f"{cells[min(cells)]!r:.80} in line {min(cells)}"

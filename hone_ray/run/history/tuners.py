@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hone_ray.codec import Array
 from hone_ray.run.history.spelling import folded, is_blank, literal
 from hone_ray.run.history.values import convert, numbers
 
@@ -20,12 +21,11 @@ _NO_METRIC = re.compile(
 def objective_columns(names: list[str], objectives: list[str]) -> dict[str, str]:
     """The column of each objective, where the table's own names leave no doubt."""
     if "training_iteration" in map(folded, names):
-        theirs = [name for name in names if not _NO_METRIC.fullmatch(folded(name))] * (objectives == ["value"])
-    elif any(name.startswith("params_") for name in names):
-        named = r"value_.+" if objectives == ["value"] else r"values_\d+|value"
-        theirs = [name for name in names if re.fullmatch(named, folded(name))]
+        theirs = [name for name in names if objectives == ["value"] and not _NO_METRIC.fullmatch(folded(name))]
     else:
-        theirs = []
+        named = r"value_.+" if objectives == ["value"] else r"values_\d+|value"
+        optuna = any(name.startswith("params_") for name in names)
+        theirs = [name for name in names if optuna and re.fullmatch(named, folded(name))]
     return dict(zip(objectives, theirs, strict=True)) if len(theirs) == len(objectives) else {}
 
 
@@ -39,22 +39,22 @@ def tune_table(results: Any) -> pd.DataFrame:
     return table.assign(status=status)
 
 
-def notes(columns: dict[str, pd.Series], status: pd.Series | None) -> dict[str, pd.Series]:
-    """The "status" and "error" of each trial, if the table is one of theirs. `status` is a column of that name."""
-    columns = {folded(name): column for name, column in columns.items()}
+def judged(outputs: dict[str, pd.Series], notes: dict[str, pd.Series], n: int) -> tuple[dict[str, pd.Series], Array]:
+    """The notes with each trial's status, and (n,) the trials that may have a score which must not count."""
+    columns, status = {folded(name): column for name, column in outputs.items()}, notes.get("status")
     if "training_iteration" in columns:
-        return {"status": _tune_status(columns, status)}
-    found, marker = {}, r"system_attrs_constraints(:.*)?"  # from constraints_func, and from set_constraint
-    if status is None and "state" in columns:
-        states = convert(columns["state"], lambda cell: "" if is_blank(cell) else folded(str(cell)), object)
-        if "complete" in states or set(states) <= OPTUNA_STATES.keys():
-            status = found["status"] = pd.Series(np.where(states == "", "pending", states))
-            marker += r"|constraints_.+"  # with "constraints" among the attrs of trials_dataframe
-    if constraints := [convert(columns[name], _breaks, bool) for name in columns if re.fullmatch(marker, name)]:
-        broken = np.any(constraints, axis=0)
-        found["status"] = pd.Series(np.where(broken, "failed", np.array(status, object)))
-        found["error"] = pd.Series("it broke a constraint of the Optuna study", range(len(broken))).where(broken)
-    return found
+        rejected, word = _short(columns, status), "pending"
+    else:
+        marker = r"system_attrs_constraints(:.*)?"  # from constraints_func, and from set_constraint
+        if status is None and "state" in columns:
+            states = convert(columns["state"], lambda cell: "waiting" if is_blank(cell) else folded(str(cell)), object)
+            if "complete" in states or set(states) <= OPTUNA_STATES.keys():
+                status = pd.Series(states)
+                marker += r"|constraints_.+"  # with "constraints" among the attrs of trials_dataframe
+        broken = [convert(columns[name], _breaks, bool) for name in columns if re.fullmatch(marker, name)]
+        rejected, word = np.any([np.zeros(n, bool), *broken], axis=0), "failed"
+    errors = pd.Series(np.where(rejected, "it broke a constraint of the Optuna study", np.array(None)))
+    return notes | {"status": pd.Series(np.where(rejected, word, np.array(status, object))), "error": errors}, rejected
 
 
 def _breaks(cell: Any) -> bool:
@@ -66,7 +66,7 @@ def _breaks(cell: Any) -> bool:
         raise ValueError(f"In history, Optuna's constraints hold {cell!r:.80}, which is not numbers.") from None
 
 
-def _tune_status(columns: dict[str, pd.Series], status: pd.Series | None) -> pd.Series:
+def _short(columns: dict[str, pd.Series], status: pd.Series | None) -> Array:
     """Ray Tune lists a trial's last report, whether it then ended, was stopped or raised. Only the longest count."""
     iterations = numbers(columns["training_iteration"])
     full = iterations == np.nan_to_num(iterations).max(initial=0)
@@ -75,5 +75,4 @@ def _tune_status(columns: dict[str, pd.Series], status: pd.Series | None) -> pd.
             "In Ray Tune's table only some of the longest trials are 'done', and it does not say whether the others "
             "ended or raised. Pass what Tuner.fit() returned, or add a column 'status' that holds 'ok' or 'failed'."
         )
-    given = np.full(len(full), None) if status is None else status.to_numpy(object)
-    return pd.Series(np.where(~full & [is_blank(cell) for cell in given], "pending", given))
+    return ~full if status is None else ~full & convert(status, is_blank, bool)

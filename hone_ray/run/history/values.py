@@ -93,7 +93,7 @@ def _values(parameter: Parameter, column: pd.Series, earlier: Parameter | None) 
     def members(cell: Any) -> Array:
         items = literal(cell.strip()) if isinstance(cell, str) else cell
         found = [find(item) for item in items] if isinstance(items, list | tuple | set | np.ndarray) else []
-        row = np.isin(np.arange(width), found)
+        row = np.isin(np.arange(width), np.array(found, float))
         return row if len(found) == row.sum() == choose_n else row + np.nan
 
     return convert(column, members, np.dtype((float, (width,))))
@@ -109,70 +109,59 @@ def _on_range(parameter: RangeParameter, values: Array) -> Array:
     return np.where(np.abs(nearest - values) <= room, nearest, np.nan)
 
 
-def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> Callable[[Any], Any]:
-    """A function that gives the position of a cell's choice, or NaN: by identity, value, spelling, and last by gist."""
+def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> Callable[[Any], int | None]:
+    """A function that gives the position of a cell's choice: by identity, then value, then spelling, then gist."""
     choices = parameter.choices
-    by_id, by_gist = _by_identity(parameter, earlier), _group(choices, _gist)
-    # DataFrame.to_csv writes an object's own text, and a stored run's table has its label.
-    by_text = _by_label(parameter) | _group(choices, lambda choice: "" if choice is None else str(choice))
-    every = column.tolist()
-    texts = {cell for cell in every if type(cell) is str}
+    by_id: dict[int, int | None] = {id(c): i for i, c in enumerate(choices) if codec.labels_in(parameter.stored[i])}
+    if earlier:
+        if old := choices_of(earlier):
+            before = earlier if isinstance(earlier, ChoiceParameter) else ChoiceParameter(parameter.name, old)
+            pairs = zip(old, before.stored, parameter.successors(before), strict=True)
+            by_id = {id(choice): position for choice, form, position in pairs if codec.labels_in(form)} | by_id
+        return lambda cell: by_id[id(cell)] if id(cell) in by_id else parameter.find(cell)
+    # DataFrame.to_csv writes an object's own text. A stored run's table has its label, in format 1 a revealing one.
+    by_text, by_gist = _positions(), _positions(*map(_gist, choices))
+    for forms in (parameter.revealing, parameter.stored):
+        by_text |= _positions(*(str(codec.decode(form)) for form in forms))
+    by_text |= _positions(*("" if choice is None else str(choice) for choice in choices))
+    cells = column.tolist()
+    texts = {cell for cell in cells if type(cell) is str}
     # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
     guarded = column.attrs.get("guarded") or any(unguard(text) != text for text in texts - by_text.keys())
     spells_none = guarded or ("None" in texts and parameter.find("None") is None)
     # A column that pandas read from text holds numbers alone, or text alone, and never None.
-    mixed = column.dtype == object and (any(c is None for c in every) or pd.api.types.infer_dtype(column) != "string")
+    mixed = column.dtype == object and (any(c is None for c in cells) or pd.api.types.infer_dtype(column) != "string")
     typed = guarded or mixed or parameter.choose_n or column.attrs.get("typed")
 
-    def find(cell: Any) -> Any:
+    def find(cell: Any) -> int | None:
         if id(cell) in by_id:
             return by_id[id(cell)]
-        if type(cell) is str and not earlier and not parameter.choose_n:
+        if type(cell) is str and not parameter.choose_n:
             if not cell and (spells_none or not by_text[""]):
-                return np.nan
+                return None
             if guarded:
                 cell = unguard(cell) if cell.startswith("'") else literal(cell)
-        if not earlier and type(cell) is not str and _ANONYMOUS.search(str(cell)):
-            return np.nan
-        exact = parameter.find(cell) if typed or earlier else None
-        if earlier or exact is not None or (cell is pd.NA and (typed or column.dtype == object)):
-            return np.nan if exact is None else exact
+        off = cell is pd.NA and (typed or column.dtype == object)
+        if off or (type(cell) is not str and _ANONYMOUS.search(str(cell))):
+            return None
+        if typed and (exact := parameter.find(cell)) is not None:
+            return exact
         alike = (by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []) or by_gist[_gist(cell)]
         if len(alike) > 1:
             raise ValueError(
                 f"{cell!r} could be any of the choices {[choices[i] for i in alike]} of {parameter.name!r}, which look "
                 "the same as text. Use the stored run, or a table that holds the choices themselves."
             )
-        return alike[0] if alike else np.nan
+        return alike[0] if alike else None
 
     return find
 
 
-def _group(choices: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[int]]:
+def _positions(*keys: Any) -> dict[Any, list[int]]:
     groups = defaultdict(list)
-    for position, choice in enumerate(choices):
-        groups[key(choice)].append(position)
+    for position, key in enumerate(keys):
+        groups[key].append(position)
     return groups
-
-
-def _by_label(parameter: ChoiceParameter) -> dict[Any, list[int]]:
-    """The positions of the choices by their text in a stored run's table, also in one of format 1."""
-    return _group(parameter.revealing, _stored_text) | _group(parameter.stored, _stored_text)
-
-
-def _stored_text(form: Any) -> str:
-    return str(codec.decode(form))
-
-
-def _by_identity(parameter: ChoiceParameter, earlier: Parameter | None) -> dict[int, float]:
-    """The position of each choice that has a label, and of the one that took an old one's place, by their ids."""
-    found: dict[int, float] = {}
-    if old := choices_of(earlier):
-        before = earlier if isinstance(earlier, ChoiceParameter) else ChoiceParameter(parameter.name, old)
-        for choice, form, position in zip(old, before.stored, parameter.successors(before), strict=True):
-            if codec.labels_in(form):
-                found[id(choice)] = np.nan if position is None else position
-    return found | {id(each): i for i, each in enumerate(parameter.choices) if codec.labels_in(parameter.stored[i])}
 
 
 class _Shown(str):
