@@ -1,7 +1,7 @@
 """Continuing a run that was begun in format 1, where < was stored as <= and labels showed objects' attributes.
 
 Only the script can say which comparisons were strict. So the first resume notes the study as it is now, and bars the
-rows that break it.
+rows that break it. It also bars the trials of Optuna and Ray Tune that format 1 wrongly imported as successes.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.journal import records
 from hone_ray.journal.study import Study
-from hone_ray.journal.table import PENDING, WITHDRAWN, Outcomes, Table
+from hone_ray.journal.table import OK, PENDING, WITHDRAWN, Outcomes, Table
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.run.history import History
 from hone_ray.run.seen import Seen
 from hone_ray.space import SearchSpace
 from hone_ray.space.rules import innermost
@@ -48,6 +49,17 @@ def breaking(space: SearchSpace, points: Array) -> Array:
         was_on = space.is_on(name, points) if space[name].width else test.with_edge().holds(space, points)
         broken |= was_on != test.holds(space, points)
     return broken
+
+
+def misread(history: History | None, table: Table, imported: int) -> Array:
+    """The ids of the imported rows that are stored as successes, though their own tuner did not count them."""
+    if not history or not len(history.rejected):
+        return np.zeros(0, np.int64)
+    ids = np.flatnonzero(table.status[:imported] == OK)
+    ids = ids[~unaffected(table.space, history.rejected)(table.points[ids])]
+    # Another trial at the same point may have succeeded.
+    good = {row.tobytes() for row in np.hstack([history.points, history.outcomes.values])}
+    return ids[[row.tobytes() not in good for row in np.hstack([table.points[ids], table.values[ids]])]]
 
 
 def unaffected(space: SearchSpace, barred: Array) -> Callable[[Array], Array]:

@@ -48,8 +48,8 @@ class Recipe:
     def new_seed(self) -> int:
         return secrets.randbits(48) if self.config.seed is None else self.config.seed
 
-    def misfits(self, study: Study, table: Table) -> Iterator[str]:
-        """The changes in the points that are stored. Those that a strict rule has barred may be gone."""
+    def misfits(self, study: Study, table: Table, began_in_format_1: bool) -> Iterator[str]:
+        """The changes in the points that are stored. Those that have been barred may be gone."""
         space, starts = self.space, study.problem.starts
         points = np.delete(table.points[: table.issued], table.barred, axis=0) if space.functions else starts[:0]
         if not space.feasible(points).all():
@@ -59,13 +59,16 @@ class Recipe:
         if not np.array_equal(starts[kept(starts)], self.starts[kept(self.starts)], equal_nan=True):
             yield "initial_points differ"
         if history := self.history:
-            kept = format_1.unaffected(space, table.points[table.barred[table.barred < study.imported]])
+            gone = table.points[table.barred[table.barred < study.imported]]
+            kept = format_1.unaffected(space, np.vstack([gone, history.rejected]) if began_in_format_1 else gone)
+            unbarred = np.setdiff1d(format_1.misread(history, table, study.imported), table.barred)
             old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
+            scores = history.outcomes.values
             if len(old) != len(new):
                 yield f"it began with {study.imported} rows of history, and history now has {len(history)}"
             elif not np.array_equal(history.points[new], table.points[old], equal_nan=True):
                 yield "history holds other points"
-            elif not np.allclose(history.outcomes.values[new], table.values[old], 1e-9, 0, equal_nan=True):
+            elif len(unbarred) or not np.allclose(scores[new], table.values[old], 1e-9, 0, equal_nan=True):
                 yield "history holds other scores (leave it out to go on with the stored ones)"
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
@@ -108,9 +111,10 @@ class Run:
         found, judged_anew = list(changes.differences(before, now)), False
         if study.format_1 and not found:
             penalty = table.penalty.copy()
-            table.judge_by(recipe.space, np.flatnonzero(format_1.breaking(recipe.space, table.points[: table.issued])))
+            broken = np.flatnonzero(format_1.breaking(recipe.space, table.points[: table.issued]))
+            table.judge_by(recipe.space, np.union1d(broken, format_1.misread(recipe.history, table, study.imported)))
             judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
-        if found := found or list(recipe.misfits(study, table)):
+        if found := found or list(recipe.misfits(study, table, study.format_1 or "restated" in stored.notes)):
             raise CheckpointError(
                 f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
                 f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
@@ -145,7 +149,8 @@ class Run:
             self.commit()
         if judged_anew:
             log.warning(
-                "%s was begun when < and > allowed equal sides. Rows with equal sides stay, but cannot be the best.",
+                "%s has rows that an earlier release allowed: equal sides of < or >, or imported trials that broke a "
+                "constraint or did not finish. They stay, but cannot be the best.",
                 self.path,
             )
 
