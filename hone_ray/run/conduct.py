@@ -115,7 +115,7 @@ class Conductor:
                 else:
                     run = self.begin(executor.workers, context_size, job.seed)
                 run.note(objective=fingerprint and fingerprint.note())
-            if fingerprint:
+            if fingerprint and not reason:
                 stack.callback(_note_objective, run, fingerprint, recheck)
             failures = Failures(run, options.on_error)
             if not reason:

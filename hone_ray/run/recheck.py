@@ -51,6 +51,8 @@ class Recheck:
         table = self._table
         leaders = self._leaders(np.arange(max(run.study.imported, run.notes.get("asked", 0)), table.issued))
         if not any(self._changes) and run.verdict(run.notes.get("elapsed", 0.0)):
+            if objective.note()["files"] != stored["files"]:  # the script has named other files
+                self._accept(doubt=bool(run.notes.get("doubted")), extend=False)
             return
         if len(leaders) and table.duration[leaders[0]] < QUICK:
             self._leader = int(leaders[0])

@@ -67,7 +67,8 @@ class CrossValidation:
         options = {key: value for key, value in self.options.items() if key != "verbose"}
         scorer = options.pop("scorer")
         scorers, params = getattr(scorer, "_scorers", {"score": scorer}), self.estimator.get_params()
-        model = [type(self.estimator), params, scorers, self.metric, self.candidates.identity()]
+        choices = [getattr(parameter, "choices", None) for parameter in self.candidates.space]
+        model = [type(self.estimator), params, scorers, self.metric, self.candidates.identity(), choices]
         labels = json.dumps(codec.encode(model, _full_label))
         return labels + joblib.hash((self.X, self.y, self.splits, options))
 

@@ -184,7 +184,7 @@ def test_cleaning_up_ends_with_the_grace(tmp_path):
     assert status == 143 and "cleaned" not in output and 1 < seconds < 10
 
 
-@pytest.mark.parametrize("limit", [{"timeout": 1}, {"max_time": 600, "callback": lambda result: result.evaluations}])
+@pytest.mark.parametrize("limit", [{"timeout": 1}, {"max_time": 600, "callback": lambda result: True}])
 def test_other_stops_let_it_clean_up_too(limit, tmp_path):
     def objective(x, trial):
         if trial.id == 0:
@@ -212,7 +212,8 @@ def test_a_pool_that_an_inline_objective_keeps_outlives_ctrl_c_but_not_the_scrip
                 print(subprocess.Popen(["setsid", "sleep", "600"], stdout=-3, stderr=-3).pid)
                 return x
             if "pressed" not in kept:
-                kept["pressed"] = os.kill(os.getpid(), signal.SIGINT)
+                kept["pressed"] = True
+                os.kill(os.getpid(), signal.SIGINT)
             return sum(kept["pool"].map(abs, [x, x]))
 
         print(search(objective).stop_reason, search(objective).stop_reason)

@@ -109,7 +109,7 @@ def test_a_bad_region_stays_failed_and_costs_few_checks(failure, share):
 
     df = search(objective, max_evaluations=2000, initial_points={"x0": -5, "x1": 0}).df
     assert ((df.status == "failed") == (df.x0 > 5 - 10 * share)).all()
-    assert calls.total() <= 1.02 * 2000
+    assert calls.total() - 2000 <= 6 + 50 * share  # the number of checks grows with the longest streak
 
 
 def test_an_outage_is_told_from_a_bad_region_in_the_same_run():

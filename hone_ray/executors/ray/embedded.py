@@ -52,7 +52,13 @@ def connect(**options: Any) -> None:
         mock.patch.object(utils, "set_sigterm_handler"),
         mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
+        logging.getLogger("ray._private.worker").addFilter(_not_about_sigterm)
         ray.init(logging_level=logging.WARNING, **options)
+
+
+def _not_about_sigterm(record: logging.LogRecord) -> bool:
+    """Outside the main thread, Ray warns that it has set no handler."""
+    return not str(record.msg).startswith("SIGTERM handler is not set")
 
 
 def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_READS = ("get_state", "getstate", "VERSION", "gauss_next")
+_READS = ("get_state", "getstate", "VERSION")
 
 
 def _subclass(base: type) -> type:
@@ -22,7 +22,7 @@ def _subclass(base: type) -> type:
     reseeded = type(base.__name__, (base,), members)  # an instance cannot change its class to one of numpy's own
 
     def look_up(self: Any, name: str) -> Any:
-        if not (name.startswith("__") or name in _READS):
+        if hasattr(base, name) and not (name.startswith("__") or name in _READS):
             self.__class__ = reseeded
             _reseed(self)
         return object.__getattribute__(self, name)
