@@ -67,7 +67,7 @@ class CMA(Method[CMAESConfig]):
         """Start again at a point from elsewhere, such as a starting point, if it beats all that is known."""
         old, (best, score) = self.state.descent, best_of(told.values, told.penalty)
         if np.isnan(told.memo[best, STAMP]) and score < min(old.best, old.rival):
-            mean = self.strategy.region.locate(told.points[[best]])[0]
+            mean = self.space.locate(told.points[[best]])[0]
             if old.stamp > old.first or not np.array_equal(mean, old.gaussian.mean):
                 self.state.descent = self.strategy.start(mean, self.config.initial_step, old.population, old)
             self.state.descent.best, self.state.descent.best_row = score, mean

@@ -19,13 +19,13 @@ def repaired(space: SearchSpace, children: Array, parents: Array, rng: np.random
     """
     if not space.constraints:
         return children
-    broken = np.flatnonzero(~space.feasible(space.from_unit(children)))
+    broken = np.flatnonzero(~space.allows(children))
     free = rng.permutation(np.flatnonzero(np.isinf(space.levels)))[:_GENES]
     if len(broken) and len(free):
         near = _projected(space, children[broken], free)
-        met = space.feasible(space.from_unit(near))
+        met = space.allows(near)
         children[broken[met]] = near[met]
-    return pull_inside(space, children, parents, halvings=6)
+    return pull_inside(space.allows, children, parents, halvings=6)
 
 
 @np.errstate(all="ignore")  # an excess may be infinite

@@ -23,7 +23,7 @@ class RelativeEntropy(ContextualRelativeEntropy):
         if score < self.state.best:
             self.state.best = score
             if np.isnan(told.memo[best, STAMP]):
-                self._restart(self.region.locate(told.points[[best]])[0])
+                self._restart(self.space.locate(told.points[[best]])[0])
 
     def _after_generation(self, values: Array, penalty: Array, rng: np.random.Generator) -> None:
         low, high = float(values.min()), float(values.max())

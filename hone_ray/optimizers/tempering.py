@@ -119,7 +119,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         if not self._exact:
             genes = repaired(space, genes, origins, rng)
         elif space.constraints:  # the chain's own point is answered from the record, so the step is free
-            broken = ~space.feasible(space.from_unit(genes))
+            broken = ~space.allows(genes)
             genes[broken], kinds[broken] = origins[broken], BLOCKED
         return Proposal(space.from_unit(genes), np.column_stack([chains, kinds, state.tuning.steps[chains], genes]))
 

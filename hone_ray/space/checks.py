@@ -9,9 +9,8 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
-from hone_ray.space.expressions import NO_EQUALITY
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter
-from hone_ray.space.rules import ChoiceTest, Comparison, Condition, ConditionalConstraint, Test
+from hone_ray.space.rules import NO_EQUALITY, ChoiceTest, Comparison, Condition, ConditionalConstraint, Test
 
 MAX_CHAIN = 1000  # conditions, each of which tests what the one before switches on
 MAX_FIXED = 100  # conditions of fixed parameters behind one test. These have no column, so each use runs them again.

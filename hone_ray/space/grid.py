@@ -36,8 +36,9 @@ def _expand(space: SearchSpace, after: Cell | None, n: int, rng: np.random.Gener
     points, cells = np.full((1, space.dimension), np.nan), np.zeros((1, len(space)), np.int64)
     drawn = space.cube.to_points(rng.random((wanted, space.dimension)))
     sizes = [min(space[name].count, MAX_INTEGER) if name in space.discrete else 1 for name in space.order]
-    least = [1 if name in space.tests else size for name, size in zip(space.order, sizes, strict=True)]
-    leaves = list(itertools.accumulate(least[:0:-1], lambda a, b: min(a * b, wanted), initial=1))[::-1]  # of a branch
+    fewest = [1 if name in space.tests else size for name, size in zip(space.order, sizes, strict=True)]
+    # By depth, the fewest leaves that a branch has below it, counted up to `wanted`.
+    leaves = list(itertools.accumulate(fewest[:0:-1], lambda a, b: min(a * b, wanted), initial=1))[::-1]
     for depth, name in enumerate(space.order):
         on = space.tests[name].holds(space, points) if name in space.tests else np.ones(len(points), bool)
         counts, first = np.where(on, sizes[depth], 1), np.zeros(len(points), np.int64)

@@ -94,3 +94,8 @@ def own_copy(value: Any) -> Any:
 
 def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Whether they are one object, or equal numbers such as 64 and 64.0."""
+    return one is other or (is_number(one) and is_number(other) and one == other)

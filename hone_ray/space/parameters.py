@@ -14,8 +14,9 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.space.expressions import Expression, Program, is_finite
-from hone_ray.space.objects import is_number, key_of, numbered, own_copy, revealing_form, stored_form
+from hone_ray.space.expressions import Expression
+from hone_ray.space.objects import is_number, is_same, key_of, numbered, own_copy, revealing_form, stored_form
+from hone_ray.space.programs import Program, is_finite
 from hone_ray.space.rules import ChoiceTest
 
 MAX_INTEGER = 2**53  # points are float64
@@ -82,12 +83,12 @@ class RangeParameter(Parameter):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.integer is None:
-            whole = all(isinstance(number, Integral) for number in (self.minimum, self.maximum, self.step))
-            object.__setattr__(self, "integer", whole)
+            integral = all(isinstance(number, Integral) for number in (self.minimum, self.maximum, self.step))
+            object.__setattr__(self, "integer", integral)
         for key in ("integer", "log"):
             if not isinstance(getattr(self, key), bool):
                 raise self._refuse(f"{key} must be True or False, not {getattr(self, key)!r}")
-        for key in ("minimum", "maximum", "step")[: 2 if self.step is None else 3]:
+        for key in ("minimum", "maximum") if self.step is None else ("minimum", "maximum", "step"):
             object.__setattr__(self, key, self._number(key, getattr(self, key)))
         if self.minimum > self.maximum:
             raise self._refuse(f"the minimum {self.minimum} must be below the maximum {self.maximum}, or equal to it")
@@ -128,13 +129,13 @@ class RangeParameter(Parameter):
 
     @cached_property
     def scale(self) -> float:
-        """The power of ten that makes a stepped range's values whole, or 0 if a float has too few digits for that."""
+        """The power of ten that turns a stepped range's values into integers, or 0 if a float has too few digits."""
         decimals = max(0, *(-int(Decimal(repr(each)).as_tuple().exponent) for each in (self.minimum, self.spacing)))
         largest = max(abs(self.minimum), abs(self.maximum)) or 1
         return 10.0**decimals if decimals < min(15 - math.log10(largest), 23) else 0
 
     def nth(self, index: Any) -> Array:
-        """The values at whole positions of a stepped range."""
+        """The values at positions 0, 1, 2, ... of a stepped range."""
         return np.clip(tidy(self.minimum + index * float(self.spacing), self.scale), self.minimum, self.maximum)
 
     def to_columns(self, value: Any) -> list[float]:
@@ -180,7 +181,7 @@ class ChoiceParameter(Parameter):
 
     @cached_property
     def _forms(self) -> list[tuple[Any, Any]]:
-        """From before any objective could change the choices."""
+        """Each choice's stored and revealing form, taken before an objective could change the choice."""
         return list(map(self._forms_of, self.choices))
 
     @cached_property
@@ -230,10 +231,7 @@ class ChoiceParameter(Parameter):
         position = self._positions.get(key_of(revealing_form(value)), -1)
         if position >= 0:
             return position
-        for index, choice in enumerate(self.choices):
-            if choice is value or (is_number(choice) and is_number(value) and choice == value):
-                return index
-        return None
+        return next((index for index, choice in enumerate(self.choices) if is_same(choice, value)), None)
 
     def successors(self, earlier: ChoiceParameter) -> list[int | None]:
         """For each choice of an earlier run, the position here of the same object, or of the one that took its place.
@@ -320,8 +318,7 @@ class FixedParameter(Parameter):
         return 1
 
     def to_columns(self, value: Any) -> list[float]:
-        same = value is self.value or (is_number(value) and is_number(self.value) and value == self.value)
-        if not same and key_of(revealing_form(value)) not in map(key_of, self._forms):
+        if not is_same(value, self.value) and key_of(revealing_form(value)) not in map(key_of, self._forms):
             raise self._refuse(f"it is fixed at {self.value!r}, not {value!r}")
         return []
 

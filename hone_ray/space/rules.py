@@ -5,23 +5,28 @@ from __future__ import annotations
 import inspect
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.space.expressions import BRACKETS, NO_EQUALITY, Expression, Program, Token, run, run_on_steps, text_of
-
-if TYPE_CHECKING:
-    from hone_ray.space.search_space import SearchSpace
+from hone_ray.space.programs import Operand, Program, run, run_on_steps, text_of
 
 log = logging.getLogger("hone_ray")
 Outputs = Mapping[str, Array]
+BRACKETS = (
+    "A comparison next to >> needs brackets, as in (layers >= 3) >> units_3 or model['forest'] >> (trees <= 100): "
+    "Python reads layers >= 3 >> units_3 as layers >= (3 >> units_3)."
+)
+NO_EQUALITY = (
+    "There are no equality constraints, since an equality leaves nothing to sample: remove a variable and compute it "
+    "inside the objective. To test a choice, index it: model['svm']."
+)
 _JOINING = (
     "List constraints and choices (model['svm', 'forest']), nest conditions (model['svm'] >> kernel, kernel['rbf'] >> "
     "gamma), or use Constraint.function."
@@ -30,8 +35,26 @@ MAX_GUARDS = 100  # tests in front of one constraint
 ON_EDGE = 1e-300  # the excess where the sides of < or > are equal: above 0, and too small to bend a slope
 
 
+class Space(Protocol):
+    """What a rule reads from the SearchSpace that holds it."""
+
+    columns: dict[str, slice]
+    positions: dict[ChoiceTest, Array]
+    discrete: set[str]
+
+    def __getitem__(self, name: str) -> Any: ...
+    def numbers(self, name: str, points: Array) -> Array: ...
+    def all_on(self, names: Iterable[str], points: Array) -> Array: ...
+    def decode(self, points: Array, names: Sequence[str] | None = None) -> list[dict[str, Any]]: ...
+
+
 class Rule:
-    """What the results of comparisons and of >> share: Python's `and` would silently drop half of them."""
+    """The result of a comparison or of >>. It has no truth value, since `a and b` would silently drop one rule."""
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters that it uses."""
+        raise NotImplementedError
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -57,12 +80,7 @@ class Rule:
 class Test(Rule):
     """The left of >>. It never holds where a parameter it uses is off."""
 
-    @property
-    def names(self) -> list[str]:
-        """The parameters it uses."""
-        raise NotImplementedError
-
-    def holds(self, space: SearchSpace, points: Array) -> Array:
+    def holds(self, space: Space, points: Array) -> Array:
         raise NotImplementedError
 
     def with_edge(self) -> Test:
@@ -73,9 +91,9 @@ class Test(Rule):
         if isinstance(target, Constraint):
             return ConditionalConstraint(self, target)
         targets = list(target) if isinstance(target, list | tuple) else [target]
-        if targets and all(isinstance(item, Expression) and hasattr(item, "name") for item in targets):
+        if targets and all(isinstance(item, Operand) and hasattr(item, "name") for item in targets):
             return Condition(self, tuple(item.name for item in targets))
-        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS if isinstance(target, Expression) else _JOINING
+        hint = NO_EQUALITY if isinstance(target, bool) else BRACKETS if isinstance(target, Operand) else _JOINING
         raise TypeError(f"The right of >> is a parameter, a list of them or one constraint, not {target!r}. {hint}")
 
 
@@ -90,7 +108,7 @@ class ChoiceTest(Test):
     def names(self) -> list[str]:
         return [self.name]
 
-    def holds(self, space: SearchSpace, points: Array) -> Array:
+    def holds(self, space: Space, points: Array) -> Array:
         columns, positions = points[:, space.columns[self.name]], space.positions[self]
         if space[self.name].choose_n:
             return (columns[:, positions] == 1).any(axis=1)
@@ -123,16 +141,11 @@ class Constraint(Rule):
         return FunctionConstraint(name or getattr(named, "__name__", type(named).__name__), function)
 
     @property
-    def names(self) -> list[str]:
-        """The parameters that the space must hold for it."""
-        raise NotImplementedError
-
-    @property
     def outputs(self) -> list[str]:
         """The outputs it uses. With any, it is known only after the evaluation."""
         return []
 
-    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+    def excess(self, space: Space, points: Array, outputs: Outputs | None = None) -> Array:
         """How far each point is beyond it: at most 0 if met, inf if not computable, -inf if it does not apply."""
         raise NotImplementedError
 
@@ -158,22 +171,24 @@ class Comparison(Constraint, Test):
     def outputs(self) -> list[str]:
         return self._leaves("output")
 
-    def _difference(self, space: SearchSpace, points: Array, outputs: Outputs | None) -> Array:
-        def read(token: Token) -> Array:
-            return space.numbers(token[1], points) if token[0] == "parameter" else (outputs or {})[token[1]]
+    def _difference(self, space: Space, points: Array, outputs: Outputs | None) -> Array:
+        def read(kind: str, item: Any) -> Any:
+            if kind == "parameter":
+                return space.numbers(item, points)
+            return item if kind == "number" else (outputs or {})[item]
 
         discrete = not self.outputs and space.discrete.issuperset(self.names)
         with np.errstate(all="ignore"):
             difference = (run_on_steps if discrete else run)(self._program, read)
         return np.where(difference == 0, ON_EDGE, difference) if self.strict else difference
 
-    def holds(self, space: SearchSpace, points: Array) -> Array:
+    def holds(self, space: Space, points: Array) -> Array:
         return self._difference(space, points, None) <= 0
 
     def with_edge(self) -> Test:
         return Comparison(self.smaller, self.larger)
 
-    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+    def excess(self, space: Space, points: Array, outputs: Outputs | None = None) -> Array:
         excess = self._difference(space, points, outputs)
         if (known := np.isfinite(excess)).all():
             return excess
@@ -199,7 +214,7 @@ class FunctionConstraint(Constraint):
     def takes_all(self) -> bool:
         return bool(self._arguments and self._arguments.takes_all)
 
-    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+    def excess(self, space: Space, points: Array, outputs: Outputs | None = None) -> Array:
         if self.check is None or self._arguments is None:
             raise ValueError(f"Only the constraint's name was stored. Pass functions={{{self.name!r}: ...}}.")
         used = [name for name in self._arguments.named if name in space.columns]
@@ -250,7 +265,7 @@ class ConditionalConstraint(Constraint):
     def outputs(self) -> list[str]:
         return self.constraint.outputs
 
-    def excess(self, space: SearchSpace, points: Array, outputs: Outputs | None = None) -> Array:
+    def excess(self, space: Space, points: Array, outputs: Outputs | None = None) -> Array:
         applies = self.test.holds(space, points)
         excess = np.full(len(points), -np.inf)
         measured = {name: column[applies] for name, column in (outputs or {}).items()}

@@ -16,7 +16,11 @@ from hone_ray.errors import InfeasibleSearchSpace, suggest
 from hone_ray.space import checks, sampling
 from hone_ray.space.parameters import FixedParameter, Parameter, RangeParameter
 from hone_ray.space.rules import Condition, Constraint, FunctionConstraint, Test, innermost
-from hone_ray.space.unit import UnitCube
+from hone_ray.space.unit import UnitCube, filled
+
+_ANCHORS = 8  # several, so that a feasible region in several pieces is likely to have one in each
+_ANCHOR_DRAWS = 100_000
+_DRAWS_PER_POINT = 500
 
 
 class SearchSpace:
@@ -161,6 +165,10 @@ class SearchSpace:
         """Where points lie in the unit cube: the middle of a discrete value's cell, and NaN where it is off."""
         return self.cube.to_unit(points)
 
+    def locate(self, points: Array) -> Array:
+        """Like `to_unit`, but a parameter that is off lies in the middle."""
+        return filled(self.cube.to_unit(points))
+
     def excess(self, points: Array) -> Array:
         """(n, constraints) how far each point is beyond each constraint; see `Constraint.excess`."""
         shape = (len(points), len(self.constraints))
@@ -176,25 +184,47 @@ class SearchSpace:
                 met &= rule.excess(self, points) <= 0
         return met
 
+    def allows(self, unit: Array) -> Array:
+        """(n,) whether the point at each row of the unit cube is feasible."""
+        return self.feasible(self.from_unit(unit))
+
     @cached_property
     def anchors(self) -> Array:
         """Some feasible rows of the unit cube, always the same. Raises InfeasibleSearchSpace if none is found."""
-        return sampling.find_anchors(self)
+        rng = np.random.default_rng(0)
+        if len(found := sampling.by_rejection(self.allows, self.dimension, _ANCHORS, _ANCHOR_DRAWS, rng)):
+            return found
+        broken = (self.excess(self.from_unit(rng.random((200, self.dimension)))) > 0).mean(axis=0)
+        worst = np.argsort(-broken, kind="stable")[:10]
+        shares = "; ".join(f"{self.constraints[i]!r} rules out {broken[i]:.0%}" for i in worst)
+        errors = "".join(f" {rule.name} raised {rule.last_error}." for rule in self.functions if rule.last_error)
+        raise InfeasibleSearchSpace(
+            f"None of {_ANCHOR_DRAWS:,} random points meets every constraint: {shares}.{errors} Loosen a constraint, "
+            "narrow the ranges round the feasible region, or give a point in it as initial_points."
+        )
 
     def anchored(self, starts: Array) -> SearchSpace:
         """Itself or, if random draws miss its feasible region, a copy that reaches it from feasible `starts`."""
         try:
             self.anchors  # noqa: B018 (a search that raises)
         except InfeasibleSearchSpace:
-            if not len(anchors := sampling.spread_from(self, starts)):
+            unit = self.locate(starts)
+            if not len(unit := unit[self.allows(unit)]):
                 raise
             self = copy.copy(self)
-            self.anchors = anchors
+            # Starting points often lie on an edge of the region, so the anchors walk away from them.
+            self.anchors = sampling.by_walking(self.allows, unit, max(len(unit), _ANCHORS), np.random.default_rng(0))
         return self
 
     def sample_unit(self, n: int, rng: np.random.Generator) -> Array:
         """n uniform rows of the unit cube whose points are feasible."""
-        return sampling.sample(self, n, rng) if self.constraints else rng.random((n, self.dimension))
+        if not self.constraints:
+            return rng.random((n, self.dimension))
+        found = sampling.by_rejection(self.allows, self.dimension, n, _DRAWS_PER_POINT * (n + 4), rng)[:n]
+        if len(found) == n:
+            return found
+        walked = sampling.by_walking(self.allows, np.vstack([found, self.anchors]), n - len(found), rng)
+        return np.vstack([found, walked])
 
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> list[dict[str, Any]]:
         """n random feasible points as parameter dicts."""

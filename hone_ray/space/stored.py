@@ -5,9 +5,9 @@ from typing import Any
 
 from hone_ray import codec
 from hone_ray.errors import CheckpointError
-from hone_ray.space.expressions import read_program
 from hone_ray.space.objects import shared_labels
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, RangeParameter
+from hone_ray.space.programs import read_program
 from hone_ray.space.rules import (
     ChoiceTest,
     Comparison,

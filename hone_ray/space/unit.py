@@ -36,7 +36,7 @@ class UnitCube:
                 self.levels[at], self._maximum[at], spacing[at] = parameter.count, parameter.count - 1, 1
         self._spacing, self._logs = spacing, np.flatnonzero(logarithmic)
         self._stepped, self._scales = np.array(list(scales), int), np.array(list(scales.values()))
-        self._whole = np.setdiff1d(np.flatnonzero(spacing), self._stepped)
+        self._integers = np.setdiff1d(np.flatnonzero(spacing), self._stepped)
         self._low = self._warp(self._minimum)
         self._span = self._warp(self._maximum + spacing) - self._low
 
@@ -53,8 +53,8 @@ class UnitCube:
             logs = unit[:, self._logs]
             inside = np.exp(self._low[self._logs] + np.clip(logs, 0, 1) * self._span[self._logs])
             points[:, self._logs] = np.where(logs <= 0, 0, np.where(logs >= 1, np.inf, inside))
-        if len(self._whole):
-            points[:, self._whole] = np.floor(points[:, self._whole])
+        if len(self._integers):
+            points[:, self._integers] = np.floor(points[:, self._integers])
         if len(self._stepped):
             first, step = self._minimum[self._stepped], self._spacing[self._stepped]
             values = first + np.floor((points[:, self._stepped] - first) / step) * step
@@ -70,6 +70,11 @@ class UnitCube:
 
     def to_unit(self, points: Array) -> Array:
         middle = self._warp(points)
-        if len(self._whole) or len(self._stepped):
+        if len(self._integers) or len(self._stepped):
             middle = (middle + self._warp(points + self._spacing)) / 2
         return (middle - self._low) / self._span
+
+
+def filled(unit: Array) -> Array:
+    """Rows of the cube with the middle of the range in place of NaN, where a parameter is off."""
+    return np.where(np.isnan(unit), 0.5, unit)

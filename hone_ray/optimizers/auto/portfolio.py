@@ -103,7 +103,7 @@ class Portfolio(Method[OptimizerConfig]):
         row, score = best_of(told.values, told.penalty)
         now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(own))
         if score < now.best:
-            now.best, now.best_row = score, self._plain.region.locate(told.points[[row]])[0]
+            now.best, now.best_row = score, self.space.locate(told.points[[row]])[0]
             if not own[row] and not np.array_equal(now.best_row, now.descent.gaussian.mean):
                 self._begin(now.kind, now.best_row, self._wide if len(told.ids) < 10 else self._wide / 2)
                 now.descent.best, now.descent.best_row = score, now.best_row

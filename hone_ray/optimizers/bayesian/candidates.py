@@ -13,6 +13,7 @@ from hone_ray.optimizers.bayesian.acquisition import Score
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.space import SearchSpace
 from hone_ray.space.sampling import pull_inside
+from hone_ray.space.unit import filled
 
 _DIFFERENCE = 1e-3  # the step of numerical gradients, as a share of the first step
 _POLISH = 10  # iterations
@@ -58,12 +59,12 @@ class Chooser:
     def usable(self, unit: Array, inside: Array | None = None) -> Array:
         """The rows that are new and feasible once snapped. Infeasible ones first move toward their row of `inside`."""
         if inside is not None and self.space.constraints:
-            unit = pull_inside(self.space, filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
+            unit = pull_inside(self.space.allows, filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
         unit = self.snap(unit)
         if len(self.taken):
             hashes = keys(unit)
             unit = unit[self.taken.take(self.taken.searchsorted(hashes), mode="clip") != hashes]
-        return unit[self.space.feasible(self.space.from_unit(filled(unit)))] if self.space.constraints else unit
+        return unit[self.space.allows(filled(unit))] if self.space.constraints else unit
 
     def random(self, rng: np.random.Generator) -> Array:
         """A uniform row: a new one, unless few are left."""
@@ -134,11 +135,6 @@ class Chooser:
 def some_axes(d: int, rng: np.random.Generator) -> Array | slice:
     """Which of d ranges one proposal climbs in."""
     return slice(None) if d <= _MOVED else np.sort(rng.choice(d, _MOVED, replace=False))
-
-
-def filled(unit: Array) -> Array:
-    """With the middle of the range where a parameter is off."""
-    return np.where(np.isnan(unit), 0.5, unit)
 
 
 def best_of(score: Score, *groups: Array) -> Array:

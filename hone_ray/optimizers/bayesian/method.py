@@ -11,12 +11,13 @@ from pydantic import field_validator
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
-from hone_ray.optimizers.bayesian.candidates import Chooser, filled
+from hone_ray.optimizers.bayesian.candidates import Chooser
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.gp import Fit
 from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, Region
 from hone_ray.optimizers.bayesian.overall import GlobalSearch
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.space.unit import filled
 
 _GLOBAL = 0  # in the memo; a region's points carry its number
 
@@ -76,7 +77,7 @@ class Bayesian(Method[BayesianConfig]):
         most = max((self.problem.budget or 1000) // 4, 4)
         middle = np.where(space.categorical, rng.random(d), rng.uniform(0.4, 0.6, d))
         if len(self.problem.starts):
-            middle = filled(space.to_unit(self.problem.starts[:1]))[0]
+            middle = space.locate(self.problem.starts[:1])[0]
         if self._mixed or self._global_only:
             n = min(max(len(space) + 2, 8), most)
             return np.vstack([middle, (rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T + rng.random((n, d))) / n])

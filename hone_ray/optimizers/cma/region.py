@@ -27,19 +27,16 @@ class Region:
         # From the middle of a cell, one draw in 2n + 4 still reaches a neighbour.
         self._cells = 0.5 / NormalDist().inv_cdf(1 - 1 / (4 * space.dimension + 8))
 
-    def locate(self, points: Array) -> Array:
-        """The rows of the cube for points. A parameter that is off lies in the middle."""
-        return np.nan_to_num(self.space.to_unit(points), nan=0.5)
-
     def as_evaluated(self, rows: Array) -> Array:
         """Rows after clipping, rounding and conditions."""
         if self._discrete or self.space.tests:
-            return self.locate(self.space.from_unit(rows))
+            return self.space.locate(self.space.from_unit(rows))
         return np.minimum(np.maximum(rows, 0), 1)
 
     def first_mean(self, starts: Array) -> Array:
         """The first starting point, else the middle of the cube or a feasible row near it."""
-        return (self.locate(starts[:1]) if len(starts) else self.pull(np.full((1, self.space.dimension), 0.5)))[0]
+        middle = np.full((1, self.space.dimension), 0.5)
+        return self.space.locate(starts[:1])[0] if len(starts) else self.pull(middle)[0]
 
     def gaussian(self, mean: Array, step: float | Array) -> Gaussian:
         gaussian = Gaussian.around(mean, step, self.full)
@@ -70,16 +67,13 @@ class Region:
         strength = min(0.2, 0.05 + 0.05 * math.log10(gaussian.condition)) * len(rows)
         return (np.arange(len(rows)) + strength * distance).argsort(kind="stable")
 
-    def allows(self, rows: Array) -> Array:
-        return self.space.feasible(self.space.from_unit(rows))
-
     def pull(self, rows: Array, refuge: Array | None = None) -> Array:
         """Move rows toward `refuge`, or else toward any feasible row, until they meet the constraints."""
-        if not self.space.constraints or self.allows(rows).all():
+        if not self.space.constraints or self.space.allows(rows).all():
             return rows
-        if refuge is None or not self.allows(refuge[None])[0]:
+        if refuge is None or not self.space.allows(refuge[None])[0]:
             refuge = self.space.anchors[0]
-        return pull_inside(self.space, rows, refuge, halvings=30)
+        return pull_inside(self.space.allows, rows, refuge, halvings=30)
 
     def make_feasible(
         self, rows: Array, means: Array, gaussian: Gaussian, refuge: Array | None, rng: np.random.Generator
@@ -88,13 +82,13 @@ class Region:
         if not self.space.constraints:
             return rows
         rows, means = rows.copy(), np.broadcast_to(means, rows.shape)
-        broken = np.flatnonzero(~self.allows(rows))
+        broken = np.flatnonzero(~self.space.allows(rows))
         for tries in _REDRAWS:
             if not len(broken):
                 return rows
             offsets = gaussian.colour(rng.standard_normal((len(broken) * tries, rows.shape[1])))
             drawn = means[broken].repeat(tries, axis=0) + offsets
-            met = self.allows(drawn).reshape(-1, tries)
+            met = self.space.allows(drawn).reshape(-1, tries)
             rows[broken] = drawn[tries * np.arange(len(broken)) + met.argmax(axis=1)]
             broken = broken[~met.any(axis=1)]
         rows[broken] = self.pull(rows[broken], refuge)

@@ -128,7 +128,7 @@ class Strategy:
         rows = rows[self.region.demote_outside(rows, gaussian.mean, gaussian)]
         if self.space.constraints:  # with infeasible draws ranked last, it learns to lie along the boundary
             probes = gaussian.mean + gaussian.colour(rng.standard_normal(rows.shape))
-            rows = np.vstack([rows, probes[~self.region.allows(probes)]])
+            rows = np.vstack([rows, probes[~self.space.allows(probes)]])
         z = gaussian.whiten(rows - gaussian.mean)
         gaussian.update(shorten(z) if foreign else z, mirrored=not (foreign or self.space.constraints))
         gaussian.mean, gaussian.scale = self.region.confine(gaussian.mean, gaussian.scale)

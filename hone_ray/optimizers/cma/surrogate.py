@@ -140,7 +140,7 @@ class SurrogateStrategy(Strategy):
             end = model.newton(model.support[0], _NEWTON * gaussian.scale[0] / frame.scale[0])
             if end is not None:
                 guess = (frame.mean + frame.colour(end)).clip(0, 1)
-                if not self.space.constraints or self.region.allows(guess[None])[0]:
+                if not self.space.constraints or self.space.allows(guess[None])[0]:
                     surrogate.guess = guess
 
 

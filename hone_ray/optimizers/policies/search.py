@@ -108,9 +108,7 @@ class PolicySearch(Method[Config]):
         new, foreign = np.column_stack([told.memo, told.values, told.penalty, contexts]), np.isnan(told.memo[:, STAMP])
         if self.contextual and foreign.any():  # starting points and history count as late rows
             size = self._size(self._features(contexts[:1]), 1)
-            new[foreign, : self.memo_size] = stamped(
-                self.space, self.region.locate(told.points[foreign]), -1, size
-            ).memo
+            new[foreign, : self.memo_size] = stamped(self.space, self.space.locate(told.points[foreign]), -1, size).memo
         policy.waiting = np.vstack([policy.waiting, new[new[:, STAMP] >= policy.first]])
         while len(policy.waiting) and len(policy.waiting) >= (size := int(policy.waiting[0, SIZE])):
             generation, policy.waiting = policy.waiting[:size], policy.waiting[size:]
