@@ -13,9 +13,9 @@ from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
 from hone_ray.optimizers.bayesian.candidates import Chooser
 from hone_ray.optimizers.bayesian.custom import check_model
+from hone_ray.optimizers.bayesian.global_model import GlobalSearch
 from hone_ray.optimizers.bayesian.gp import Fit
 from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, Region
-from hone_ray.optimizers.bayesian.overall import GlobalSearch
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space.unit import filled
 

@@ -1,1 +1,1 @@
-"""The parts that the evolution strategies share."""
+"""CMA-ES, and ACM-ES, which adds a surrogate model."""

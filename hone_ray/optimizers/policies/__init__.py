@@ -1,1 +1,1 @@
-"""What REPS, C-REPS and C-CMA-ES share: a policy that is linear in features of the context."""
+"""REPS, C-REPS and C-CMA-ES, which learn a policy that is linear in features of the context."""

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.problems import rastrigin
 from hone_ray import ChoiceParameter, ParallelTemperingConfig, RangeParameter, SearchSpace, optimize
-from hone_ray.optimizers.ladder import Ladder, Report, Tuning, swap_chance
+from hone_ray.optimizers.populations.ladder import Ladder, Report, Tuning, swap_chance
 from tests.support import box
 
 

@@ -4,55 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Exchange, Problem, Proposal, Request, Told, ranking
-from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.optimizers.ladder import FIRST_STEP, Ladder, Report, Tuning
-from hone_ray.optimizers.repair import repaired
-from hone_ray.optimizers.sharded import Sharded, budget_of, shard_count
+from hone_ray.optimizers.populations.ladder import FIRST_STEP, Ladder, ParallelTemperingConfig, Report, Tuning
+from hone_ray.optimizers.populations.repair import repaired
+from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_count
 
 # A move is a random jump, a change of one gene, a step along the difference of two chains, a second measurement, or a
 # Gaussian step of all ranges. BLOCKED stands in for a move that broke a constraint.
 JUMP, GENE, ALONG, AGAIN, WALK, BLOCKED = range(6)
 _ACCEPTED = 0.17  # the share of Gaussian steps that their size aims at
 _SHAPED = 64  # beyond this many ranges, the shape of a step takes too long to learn
-
-
-class ParallelTemperingConfig(OptimizerConfig):
-    """Attributes:
-    population: the number of chains.
-    n_iter_swap: the steps of each chain, on average, between swaps.
-    rand_rest_p: the probability that a step tries a random point.
-    temperatures: by default they tune themselves. "random" draws them once; a list, in the objective's units, fixes one
-        for each chain.
-    swaps: which chains may swap: "neighbours" on the ladder, "all" pairs, or None.
-    """
-
-    population: int = Field(default=10, ge=1, le=1000)
-    n_iter_swap: int = Field(default=10, ge=1)
-    rand_rest_p: float = Field(default=0.0, ge=0, le=1)
-    temperatures: Annotated[Sequence[PositiveFloat], AfterValidator(tuple)] | Literal["random"] | None = None
-    swaps: Literal["neighbours", "all"] | None = "neighbours"
-
-    @field_validator("temperatures", mode="before")
-    @classmethod
-    def _no_other_word(cls, value: Any) -> Any:
-        if isinstance(value, str) and value != "random":
-            raise ValueError("give 'random', or a temperature for each chain")
-        return value.tolist() if isinstance(value, np.ndarray) else value
-
-    @model_validator(mode="after")
-    def _one_for_each_chain(self) -> Self:
-        if isinstance(self.temperatures, tuple) and (n := len(self.temperatures)) != self.population:
-            raise ValueError(f"there are {n} temperatures for {self.population} chains; set population={n}")
-        return self
 
 
 @codec.state

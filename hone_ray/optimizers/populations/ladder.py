@@ -1,19 +1,19 @@
-"""The exchange of parallel tempering: it swaps the chains' temperatures, and tunes the ladder."""
+"""The ladder of parallel tempering: its settings, and the exchange that swaps and tunes the temperatures."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Exchange
-
-if TYPE_CHECKING:
-    from hone_ray.optimizers.tempering import ParallelTemperingConfig
+from hone_ray.optimizers.config import OptimizerConfig
 
 # Step sizes are logarithms of a share of the ranges.
 FIRST_STEP, _ROAMING, _FROZEN = math.log(0.15), math.log(0.25), math.log(1e-9)
@@ -21,6 +21,36 @@ _UPHILL = 0.25  # the share of the coldest chains' moves that should go uphill; 
 _SWAP_RATE = 0.4
 _SWEEPS = 5  # along the ladder at each swap: they cost no evaluation
 _PATIENCE = 10  # rounds in which the coldest chains do not move, before the ladder is reheated
+
+
+class ParallelTemperingConfig(OptimizerConfig):
+    """Attributes:
+    population: the number of chains.
+    n_iter_swap: the steps of each chain, on average, between swaps.
+    rand_rest_p: the probability that a step tries a random point.
+    temperatures: by default they tune themselves. "random" draws them once; a list, in the objective's units, fixes one
+        for each chain.
+    swaps: which chains may swap: "neighbours" on the ladder, "all" pairs, or None.
+    """
+
+    population: int = Field(default=10, ge=1, le=1000)
+    n_iter_swap: int = Field(default=10, ge=1)
+    rand_rest_p: float = Field(default=0.0, ge=0, le=1)
+    temperatures: Annotated[Sequence[PositiveFloat], AfterValidator(tuple)] | Literal["random"] | None = None
+    swaps: Literal["neighbours", "all"] | None = "neighbours"
+
+    @field_validator("temperatures", mode="before")
+    @classmethod
+    def _no_other_word(cls, value: Any) -> Any:
+        if isinstance(value, str) and value != "random":
+            raise ValueError("give 'random', or a temperature for each chain")
+        return value.tolist() if isinstance(value, np.ndarray) else value
+
+    @model_validator(mode="after")
+    def _one_for_each_chain(self) -> Self:
+        if isinstance(self.temperatures, tuple) and (n := len(self.temperatures)) != self.population:
+            raise ValueError(f"there are {n} temperatures for {self.population} chains; set population={n}")
+        return self
 
 
 @codec.state

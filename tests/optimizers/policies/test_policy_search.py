@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from benchmarks.policy_search import policy_cost, rosenbrock, search, sphere
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import CCMAES, CREPS, RangeParameter, Result, SearchSpace, optimize
-from hone_ray.optimizers.creps import ContextualRelativeEntropy
-from hone_ray.optimizers.policies.dual import reps_weights
 from hone_ray.optimizers.policies.features import basis, features
+from hone_ray.optimizers.policies.reps import ContextualRelativeEntropy, reps_weights
 from tests.support import box
 
 both = pytest.mark.parametrize("method", ["creps", "ccmaes"])

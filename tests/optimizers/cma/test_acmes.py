@@ -8,10 +8,10 @@ from benchmarks.policy_search import rosenbrock, search, sphere
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import SearchSpace, optimize
 from hone_ray.optimizers.base import Request, Told
+from hone_ray.optimizers.cma.acmes import SurrogateStrategy
 from hone_ray.optimizers.cma.generation import scaled_costs
 from hone_ray.optimizers.cma.models import PRIOR, QuadraticProcess, fit_ranking_svm
-from hone_ray.optimizers.cma.surrogate import SurrogateStrategy
-from tests.optimizers.landscapes import rotated_ellipsoid, solved
+from tests.optimizers.cma.landscapes import rotated_ellipsoid, solved
 from tests.support import box
 
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.repair import repaired
+from hone_ray.optimizers.populations.repair import repaired
 from hone_ray.space import SearchSpace
 
 # From CROSSOVER on, a child is its parent with a few genes changed.

@@ -15,7 +15,7 @@ from hone_ray.optimizers.base import Request, Told
 from hone_ray.optimizers.cma.gaussian import Gaussian
 from hone_ray.optimizers.cma.generation import SIZE, STAMP, scaled_costs
 from hone_ray.optimizers.cma.strategy import Strategy
-from tests.optimizers.landscapes import rotated_ellipsoid, solved
+from tests.optimizers.cma.landscapes import rotated_ellipsoid, solved
 from tests.support import assert_same_rows, box
 
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Proposal, Request
+from hone_ray.optimizers.cma.cmaes import CMA, CMAESConfig
 from hone_ray.optimizers.cma.gaussian import Gaussian
 from hone_ray.optimizers.cma.generation import ROW, places, scaled_costs, stamped
 from hone_ray.optimizers.cma.models import NOISE, PRIOR, QuadraticProcess, Surrogate, fit_ranking_svm
@@ -147,3 +149,22 @@ class SurrogateStrategy(Strategy):
 def _doubt(surrogate: Surrogate) -> float:
     """At most 0 for full trust, and at least 1 for none."""
     return (surrogate.error - _TRUSTED) / (_USELESS - _TRUSTED) if surrogate.model else 1.0
+
+
+class ACMESConfig(CMAESConfig):
+    """The settings of CMA-ES, and:
+
+    Attributes:
+        surrogate: "quadratic", a linear-quadratic model with a local correction; or "svm", a ranking SVM, which sees
+            only the order of the values.
+    """
+
+    surrogate: Literal["quadratic", "svm"] = "quadratic"
+
+
+class SurrogateCMA(CMA):
+    slow = True
+    config: ACMESConfig
+
+    def _strategy(self) -> Strategy:
+        return SurrogateStrategy(self.space, self.config.noise, self.config.diagonal, self.config.surrogate)

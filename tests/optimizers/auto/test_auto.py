@@ -7,7 +7,7 @@ from benchmarks.problems import pressure_vessel, rastrigin
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ChoiceParameter, RangeParameter, choose_optimizer, optimize
 from hone_ray.optimizers.auto import method
-from hone_ray.optimizers.auto.newton import Newton
+from hone_ray.optimizers.auto.bfgs import Newton
 from tests.support import assert_same_rows, box
 
 

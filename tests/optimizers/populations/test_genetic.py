@@ -9,9 +9,9 @@ from benchmarks import problems
 from benchmarks.multi_objective_problems import PROBLEMS
 from hone_ray import ChoiceParameter, Constraint, GeneticOptimizerConfig, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers import pareto
-from hone_ray.optimizers.genetic import Genetic
-from hone_ray.optimizers.repair import repaired
-from hone_ray.optimizers.survival import Members, compete, fittest
+from hone_ray.optimizers.populations.genetic import Genetic
+from hone_ray.optimizers.populations.repair import repaired
+from hone_ray.optimizers.populations.survival import Members, compete, fittest
 from tests.support import ROOT, box
 
 

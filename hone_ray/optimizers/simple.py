@@ -1,5 +1,6 @@
-"""Random search."""
+"""The methods that learn nothing from results: a baseline, random search and grid search."""
 
+import math
 import warnings
 from functools import cached_property
 from typing import Any, Literal
@@ -9,11 +10,30 @@ import scipy
 from pydantic import Field
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Method, Proposal, Request
-from hone_ray.optimizers.baseline import first_point
+from hone_ray.optimizers.base import Method, Problem, Proposal, Request
 from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.space import SearchSpace
+from hone_ray.space.grid import walk
 
 _ROUNDS = 20  # of drawing again, before uniform feasible points make up the number
+
+
+def first_point(problem: Problem) -> Array:
+    """(1, dimension) the first starting point, else the middle of the space, else some feasible point."""
+    space = problem.space
+    if len(problem.starts):
+        return problem.starts[:1]
+    middle = space.from_unit(np.full((1, space.dimension), 0.5))
+    return middle if space.feasible(middle)[0] else space.from_unit(space.anchors[:1])
+
+
+class Baseline(Method[OptimizerConfig]):
+    adaptive = False
+    repeats = True
+    several_objectives = True
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        return Proposal(np.repeat(first_point(self.problem), request.n, axis=0))
 
 
 class RandomSearchConfig(OptimizerConfig):
@@ -68,3 +88,33 @@ class Random(Method[RandomSearchConfig]):
         kept = rng.random(uniform.shape) >= 2 * self.config.initial_step
         unit = np.where(self.space.categorical, np.where(kept, centre, uniform), near)
         return np.where(np.isnan(unit), uniform, unit)
+
+
+class GridSearchConfig(OptimizerConfig):
+    """Attributes:
+    sample_continuous: give each continuous range a random value at every point of the grid.
+    """
+
+    sample_continuous: bool = False
+
+
+class Grid(Method[GridSearchConfig]):
+    adaptive = False
+    needs_budget = False
+    lists_space = True
+    several_objectives = True
+
+    @classmethod
+    def check(cls, space: SearchSpace, config: GridSearchConfig) -> None:
+        for parameter in space:
+            if parameter.count == math.inf and not config.sample_continuous:
+                raise ValueError(
+                    f"A grid cannot list the continuous range {parameter.name!r}. "
+                    "Give it a step, or pass sample_continuous=True."
+                )
+
+    def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
+        points, cell = walk(self.space, request.cursor, request.n, rng)
+        if not len(points) and self.config.noise and (self.config.max_evaluations or self.config.max_time):
+            points, cell = walk(self.space, None, request.n, rng)  # another round of measurements
+        return Proposal(points, cursor=cell)

@@ -14,10 +14,10 @@ from pydantic import Field
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Exchange, Problem, Proposal, Request, Told
-from hone_ray.optimizers.breeding import CROSSOVER, LEAP, OPERATORS, Breeder
 from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.optimizers.sharded import Sharded, budget_of, shard_count
-from hone_ray.optimizers.survival import Members, compete, fittest
+from hone_ray.optimizers.populations.breeding import CROSSOVER, LEAP, OPERATORS, Breeder
+from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_count
+from hone_ray.optimizers.populations.survival import Members, compete, fittest
 
 _NICHES = 32  # the most branches that an island keeps
 _LARGEST = 2048  # restarts do not grow a population beyond this

@@ -1,0 +1,115 @@
+"""Relative entropy policy search: a Gaussian whose updates are bounded in KL divergence.
+
+REPS is from Peters et al. 2010, and C-REPS, which learns a policy from contexts to parameters, from
+Kupcsik et al. 2013.
+"""
+
+import numpy as np
+import scipy
+from pydantic import Field
+
+from hone_ray.codec import Array
+from hone_ray.optimizers.base import Told
+from hone_ray.optimizers.cma.generation import STAMP, EvolutionConfig, best_of
+from hone_ray.optimizers.policies.search import ContextualConfig, PolicySearch
+
+_LEAST = -20.0  # ln η, for rewards of size 1
+
+
+def reps_weights(rewards: Array, baseline: Array, epsilon: float) -> Array:
+    """(m,) the weights of highest mean reward that are within `epsilon` of equal ones in KL divergence.
+
+    They leave the mean of each column of `baseline` (m, k) at 0, and so favour no context over another. They are
+    proportional to exp((R - ν·φ) / η), where η and ν minimize η ε + η ln mean exp((R - ν·φ) / η).
+    """
+    rewards = rewards / np.abs(rewards).max()
+
+    def dual(x: Array) -> tuple[float, Array, Array]:
+        eta = np.exp(x[0])
+        exponents = (rewards - baseline @ x[1:]) / eta
+        top = exponents.max()
+        weights = np.exp(exponents - top)
+        log_mean = top + np.log(weights.mean())
+        weights /= weights.sum()
+        divergence = weights @ exponents - log_mean
+        return eta * (epsilon + log_mean), np.append(eta * (epsilon - divergence), -weights @ baseline), weights
+
+    x = np.zeros(1 + baseline.shape[1])
+    if baseline.size:
+        x[0], bounds = np.log(rewards.std()), [(_LEAST, 20)] + [(None, None)] * baseline.shape[1]
+        options = {"ftol": 1e-13, "gtol": 1e-9, "maxiter": 100}
+        x = scipy.optimize.minimize(
+            lambda x: dual(x)[:2], x, method="L-BFGS-B", jac=True, bounds=bounds, options=options
+        ).x
+
+    def slack(log_eta: float) -> float:
+        return dual(np.append(log_eta, x[1:]))[1][0] / np.exp(log_eta)
+
+    # Solving for η by itself makes the bound exact. Where many rewards tie for the best, it cannot be reached.
+    x[0] = _LEAST if slack(_LEAST) >= 0 else scipy.optimize.brentq(slack, _LEAST, 20)
+    return dual(x)[2]
+
+
+class EntropyConfig(EvolutionConfig):
+    """Attributes:
+    epsilon: the most that one update may change the search distribution, as a KL divergence.
+    """
+
+    epsilon: float = Field(default=1.0, gt=0, le=100)
+
+
+class CREPSConfig(EntropyConfig, ContextualConfig):
+    """See EvolutionConfig, EntropyConfig and ContextualConfig."""
+
+
+class ContextualRelativeEntropy(PolicySearch[EntropyConfig]):
+    def population(self, features: int) -> int:
+        return 2 * (self.space.dimension + 1) * (features + 1)
+
+    def weights(self, advantages: Array, baseline: Array) -> Array:
+        return reps_weights(advantages, baseline, self.config.epsilon)
+
+    def adapt(self, z: Array, weights: Array, moves: Array) -> float:
+        """The plain weighted fit collapses, because few rows carry the weight.
+
+        So the covariance is taken about the old mean, and blended with the old one as far as the rows are too few.
+        """
+        n = z.shape[1]
+        trust = min(0.8, 2 / (weights @ weights) / (n + 1) ** 1.5)
+        change = trust * ((z.T * weights) @ z - np.eye(n))
+        stretches, distance, share = np.linalg.eigvalsh(change), np.vdot(moves, moves) / len(moves), 1.0
+        # The dual bounds the divergence of the weights. This bounds that of the Gaussians, averaged over the contexts.
+        while share**2 * distance + (share * stretches - np.log1p(share * stretches)).sum() > 2 * self.config.epsilon:
+            share *= 0.9
+        self.state.gaussian.reshape(np.eye(n) + share * change)
+        return share
+
+
+class REPSConfig(EntropyConfig):
+    """See EvolutionConfig and EntropyConfig."""
+
+
+class RelativeEntropy(ContextualRelativeEntropy):
+    """C-REPS with an empty context. Here values can be compared, so it starts at the best point, and restarts."""
+
+    contextual = False
+
+    def tell(self, told: Told, rng: np.random.Generator) -> None:
+        super().tell(told, rng)
+        best, score = best_of(told.values, told.penalty)
+        if score < self.state.best:
+            self.state.best = score
+            if np.isnan(told.memo[best, STAMP]):
+                self._restart(self.space.locate(told.points[[best]])[0])
+
+    def _after_generation(self, values: Array, penalty: Array, rng: np.random.Generator) -> None:
+        low, high = float(values.min()), float(values.max())
+        flat = penalty.min() == penalty.max() and (low == high or high - low < 1e-12 * abs(low))
+        if flat or self.state.gaussian.spent:
+            self._restart(self.space.sample_unit(1, rng)[0])
+
+    def _restart(self, mean: Array) -> None:
+        policy = self.state
+        policy.gaussian, policy.slopes = self.region.gaussian(mean, self.config.initial_step), None
+        policy.first = policy.stamp = policy.stamp + 1
+        policy.waiting = policy.waiting[:0]

@@ -1,0 +1,1 @@
+"""The methods that run as shards: the genetic optimizer and parallel tempering."""
