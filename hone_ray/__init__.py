@@ -27,17 +27,15 @@ from hone_ray.errors import (
 from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.executors.trial import RunningTrial
 from hone_ray.optimizer import Optimizer
-from hone_ray.optimizers.acmes import ACMESConfig
 from hone_ray.optimizers.bayesian.method import BayesianConfig
-from hone_ray.optimizers.ccmaes import CCMAESConfig
-from hone_ray.optimizers.cmaes import CMAESConfig
+from hone_ray.optimizers.cma.acmes import ACMESConfig
+from hone_ray.optimizers.cma.cmaes import CMAESConfig
 from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.optimizers.creps import CREPSConfig
-from hone_ray.optimizers.genetic import GeneticOptimizerConfig
-from hone_ray.optimizers.grid import GridSearchConfig
-from hone_ray.optimizers.random import RandomSearchConfig
-from hone_ray.optimizers.reps import REPSConfig
-from hone_ray.optimizers.tempering import ParallelTemperingConfig
+from hone_ray.optimizers.policies.ccmaes import CCMAESConfig
+from hone_ray.optimizers.policies.reps import CREPSConfig, REPSConfig
+from hone_ray.optimizers.populations.genetic import GeneticOptimizerConfig
+from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
+from hone_ray.optimizers.simple import GridSearchConfig, RandomSearchConfig
 from hone_ray.results.result import Result
 from hone_ray.run.by_hand import Trial
 from hone_ray.run.pruning import ASHA, MedianPruner

@@ -10,18 +10,16 @@ from hone_ray import codec
 from hone_ray.errors import ExhaustedSearchSpaceError, suggest
 from hone_ray.journal.study import Study
 from hone_ray.optimizer import Optimizer, Points
-from hone_ray.optimizers.acmes import ACMESConfig, SurrogateCMA
 from hone_ray.optimizers.auto.method import Auto
-from hone_ray.optimizers.baseline import Baseline
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
-from hone_ray.optimizers.ccmaes import CCMAESConfig, ContextualCMA
-from hone_ray.optimizers.cmaes import CMA, CMAESConfig
-from hone_ray.optimizers.creps import ContextualRelativeEntropy, CREPSConfig
-from hone_ray.optimizers.genetic import Genetic, GeneticOptimizerConfig
-from hone_ray.optimizers.grid import Grid, GridSearchConfig
-from hone_ray.optimizers.random import Random, RandomSearchConfig
-from hone_ray.optimizers.reps import RelativeEntropy, REPSConfig
-from hone_ray.optimizers.tempering import ParallelTemperingConfig, Tempering
+from hone_ray.optimizers.cma.acmes import ACMESConfig, SurrogateCMA
+from hone_ray.optimizers.cma.cmaes import CMA, CMAESConfig
+from hone_ray.optimizers.policies.ccmaes import CCMAESConfig, ContextualCMA
+from hone_ray.optimizers.policies.reps import ContextualRelativeEntropy, CREPSConfig, RelativeEntropy, REPSConfig
+from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerConfig
+from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
+from hone_ray.optimizers.populations.tempering import Tempering
+from hone_ray.optimizers.simple import Baseline, Grid, GridSearchConfig, Random, RandomSearchConfig
 from hone_ray.results.result import Result
 from hone_ray.run import format_1
 from hone_ray.run.options import RunOptions

@@ -10,7 +10,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.journal.study import Study
 from hone_ray.space import SearchSpace
-from hone_ray.space.expressions import is_finite
+from hone_ray.space.programs import is_finite
 
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
 # A WITHDRAWN row was barred before it ran. It costs no budget, and users never see it.

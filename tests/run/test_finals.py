@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import CMAES, Optimizer, RangeParameter, Result, optimize
-from hone_ray.optimizers.random import Random, RandomSearchConfig
+from hone_ray.optimizers.simple import Random, RandomSearchConfig
 from tests.support import assert_same_rows, box
 
 x = RangeParameter("x", 0, 1)

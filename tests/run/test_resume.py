@@ -15,7 +15,7 @@ from hone_ray import (
     SearchSpace,
     optimize,
 )
-from hone_ray.optimizers.cmaes import CMA
+from hone_ray.optimizers.cma.cmaes import CMA
 from tests.support import assert_same_rows, box, run_script
 
 x, size = RangeParameter("x", 0, 1), ChoiceParameter("size", [64, 128])
