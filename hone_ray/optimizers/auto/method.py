@@ -41,17 +41,18 @@ class Auto(Method[OptimizerConfig]):
 
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
-        settings, space = dict(config), problem.space
-        jagged = space.tests or (space.constraints and space.has_steps)
-        mixed = space.categorical.any() or jagged or len(config.signs) > 1
-        self._name = "genetic" if mixed else "acmes" if config.noise else "portfolio"
-        self._handover = _bayesian_rows(problem, self._name)
+        settings, space, d = dict(config), problem.space, problem.space.dimension
+        discontinuous = space.tests or (space.constraints and space.has_steps)
+        small = _RANGE_ROWS if d <= _MOST_RANGES else 0
         later: Method[Any]
-        if mixed:
+        if space.categorical.any() or discontinuous or len(config.signs) > 1:
+            self._name, self._handover = "genetic", _bayesian_rows(problem, _MIXED_ROWS, 10 * _MIXED_ROWS)
             later = Genetic(problem, GeneticOptimizerConfig(**settings))
-        elif config.noise:
+        elif config.noise:  # given rows enough, ACM-ES copes better with heavy noise and outliers
+            self._name, self._handover = "acmes", _bayesian_rows(problem, min(small, _NOISY_ROWS * max(d, 4)), 0)
             later = SurrogateCMA(problem, ACMESConfig(**settings))
-        else:
+        else:  # a Bayesian start pays only in few dimensions
+            self._name, self._handover = "portfolio", _bayesian_rows(problem, small, 3 * small if d <= 4 else 0)
             left = max((problem.budget or 0) - self._handover, 0)
             later = Portfolio(dataclasses.replace(problem, budget=left or None), config)
         self._stages = Bayesian(problem, BayesianConfig(**settings)), later
@@ -83,9 +84,8 @@ class Auto(Method[OptimizerConfig]):
         return np.where(memo[:, :1] == self.state.stage, own, np.nan)
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        proposal = self._current.propose(
-            dataclasses.replace(request, pending_memo=self._own(request.pending_memo)), rng
-        )
+        request = dataclasses.replace(request, pending_memo=self._own(request.pending_memo))
+        proposal = self._current.propose(request, rng)
         assert proposal.memo is not None
         memo = np.full((len(proposal.points), self.memo_size), float(self.state.stage))
         memo[:, 1 : 1 + proposal.memo.shape[1]] = proposal.memo
@@ -109,23 +109,15 @@ class Auto(Method[OptimizerConfig]):
     def summary(self) -> dict[str, Any]:
         if not self.state.stage:
             return {"chose": "bayesian"}
-        found = self._current.summary()
-        return {
-            **found,
-            "chose": f"bayesian for {self._handover} rows, then {self._name}" if self._handover else self._name,
-        }
+        start = f"bayesian for {self._handover} rows, then " if self._handover else ""
+        return {**self._current.summary(), "chose": start + self._name}
 
 
-def _bayesian_rows(problem: Problem, later: str) -> int:
-    """How many rows the Bayesian method gets: all of a small or unknown budget, and the start of some larger ones."""
-    d = problem.space.dimension
-    small = _MIXED_ROWS if later == "genetic" else _RANGE_ROWS if d <= _MOST_RANGES else 0
-    if later == "acmes":  # which copes better with heavy noise and outliers, once it has rows enough
-        small = min(small, _NOISY_ROWS * max(d, 4))
+def _bayesian_rows(problem: Problem, small: int, medium: int) -> int:
+    """How many rows the Bayesian method gets: all of a budget up to `small`, and the start of one up to `medium`."""
     if problem.workers > _MOST_WORKERS and (problem.budget or math.inf) > small:
         return 0
-    if (problem.budget or 0) <= small:
-        return small and small + 1
-    # Its global view pays in few dimensions and among branches, until the other method has rows enough for its own.
-    longest = 10 * small if later == "genetic" else 3 * small if later == "portfolio" and d <= 4 else 0
-    return _START_ROWS if (problem.budget or 0) <= longest else 0
+    budget = problem.budget or 0  # an unknown one counts as small
+    if budget <= small:
+        return small + 1 if small else 0
+    return _START_ROWS if budget <= medium else 0

@@ -17,7 +17,7 @@ from hone_ray.optimizers.auto.bfgs import Newton
 from hone_ray.optimizers.auto.sweep import Sweep
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.cma.acmes import SurrogateStrategy
-from hone_ray.optimizers.cma.generation import SIZE, STAMP, WORST, Score, best_of, stamped
+from hone_ray.optimizers.cma.generation import SIZE, STAMP, WORST, Score, new_best, stamped
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.optimizers.config import OptimizerConfig
 
@@ -100,23 +100,20 @@ class Portfolio(Method[OptimizerConfig]):
         own = ~np.isnan(stamps)
         newest, foreign = (int(ids.max(initial=now.newest)) for ids in (told.ids, told.ids[~own]))
         now.newest, now.used = newest, now.used + newest - foreign
-        row, score = best_of(told.values, told.penalty)
         now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(own))
-        if score < now.best:
-            now.best, now.best_row = score, self.space.locate(told.points[[row]])[0]
-            if not own[row] and not np.array_equal(now.best_row, now.descent.gaussian.mean):
-                self._begin(now.kind, now.best_row, self._wide if len(told.ids) < 10 else self._wide / 2)
-                now.descent.best, now.descent.best_row = score, now.best_row
+        if best := new_best(self.space, told, now.best):
+            now.best, now.best_row = best.score, best.row
+            if best.external and not np.array_equal(best.row, now.descent.gaussian.mean):
+                self._begin(now.kind, best.row, self._wide if len(told.ids) < 10 else self._wide / 2)
+                now.descent.best, now.descent.best_row = best.score, best.row
         self._strategy.tell(now.descent, told, rng)
         if lead := now.lead:
             its, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
             lead.tell(self.space, self.space.to_unit(told.points[its]), told.memo[its, SIZE], values[its])
-            if lead.over or (isinstance(lead, Sweep) and self._left < 0.1 * self._budget):  # leave rows to polish
-                now.lead = None
-                if isinstance(lead, Sweep):
-                    self._after_sweep(lead)
-                else:
-                    self._after_newton(lead, rng)
+            if isinstance(lead, Sweep) and (lead.over or self._left < 0.1 * self._budget):  # leave rows to polish
+                self._after_sweep(lead)
+            elif isinstance(lead, Newton) and lead.over:
+                self._after_newton(lead, rng)
             elif now.descent.stalled:
                 self._begin(now.kind, self.space.sample_unit(1, rng)[0], _NEAR)
         elif now.descent.stalled:
@@ -135,7 +132,7 @@ class Portfolio(Method[OptimizerConfig]):
         now = self.state
         if np.inf not in sweep.probed or now.leads > 1:  # after a failed probe, it gets one more try
             self._note(now.best)
-        now.kind = "first"
+        now.kind, now.lead = "first", None
         if sweep.additive and sweep.values:
             self._begin("polish", now.best_row, _POLISH)
         if self._slopes and now.leads == 1 and now.best_row is not None and not now.best[0]:
@@ -143,6 +140,7 @@ class Portfolio(Method[OptimizerConfig]):
 
     def _after_newton(self, newton: Newton, rng: np.random.Generator) -> None:
         now = self.state
+        now.lead = None
         if newton.before is None:
             now.kind = now.beside
             return

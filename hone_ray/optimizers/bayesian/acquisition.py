@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from hone_ray.optimizers.pareto import non_dominated
 
 Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
 
-_MAX_PENDING = 64  # the latest ones are modelled
+MAX_PENDING = 64  # only this many pending points, the latest, are modelled
 
 
 class Model(Protocol):
@@ -43,15 +44,16 @@ class View:
     def __post_init__(self) -> None:
         self.x, self.outputs = self.features(self.archive.unit[self.rows]), self.archive.outputs(self.rows)
         self.objectives = self.archive.costs.shape[1]
-        self.samples = dict(self._samples())
-
-    def _samples(self) -> Iterator[tuple[int, Sample]]:
-        variances, last = self.archive.variances[self.rows], self.outputs.shape[1] - 1
+        self.samples: dict[int, Sample] = {}  # by column of `outputs`
+        variances, failures = self.archive.variances[self.rows], self.outputs.shape[1] - 1
         for column, y in enumerate(self.outputs.T):
             known = ~np.isnan(y)
-            if known.any() and (column < last or y.max() > 0):
+            if known.any() and (column < failures or y.max() > 0):  # failure is modelled only once a row has failed
                 noise = variances[known] if self.objectives == 1 and not column and variances.any() else None
-                yield column, Sample(self.x[known], y[known], self.knee_rank, noise, warped=column < last)
+                self.samples[column] = Sample(self.x[known], y[known], self.knee_rank, noise, column < failures)
+
+    def pending_features(self, pending: Array) -> Array:
+        return self.features(pending[-MAX_PENDING:])
 
     def refit(self, fits: list[Fit], prior: Prior, steps: int) -> None:
         for column, sample in self.samples.items():
@@ -59,7 +61,7 @@ class View:
 
     def posteriors(self, fits: list[Fit], pending: Array) -> dict[int, Model]:
         """Pending points, and rows that lack an output, leave nothing more to learn where they are."""
-        waiting = self.features(pending[-_MAX_PENDING:])
+        waiting = self.pending_features(pending)
         return {
             column: Posterior(sample, fits[column], np.vstack([self.x[np.isnan(self.outputs[:, column])], waiting]))
             for column, sample in self.samples.items()
@@ -113,7 +115,7 @@ def acquisition(
         ]
     )
     if len(pending):
-        waiting = view.features(pending[-_MAX_PENDING:])
+        waiting = view.pending_features(pending)
         likely = np.zeros(len(waiting)) + chance(waiting) > np.log(0.5)
         reached = np.vstack([reached, np.column_stack([model.predict(waiting)[0] for model in objectives])[likely]])
     gain = (
@@ -129,13 +131,24 @@ def acquisition(
     return score
 
 
-def spaced(score: Score, view: View, pending: Array, gap: float) -> Score:
-    """The score, lowered steeply within `gap` of a modelled or pending row, as measured in features."""
-    known = np.vstack([view.x, view.features(pending[-_MAX_PENDING:])])
+def spaced(score: Score, view: View, pending: Array, gap: float | None) -> Score:
+    """The score, lowered near other rows. Distances are between features.
+
+    With a `gap`, it falls steeply within that distance of any modelled or pending row. Without one, each pending row
+    lowers it as far out as that row's nearest modelled neighbour. That is for a model that ignores them.
+    """
+    squared_distances = functools.partial(scipy.spatial.distance.cdist, metric="sqeuclidean")
+    if gap is None:
+        others = view.features(pending)
+        reach = np.maximum(squared_distances(others, view.x).min(axis=1), 1e-3)
+    else:
+        others = np.vstack([view.x, view.pending_features(pending)])
 
     def lowered(unit: Array) -> Array:
-        nearest = scipy.spatial.distance.cdist(view.features(unit), known).min(axis=1)
-        return score(unit) + 20 * np.log(np.minimum(nearest / gap, 1) + 1e-9)
+        squared = squared_distances(view.features(unit), others)
+        if gap is None:
+            return score(unit) + np.log(1e-12 - np.expm1(-squared / reach)).sum(axis=1)
+        return score(unit) + 20 * np.log(np.minimum(np.sqrt(squared.min(axis=1)) / gap, 1) + 1e-9)
 
     return lowered
 

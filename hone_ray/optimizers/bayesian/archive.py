@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 
 from hone_ray.codec import Array, state
@@ -13,9 +15,8 @@ from hone_ray.space.rules import ON_EDGE
 def keys(unit: Array) -> Array:
     """(n,) a hash of each row of the unit cube. Rows that agree to 13 digits count as one."""
     cells = np.rint(np.where(np.isnan(unit), 2, unit) * 2.0**44).astype(np.uint64)
-    mixed = (cells + np.arange(unit.shape[1], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)) * np.uint64(
-        0xBF58476D1CE4E5B9
-    )
+    column_salts = np.arange(unit.shape[1], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (cells + column_salts) * np.uint64(0xBF58476D1CE4E5B9)
     return ((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)).sum(axis=1)
 
 
@@ -44,24 +45,18 @@ class Archive:
     def add(self, space: SearchSpace, told: Told) -> Array:
         """Store rows, and return their positions. A row that is told again takes its old place."""
         n, unit = len(told.ids), space.to_unit(told.points)
-        columns = {
-            "ids": told.ids,
-            "unit": unit,
-            "keys": keys(unit),
-            "costs": told.costs,
-            "penalty": told.penalty,
-            "excess": np.zeros((n, 0)) if told.excess is None else told.excess,
-            "pruned": np.zeros(n, bool) if told.pruned is None else told.pruned,
-            "variances": np.zeros(n) if told.variances is None else np.nan_to_num(told.variances),
-        }
+        excess = np.zeros((n, 0)) if told.excess is None else told.excess
+        pruned = np.zeros(n, bool) if told.pruned is None else told.pruned
+        variances = np.zeros(n) if told.variances is None else np.nan_to_num(told.variances)
+        new = Archive(told.ids, unit, keys(unit), told.costs, told.penalty, excess, pruned, variances)
         known = np.flatnonzero(np.isin(self.ids, told.ids))
         places = dict(zip(self.ids[known].tolist(), known.tolist(), strict=True))
         rows = np.array([places.setdefault(id, len(self) + len(places) - len(known)) for id in told.ids.tolist()])
-        for name, column in columns.items():
-            old = getattr(self, name)
+        for field in dataclasses.fields(self):
+            old = getattr(self, field.name)
             grown = np.concatenate([old, np.zeros((len(places) - len(known), *old.shape[1:]), old.dtype)])
-            grown[rows] = column
-            setattr(self, name, grown)
+            grown[rows] = getattr(new, field.name)
+            setattr(self, field.name, grown)
         return rows
 
     @property

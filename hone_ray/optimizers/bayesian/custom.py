@@ -7,10 +7,8 @@ import warnings
 from typing import Any
 
 import numpy as np
-import scipy
 
 from hone_ray.codec import Array, Label, label
-from hone_ray.optimizers.bayesian.acquisition import Score, View
 from hone_ray.optimizers.bayesian.gp import Sample
 
 _WAYS = "Use a kernel, a forest, or a regressor whose predict takes return_std=True or returns (mean, spread)"
@@ -78,15 +76,3 @@ class CustomModel:
         else:
             raise ValueError(f"{label(model)} predicts no spread. {_WAYS}.")
         return np.ravel(mean), np.maximum(np.ravel(sd), 1e-9)
-
-
-def apart(score: Score, view: View, pending: Array) -> Score:
-    """A user's model knows nothing of pending points, so each one lowers the score as far out as its nearest row."""
-    cdist, waiting = scipy.spatial.distance.cdist, view.features(pending)
-    reach = np.maximum(cdist(waiting, view.x, "sqeuclidean").min(axis=1), 1e-3)
-
-    def lowered(unit: Array) -> Array:
-        closeness = cdist(view.features(unit), waiting, "sqeuclidean") / reach
-        return score(unit) + np.log(1e-12 - np.expm1(-closeness)).sum(axis=1)
-
-    return lowered

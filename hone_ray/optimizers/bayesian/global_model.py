@@ -10,7 +10,7 @@ from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible, spaced
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate, some_axes
-from hone_ray.optimizers.bayesian.custom import CustomModel, apart
+from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.gp import Fit, Prior
 from hone_ray.optimizers.pareto import non_dominated
 from hone_ray.space import SearchSpace
@@ -72,9 +72,9 @@ class GlobalSearch:
         return first_fits(archive, self.prior, np.full(self.encode.width, 3.5 / np.sqrt(self.space.dimension)))
 
     def refit(self, fits: list[Fit], archive: Archive, first: bool) -> None:
-        self.view(archive).refit(fits, self.prior, 3 * _STEPS if first else _STEPS)
+        self._view(archive, self._leaders(archive)).refit(fits, self.prior, 3 * _STEPS if first else _STEPS)
 
-    def leaders(self, archive: Archive) -> Array:
+    def _leaders(self, archive: Archive) -> Array:
         """The positions of the best rows, the very best first. Some row must have been scored."""
         ranked = archive.ranked(archive.scored)
         if archive.costs.shape[1] == 1 or archive.penalty[ranked[0]]:
@@ -83,9 +83,9 @@ class GlobalSearch:
         front = feasible[non_dominated(archive.costs[feasible])]
         return _evenly(archive.ranked(front), self.size // 2)
 
-    def view(self, archive: Archive) -> View:
+    def _view(self, archive: Archive, leaders: Array) -> View:
         """In a long run: the leaders, the latest rows, those near the best, and a thin layer of all the others."""
-        leaders, rows = self.leaders(archive), np.arange(len(archive))
+        rows = np.arange(len(archive))
         origin = self.encode(archive.unit[leaders[:1]])
         if len(rows) > self.size:
             order = np.argsort(((self.encode(archive.unit) - origin) ** 2).sum(axis=1), kind="stable")
@@ -95,7 +95,7 @@ class GlobalSearch:
 
     def favourites(self, fits: list[Fit], archive: Archive, chooser: Chooser) -> Array:
         """Rows of the unit cube: the lowest that the model is sure of, and the feasible rows that it rates best."""
-        view = self.view(archive)
+        view = self._view(archive, self._leaders(archive))
         models = view.posteriors(fits, archive.unit[:0])
         chance = log_feasible(models, 1)
 
@@ -112,8 +112,9 @@ class GlobalSearch:
 
     def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
         """A user's model, fitted to each objective."""
-        view = self.view(archive)
-        shift = 0.5 + self.encode(archive.unit[self.leaders(archive)[:1]])  # so that it sees ranges from 0 to 1
+        leaders = self._leaders(archive)
+        view = self._view(archive, leaders)
+        shift = 0.5 + self.encode(archive.unit[leaders[:1]])  # so that it sees ranges from 0 to 1
         return {column: CustomModel(model, view.samples[column], shift, rng) for column in range(view.objectives)}
 
     def propose(
@@ -126,17 +127,19 @@ class GlobalSearch:
         custom: dict[int, Any] | None = None,
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none."""
-        space, view = self.space, self.view(archive)
+        space, leaders = self.space, self._leaders(archive)
+        view = self._view(archive, leaders)
         models = {**view.posteriors(fits, pending), **(custom or {})}
-        boldness = rng.choice(_CAUTIOUS if view.objectives > 1 else _BOLD) if self.noisy or view.objectives > 1 else 1
+        several = view.objectives > 1
+        boldness = rng.choice(_CAUTIOUS if several else _BOLD) if several or self.noisy else 1
         score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
-            score = apart(score, view, pending)
-        elif archive.plateaus and view.objectives == 1 and not self.noisy:
+            score = spaced(score, view, pending, gap=None)
+        elif archive.plateaus and not several and not self.noisy:
             # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
-            idle = min((len(archive) - self.leaders(archive)[0]) / 10, 3)
+            idle = min((len(archive) - leaders[0]) / 10, 3)
             score = spaced(score, view, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
-        parents = archive.unit[rng.choice(self.leaders(archive), 120)]
+        parents = archive.unit[rng.choice(leaders, 120)]
         unit = np.vstack([chooser.usable(rng.random((120, space.dimension))), self._near(parents, chooser, rng)])
         if not len(unit):
             return None

@@ -89,7 +89,7 @@ class Sample:
         return (self.warp(self.heights + self.spreads, shape) - self.warp(self.heights, shape)) ** 2
 
 
-def _transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
+def transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
     """z, |z|² and s(z)."""
     z = x * metric if metric.ndim == 1 else x @ metric.T
     squares = z * z
@@ -129,7 +129,7 @@ def _inverse_root(kernel: Array, noise: Array | float) -> Array:
 def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) -> tuple[float, Array, Array]:
     """The negative log likelihood, up to a constant, and its gradients in the metric and the shape."""
     free = len(sample.y) - 1
-    z, norms, squares = points = _transform(sample.x, metric)
+    z, norms, squares = points = transform(sample.x, metric)
     linear, a2, a3, a4 = amplitudes = _amplitudes(shape)
     nugget, scatter = np.exp(shape[NUGGET]), np.exp(shape[SCATTER]) * sample.heights**2
     kernel, dots, slope, matern = _kernel(points, points, amplitudes)
@@ -242,7 +242,7 @@ class Posterior:
 
     def __init__(self, sample: Sample, fit: Fit, unseen: Array | None = None) -> None:
         n, self._sample, self._fit = len(sample.y), sample, fit
-        self._points = _transform(sample.x if unseen is None else np.vstack([sample.x, unseen]), fit.metric)
+        self._points = transform(sample.x if unseen is None else np.vstack([sample.x, unseen]), fit.metric)
         self._amplitudes = _amplitudes(fit.shape)
         noise = np.full(len(self._points[0]), np.exp(fit.shape[NUGGET]))
         noise[:n] += np.exp(fit.shape[SCATTER]) * sample.heights**2 + sample.noise(fit.shape) / fit.variance
@@ -263,7 +263,7 @@ class Posterior:
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, without the noise, at x (m, d)."""
-        _, norms, squares = points = _transform(x, self._fit.metric)
+        _, norms, squares = points = transform(x, self._fit.metric)
         linear, a2, a3, a4 = self._amplitudes
         white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T
         prior = 1 + norms * (linear + (a2 + a4) * norms) + a3 * (squares * squares).sum(axis=1)

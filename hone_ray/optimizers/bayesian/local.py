@@ -1,13 +1,6 @@
 """A trust-region search on a Gaussian process with a learned metric.
 
-It moves the ranges that are on at its centre, and keeps the choices. Any method can embed it:
-
-    archive, local = Archive.empty(space), LocalSearch(space)
-    rows = archive.add(space, told)                       # in tell
-    region = local.start(archive, row)                    # or local.tell(region, archive, rows)
-    unit = local.propose(region, archive, chooser, pending, rng)
-
-`Archive` and `Region` are states. `region.converged` and `region.rugged` say when to turn to something else.
+It moves the ranges that are on at its centre, and keeps the choices.
 """
 
 from __future__ import annotations
@@ -17,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.bayesian.acquisition import View, acquisition, first_fits
+from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, View, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, some_axes
-from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior
+from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior, transform
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
@@ -126,9 +119,8 @@ class LocalSearch:
             return (unit - centre)[:, columns]
 
         if len(rows) > (size := _size(len(columns))):
-            x = features(archive.unit[rows])
-            z = x * metric if metric.ndim == 1 else x @ metric.T
-            rows = rows[np.argsort((z * z).sum(axis=1), kind="stable")[:size]]
+            _, squared_distances, _ = transform(features(archive.unit[rows]), metric)
+            rows = rows[np.argsort(squared_distances, kind="stable")[:size]]
         return View(archive, rows, features, len(columns))
 
     def propose(
@@ -158,7 +150,8 @@ class LocalSearch:
         reach = shape.distance(best)
         if len(pending) and shape.distance(pending, best).min() < 0.2 * reach:
             # A confident model would stack the whole batch on one spot.
-            far = shape.distance(unit[:, None], np.vstack([shape.centre, pending[-64:]])).min(axis=1) >= 0.7 * reach
+            others = np.vstack([shape.centre, pending[-MAX_PENDING:]])
+            far = shape.distance(unit[:, None], others).min(axis=1) >= 0.7 * reach
             if far.any():
                 return unit[far][scores[far].argmax()]
         return best
@@ -168,10 +161,8 @@ class LocalSearch:
         whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
         if len(whole):
             chance = 0.25 / len(whole)
-            unit[:, whole] += (
-                rng.choice([-1, 0, 1], unit[:, whole].shape, p=[chance, 1 - 2 * chance, chance])
-                / (self.space.levels[whole])
-            )
+            steps = rng.choice([-1, 0, 1], (len(unit), len(whole)), p=[chance, 1 - 2 * chance, chance])
+            unit[:, whole] += steps / self.space.levels[whole]
         unit = chooser.usable(unit, shape.centre)
         return unit[self.alike(unit, shape.centre)] if self.space.tests else unit
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
-from hone_ray.optimizers.cma.generation import STAMP, WORST, EvolutionConfig, Score, best_of
+from hone_ray.optimizers.cma.generation import WORST, EvolutionConfig, Score, new_best
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace
 
@@ -65,12 +65,12 @@ class CMA(Method[CMAESConfig]):
 
     def _centre_on_best(self, told: Told) -> None:
         """Start again at a point from elsewhere, such as a starting point, if it beats all that is known."""
-        old, (best, score) = self.state.descent, best_of(told.values, told.penalty)
-        if np.isnan(told.memo[best, STAMP]) and score < min(old.best, old.rival):
-            mean = self.space.locate(told.points[[best]])[0]
-            if old.stamp > old.first or not np.array_equal(mean, old.gaussian.mean):
-                self.state.descent = self.strategy.start(mean, self.config.initial_step, old.population, old)
-            self.state.descent.best, self.state.descent.best_row = score, mean
+        old = self.state.descent
+        best = new_best(self.space, told, min(old.best, old.rival))
+        if best and best.external:
+            if old.stamp > old.first or not np.array_equal(best.row, old.gaussian.mean):
+                self.state.descent = self.strategy.start(best.row, self.config.initial_step, old.population, old)
+            self.state.descent.best, self.state.descent.best_row = best.score, best.row
 
     def _restart(self, rng: np.random.Generator) -> None:
         """Hansen's BIPOP (2009) gives its two kinds of descent equally many evaluations."""

@@ -1,10 +1,13 @@
 """The settings, memos and scores of every method that learns a Gaussian a generation at a time."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from pydantic import Field
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Proposal, ranking
+from hone_ray.optimizers.base import Proposal, Told, ranking
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space import SearchSpace
 
@@ -31,9 +34,19 @@ def stamped(space: SearchSpace, rows: Array, stamp: int, size: int | Array) -> P
     return Proposal(space.from_unit(rows), memo)
 
 
-def best_of(values: Array, penalty: Array) -> tuple[int, Score]:
-    best = int(ranking(values, penalty)[0])
-    return best, (float(penalty[best]), float(values[best]))
+class NewBest(NamedTuple):
+    score: Score
+    row: Array  # in the unit cube
+    external: bool  # the method did not propose it, as with a starting point, and so should recentre on it
+
+
+def new_best(space: SearchSpace, told: Told, so_far: Score) -> NewBest | None:
+    """The best of the told rows, if it beats `so_far`."""
+    at = ranking(told.values, told.penalty).item(0)
+    score = told.penalty.item(at), told.values.item(at)
+    if not score < so_far:
+        return None
+    return NewBest(score, space.locate(told.points[[at]])[0], math.isnan(told.memo.item(at, STAMP)))
 
 
 def places(values: Array, penalty: Array) -> Array:

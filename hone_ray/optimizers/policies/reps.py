@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Told
-from hone_ray.optimizers.cma.generation import STAMP, EvolutionConfig, best_of
+from hone_ray.optimizers.cma.generation import EvolutionConfig, new_best
 from hone_ray.optimizers.policies.search import ContextualConfig, PolicySearch
 
 _LEAST = -20.0  # ln η, for rewards of size 1
@@ -96,11 +96,10 @@ class RelativeEntropy(ContextualRelativeEntropy):
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         super().tell(told, rng)
-        best, score = best_of(told.values, told.penalty)
-        if score < self.state.best:
-            self.state.best = score
-            if np.isnan(told.memo[best, STAMP]):
-                self._restart(self.space.locate(told.points[[best]])[0])
+        if best := new_best(self.space, told, self.state.best):
+            self.state.best = best.score
+            if best.external:
+                self._restart(best.row)
 
     def _after_generation(self, values: Array, penalty: Array, rng: np.random.Generator) -> None:
         low, high = float(values.min()), float(values.max())
