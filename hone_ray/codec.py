@@ -33,12 +33,20 @@ class Label(str):
 
 @dataclass_transform()
 def state(cls: type[T]) -> type[T]:
-    """Declare a dataclass that the codec stores. Fields hold numbers, arrays, containers and other states."""
-    known = _STATES.setdefault(cls.__name__, cls)
+    """Declare a dataclass that the codec stores. Fields hold numbers, arrays, containers and other states.
+
+    It is stored by its name and its fields' names. A class that is renamed sets `stored_as = "OldName"` in its body.
+    """
+    name = _stored_name(cls)
+    known = _STATES.setdefault(name, cls)
     if known.__module__ != cls.__module__:
-        raise TypeError(f"A state named {cls.__name__} is already declared in {known.__module__}.")
-    _STATES[cls.__name__] = dataclasses.dataclass(eq=False, slots=True)(cls)
-    return _STATES[cls.__name__]
+        raise TypeError(f"A state named {name} is already declared in {known.__module__}.")
+    _STATES[name] = dataclasses.dataclass(eq=False, slots=True)(cls)
+    return _STATES[name]
+
+
+def _stored_name(cls: type) -> str:
+    return str(vars(cls).get("stored_as", cls.__name__))
 
 
 def label(value: object) -> Label:
@@ -126,9 +134,9 @@ def encode(value: Any, labels: bool | Callable[[Any], Label] = False, depth: int
         if all(type(key) is str and key != "$" for key in value):
             return {key: encode(item, labels, depth) for key, item in value.items()}
         return {"$": "dict", "items": [[encode(each, labels, depth) for each in pair] for pair in value.items()]}
-    if _STATES.get(kind.__name__) is kind:
+    if _STATES.get(name := _stored_name(kind)) is kind:
         fields = {field.name: encode(getattr(value, field.name), labels, depth) for field in dataclasses.fields(value)}
-        return {"$": "state", "name": kind.__name__, "fields": fields}
+        return {"$": "state", "name": name, "fields": fields}
     if kind is Label:
         return {"$": "label", "text": str(value)}
     if labels:

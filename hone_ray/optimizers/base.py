@@ -63,9 +63,8 @@ class Told:
             found = [getattr(part, name) for part in parts]
             if all(each is None for each in found):
                 return None
-            return np.concatenate(
-                [np.full(len(p.ids), absent) if f is None else f for p, f in zip(parts, found, strict=True)]
-            )
+            pairs = zip(parts, found, strict=True)
+            return np.concatenate([np.full(len(part.ids), absent) if each is None else each for part, each in pairs])
 
         return cls(**{f.name: column(f.name, False if f.name == "pruned" else np.nan) for f in dataclasses.fields(cls)})
 
@@ -157,7 +156,7 @@ class Method(Generic[Config]):
         return np.zeros((0, self.space.dimension))
 
     def export(self) -> Any:
-        """The little that the exchange needs to know of this shard. It must share no array with the state."""
+        """This shard's message to the exchange. It must share no array with the state."""
 
     def absorb(self, message: Any) -> None:
         """Take what the exchange sent. In arrival order a later message may replace one that was never delivered."""

@@ -29,7 +29,7 @@ class Settings(BaseModel):
 
 
 class OptimizerConfig(Settings):
-    """What to optimize and when to stop.
+    """What to optimize and when to stop. Every method takes these settings.
 
     Attributes:
         max_evaluations: the budget, as a total over all resumes.

@@ -1,7 +1,5 @@
 """A user's `run_step` as a method."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -37,9 +37,11 @@ class Baseline(Method[OptimizerConfig]):
 
 
 class RandomSearchConfig(OptimizerConfig):
-    """Attributes:
-    sampling: "uniform"; "sobol", which spreads points more evenly; or "gaussian", round the first starting point.
-    initial_step: the Gaussian's standard deviation, as a share of each range.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        sampling: "uniform"; "sobol", which spreads points more evenly; or "gaussian", round the first starting point.
+        initial_step: the Gaussian's standard deviation, as a share of each range.
     """
 
     sampling: Literal["uniform", "sobol", "gaussian"] = "uniform"
@@ -59,9 +61,8 @@ class Random(Method[RandomSearchConfig]):
             missing = n - len(found)
             if not missing:
                 break
-            points = space.from_unit(
-                self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._gaussian(missing, rng)
-            )
+            unit = self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._gaussian(missing, rng)
+            points = space.from_unit(unit)
             found, drawn = np.vstack([found, points[space.feasible(points)]]), drawn + missing
         rest = space.from_unit(space.sample_unit(n - len(found), rng))
         return Proposal(np.vstack([found, rest]) if len(found) else rest, cursor=drawn)
@@ -91,8 +92,10 @@ class Random(Method[RandomSearchConfig]):
 
 
 class GridSearchConfig(OptimizerConfig):
-    """Attributes:
-    sample_continuous: give each continuous range a random value at every point of the grid.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        sample_continuous: give each continuous range a random value at every point of the grid.
     """
 
     sample_continuous: bool = False

@@ -85,11 +85,9 @@ def own_copy(value: Any) -> Any:
     """A copy of a small list, dict or set, so that an objective that edits it leaves the space alone."""
     if type(value) not in (list, dict, set) or len(value) > _LARGEST_COPIED:
         return value
-    return (
-        {key: own_copy(item) for key, item in value.items()}
-        if type(value) is dict
-        else type(value)(map(own_copy, value))
-    )
+    if type(value) is dict:
+        return {key: own_copy(item) for key, item in value.items()}
+    return type(value)(map(own_copy, value))
 
 
 def is_number(value: Any) -> bool:

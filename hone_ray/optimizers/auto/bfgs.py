@@ -15,20 +15,26 @@ import scipy
 from hone_ray.codec import Array, state
 from hone_ray.space import SearchSpace
 
-_REACH = 0.1  # the longest first trial on a line, for each parameter
-_TRIES = 10  # on one line
+_REACH = 0.1  # the longest first step of a line search, for each parameter
+_TRIES = 10  # evaluations in one line search
 _MEMORY = 100  # lines that the curvature is learned from
 
 
 @state
-class Newton:
-    """A row's tag is the column that it differs in, the dimension for `row` itself or, on a line, minus its step."""
+class BFGS:
+    """It alternates between measuring the gradient at `row` and a line search.
+
+    A tag says what a proposed row is for: i for the difference in column i, the dimension for `row` itself, and -t for
+    step t of a line search.
+    """
+
+    stored_as = "Newton"
 
     row: Array
     values: Array  # (dimension + 1,) by tag, NaN until told
     moves: Array  # (k, dimension) from each row to the next
     changes: Array  # (k, dimension) of the gradient
-    rival: float  # the best value from elsewhere. It ends early once it settles above that.
+    rival: float  # the best value of the other searches. This one ends early if it settles above that.
     difference: float = 1e-6
     before: Array | None = None  # (2, dimension) the last row and its gradient
     direction: Array | None = None  # of the line, once the gradient is known
@@ -38,7 +44,7 @@ class Newton:
     over: bool = False
 
     @classmethod
-    def start(cls, row: Array, rival: float = math.inf) -> Newton:
+    def start(cls, row: Array, rival: float = math.inf) -> BFGS:
         none = np.zeros((0, len(row)))
         return cls(row, np.full(len(row) + 1, np.nan), none, none, rival)
 
@@ -61,7 +67,7 @@ class Newton:
     def propose(
         self, space: SearchSpace, n: int, pending: Array, tags: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Rows of the unit cube and their tags, given those that are pending. None, if it must wait for them."""
+        """Rows of the unit cube and their tags, given those that are pending. No rows means that it waits for them."""
         if self.direction is not None:
             steps = np.array([] if len(tags) else [self.step])
             return self._along(steps), -steps
@@ -75,12 +81,12 @@ class Newton:
         if self.direction is None:
             self.values[tags.astype(int)] = values
             if not np.isnan(self.values).any():
-                self._aim()
+                self._choose_direction()
         elif len(tags):
             self.line = sorted([*self.line, (-tags.item(0), values.item(0))])
-            self._search()
+            self._line_search()
 
-    def _aim(self) -> None:
+    def _choose_direction(self) -> None:
         """Choose the line. Parameters that press against a bound stay there."""
         g = self._gradient
         free = ~(((self.row <= 0) & (g > 0)) | ((self.row >= 1) & (g < 0)))
@@ -97,44 +103,46 @@ class Newton:
         self.line, self.step = [(0.0, self.value)], 1.0
 
     def _inverse_hessian(self, free: Array) -> scipy.sparse.linalg.LinearOperator | None:
-        """Where it knows nothing, it assumes the flattest bend so far: BFGS mends too long a step sooner."""
+        """The two-loop recursion (Nocedal 1980), from the flattest curvature: long steps are corrected sooner."""
         moves, changes = self.moves * free, self.changes * free
-        bends = (moves * changes).sum(axis=1)
-        if not (convex := bends > 0).any():
+        curvatures = (moves * changes).sum(axis=1)
+        if not (convex := curvatures > 0).any():
             return None
-        scale = float(((moves[convex] ** 2).sum(axis=1) / bends[convex]).max())
+        scale = float(((moves[convex] ** 2).sum(axis=1) / curvatures[convex]).max())
         return scale * scipy.optimize.LbfgsInvHessProduct(moves[convex], scale * changes[convex])
 
-    def _search(self) -> None:
-        """Take the minimum of a parabola as the next step, or end the line if that changes little."""
+    def _line_search(self) -> None:
+        """Try the minimum of a fitted parabola next, or end the line search if that is close to the best step."""
         slope, line = float(self._gradient @ np.asarray(self.direction)), self.line
         at = min(range(len(line)), key=lambda i: line[i][1])
         step, value = line[at]
         if not at:
-            better = max(_vertex(slope, line[1][0], line[1][1] - self.value), 0.01 * line[1][0])
+            better = max(_parabola_minimum(slope, line[1][0], line[1][1] - self.value), 0.01 * line[1][0])
         elif at == len(line) - 1:
-            better = min(_vertex(slope, step, value - self.value), 10 * step)
+            better = min(_parabola_minimum(slope, step, value - self.value), 10 * step)
         else:
             (a, above_a), (c, above_c) = line[at - 1], line[at + 1]
             left = (value - above_a) / (step - a)
-            bend = ((above_c - value) / (c - step) - left) / (c - a)
-            better = (a + step - left / bend) / 2 if 0 < bend < math.inf else step
+            curvature = ((above_c - value) / (c - step) - left) / (c - a)
+            better = (a + step - left / curvature) / 2 if 0 < curvature < math.inf else step
         if better == math.inf or better in dict(line):
             better = step
         row, other = self._along(np.array([step, better]))
         if abs(better - step) > 0.1 * step and len(line) <= _TRIES and (row != other).any():
             self.step = better
-        elif not at or not (self.gains or self._smooth(row, step, value)):
+        elif not at or not (self.gains or self._looks_smooth(row, step, value)):  # no gain, or a rugged objective
             self.over = True
         else:
-            self._move(row, value)
+            self._accept(row, value)
 
-    def _smooth(self, row: Array, step: float, value: float) -> bool:
-        """Whether the first line gained about what its slope promised, about where its first trial pointed."""
-        pointed = _vertex(float(self._gradient @ np.asarray(self.direction)), 1, dict(self.line)[1] - self.value)
+    def _looks_smooth(self, row: Array, step: float, value: float) -> bool:
+        """Whether the first line search gained what the gradient predicted, near the step that a parabola gave."""
+        pointed = _parabola_minimum(
+            float(self._gradient @ np.asarray(self.direction)), 1, dict(self.line)[1] - self.value
+        )
         return value - self.value < 0.2 * self._gradient @ (row - self.row) and step > 0.3 * min(pointed, 1)
 
-    def _move(self, row: Array, value: float) -> None:
+    def _accept(self, row: Array, value: float) -> None:
         self.gains.append(self.value - value)
         self.before = np.array([self.row, self._gradient])
         self.difference = float(np.clip(1e-6 * np.linalg.norm(row - self.row), 1e-9, 1e-6))
@@ -143,7 +151,7 @@ class Newton:
         self.over = trails or len(self.gains) > _MEMORY + 5 * len(row)
 
 
-def _vertex(slope: float, step: float, rise: float) -> float:
+def _parabola_minimum(slope: float, step: float, rise: float) -> float:
     """Where the parabola is lowest that starts with that slope and has risen so far at that step."""
     above = rise - slope * step
     return -slope * step * step / (2 * above) if above > 0 else math.inf

@@ -1,7 +1,5 @@
 """Bayesian optimization while evaluations are few, and then the method that suits the space."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import math
@@ -18,15 +16,15 @@ from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerConfig
 
 _RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices
-_NOISY_ROWS = 25  # for each range
-_START_ROWS = 200
+_NOISY_ROWS = 25  # the same under noise, for each range
+_START_ROWS = 200  # the Bayesian start of a medium budget
 _MOST_RANGES = 20  # beyond which a surrogate in CMA-ES does better at any budget
 _MOST_WORKERS = 64  # that one Bayesian proposal at a time keeps busy
 
 
 @state
 class Handover:
-    stage: int
+    stage: int  # 0 for the Bayesian method, 1 for the later one
     inner: Any  # the state of that stage's method
     earlier: list[Told]  # all rows so far, until they are handed over
     told: int = 0
@@ -78,13 +76,13 @@ class Auto(Method[OptimizerConfig]):
     def window(self, workers: int) -> int:
         return self._stages[self.state.stage].window(workers)
 
-    def _own(self, memo: Any) -> Any:
+    def _stage_memo(self, memo: Any) -> Any:
         """The current method's memos, which are NaN for rows from the other stage."""
         own = memo[:, 1 : 1 + self._stages[self.state.stage].memo_size]
         return np.where(memo[:, :1] == self.state.stage, own, np.nan)
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        request = dataclasses.replace(request, pending_memo=self._own(request.pending_memo))
+        request = dataclasses.replace(request, pending_memo=self._stage_memo(request.pending_memo))
         proposal = self._current.propose(request, rng)
         assert proposal.memo is not None
         memo = np.full((len(proposal.points), self.memo_size), float(self.state.stage))
@@ -100,7 +98,7 @@ class Auto(Method[OptimizerConfig]):
                 told, now.earlier = Told.joined(now.earlier), []
                 now.stage, now.inner = 1, copy.deepcopy(self._fresh)
         method = self._current
-        method.tell(dataclasses.replace(told, memo=self._own(told.memo)), rng)
+        method.tell(dataclasses.replace(told, memo=self._stage_memo(told.memo)), rng)
         now.inner = method.state
 
     def favourites(self) -> Array:

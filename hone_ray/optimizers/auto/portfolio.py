@@ -5,15 +5,13 @@ surrogate most others. After that, broad descents from the best row, with growin
 and quick searches try other basins.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.auto.bfgs import Newton
+from hone_ray.optimizers.auto.bfgs import BFGS
 from hone_ray.optimizers.auto.sweep import Sweep
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.cma.acmes import SurrogateStrategy
@@ -23,34 +21,38 @@ from hone_ray.optimizers.config import OptimizerConfig
 
 _WIDE, _NEAR, _POLISH = 0.2, 0.1, 1e-3  # first steps: of the first descent, of one from the best row, and after a sweep
 _QUICK = 0.02, 0.15  # the range of a quick descent's first step
-_BROAD = 6  # the first broad population, in usual ones; it then doubles
+_BROAD = 6  # the first broad population, as a multiple of the default; it then doubles
 _GENERATIONS = 15  # for each parameter, that a broad descent should have time for
 _FAVOUR = 3  # the kind that has found the better row gets this many times the other's rows
 _MODELLED = 2000  # rows for each parameter, after which a surrogate costs more than it saves
 
 
 @state
-class Shares:
+class PortfolioState:
+    """A descent is one run of CMA-ES. A lead is a sweep or BFGS, which has first call on the workers."""
+
+    stored_as = "Shares"
+
     descent: Descent
-    kind: str
+    kind: str  # of the current search: "sweep", "newton" (BFGS), "first", "polish", "broad" or "quick"
     spent: dict[str, int]  # rows, by kind
     found: dict[str, Score]  # the best, by kind
     best: Score = WORST
     best_row: Array | None = None
-    lead: Sweep | Newton | None = None  # it goes first, and the descent gets the workers that it leaves free
-    leads: int = 0  # so far
+    lead: Sweep | BFGS | None = None  # the descent gets the workers that the lead leaves free
+    leads: int = 0  # how many have started
     newest: int = -1  # the highest id that it has been told
-    used: int = 0  # of the budget, which repeats do not use
-    beside: str = "first"  # the kind of that descent
-    smooth: bool = False
-    broad: int = 0  # descents of that kind so far
+    used: int = 0  # evaluations spent from the budget; duplicates cost none
+    beside: str = "first"  # the kind of the descent that runs beside the lead
+    smooth: bool = False  # BFGS has made progress
+    broad: int = 0  # how many broad descents have started
 
 
 class Portfolio(Method[OptimizerConfig]):
     """The memo is a descent's. A lead's rows carry minus its number as the stamp, and their tag as the size."""
 
     patience = 2000
-    state: Shares
+    state: PortfolioState
 
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
@@ -61,13 +63,13 @@ class Portfolio(Method[OptimizerConfig]):
         self._budget = problem.budget or math.inf
         self._wide = min(_WIDE, 1.1 / math.sqrt(d))  # a longer step in many dimensions only makes rows worse
         box = not (space.constraints or space.limits or space.tests)
-        self._sweeps = box and d > 1 and self._budget >= 5 * d
-        # Its lines are searched a row at a time, which leaves it too small a share of many workers.
-        self._slopes = not space.has_steps and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
+        self._uses_sweep = box and d > 1 and self._budget >= 5 * d
+        # A line search evaluates one row at a time, so with many workers BFGS would get too small a share.
+        self._uses_bfgs = not space.has_steps and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
         mean = self._plain.region.first_mean(problem.starts)
-        self.state = Shares(self._modelled.start(mean, self._wide), "first", {}, {})
-        if self._sweeps:
-            self._lead("sweep", Sweep.start(mean, np.random.default_rng(problem.seed)))
+        self.state = PortfolioState(self._modelled.start(mean, self._wide), "first", {}, {})
+        if self._uses_sweep:
+            self._start_lead("sweep", Sweep.start(mean, np.random.default_rng(problem.seed)))
 
     @property
     def _strategy(self) -> Strategy:
@@ -75,7 +77,7 @@ class Portfolio(Method[OptimizerConfig]):
 
     @property
     def _left(self) -> float:
-        """Rows of the first budget. Once that has been raised and overrun, there is no end in sight."""
+        """Evaluations left of the first budget; inf once a raised budget has taken the run past it."""
         left = self._budget - self.state.used
         return left if left > 0 else math.inf
 
@@ -98,72 +100,74 @@ class Portfolio(Method[OptimizerConfig]):
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         now, stamps = self.state, told.memo[:, STAMP]
         own = ~np.isnan(stamps)
-        newest, foreign = (int(ids.max(initial=now.newest)) for ids in (told.ids, told.ids[~own]))
-        now.newest, now.used = newest, now.used + newest - foreign
+        newest, newest_external = (int(ids.max(initial=now.newest)) for ids in (told.ids, told.ids[~own]))
+        now.newest, now.used = newest, now.used + newest - newest_external
         now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(own))
         if best := new_best(self.space, told, now.best):
             now.best, now.best_row = best.score, best.row
             if best.external and not np.array_equal(best.row, now.descent.gaussian.mean):
-                self._begin(now.kind, best.row, self._wide if len(told.ids) < 10 else self._wide / 2)
+                self._start_descent(now.kind, best.row, self._wide if len(told.ids) < 10 else self._wide / 2)
                 now.descent.best, now.descent.best_row = best.score, best.row
         self._strategy.tell(now.descent, told, rng)
         if lead := now.lead:
-            its, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
-            lead.tell(self.space, self.space.to_unit(told.points[its]), told.memo[its, SIZE], values[its])
+            from_lead, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
+            lead.tell(
+                self.space, self.space.to_unit(told.points[from_lead]), told.memo[from_lead, SIZE], values[from_lead]
+            )
             if isinstance(lead, Sweep) and (lead.over or self._left < 0.1 * self._budget):  # leave rows to polish
                 self._after_sweep(lead)
-            elif isinstance(lead, Newton) and lead.over:
-                self._after_newton(lead, rng)
+            elif isinstance(lead, BFGS) and lead.over:
+                self._after_bfgs(lead, rng)
             elif now.descent.stalled:
-                self._begin(now.kind, self.space.sample_unit(1, rng)[0], _NEAR)
+                self._start_descent(now.kind, self.space.sample_unit(1, rng)[0], _NEAR)
         elif now.descent.stalled:
-            self._note(now.descent.best)
-            self._go_on(rng)
+            self._record_best(now.descent.best)
+            self._start_next(rng)
 
-    def _note(self, score: Score) -> None:
+    def _record_best(self, score: Score) -> None:
         now = self.state
         now.found[now.kind] = min(now.found.get(now.kind, WORST), score)
 
-    def _lead(self, kind: str, lead: Sweep | Newton) -> None:
+    def _start_lead(self, kind: str, lead: Sweep | BFGS) -> None:
         now = self.state
         now.beside, now.kind, now.lead, now.leads = now.kind, kind, lead, now.leads + 1
 
     def _after_sweep(self, sweep: Sweep) -> None:
         now = self.state
         if np.inf not in sweep.probed or now.leads > 1:  # after a failed probe, it gets one more try
-            self._note(now.best)
+            self._record_best(now.best)
         now.kind, now.lead = "first", None
         if sweep.additive and sweep.values:
-            self._begin("polish", now.best_row, _POLISH)
-        if self._slopes and now.leads == 1 and now.best_row is not None and not now.best[0]:
-            self._lead("newton", Newton.start(now.best_row))
+            self._start_descent("polish", now.best_row, _POLISH)
+        if self._uses_bfgs and now.leads == 1 and now.best_row is not None and now.best[0] == 0:
+            self._start_lead("newton", BFGS.start(now.best_row))
 
-    def _after_newton(self, newton: Newton, rng: np.random.Generator) -> None:
+    def _after_bfgs(self, bfgs: BFGS, rng: np.random.Generator) -> None:
         now = self.state
         now.lead = None
-        if newton.before is None:
+        if bfgs.before is None:
             now.kind = now.beside
             return
         now.smooth = True
-        self._note((0, newton.value))
-        if newton.value >= newton.rival - 1e-9 * abs(newton.gains[0]):
-            self._go_on(rng)
+        self._record_best((0, bfgs.value))
+        if bfgs.value >= bfgs.rival - 1e-9 * abs(bfgs.gains[0]):
+            self._start_next(rng)
         else:
-            self._begin("polish", now.best_row, float(np.abs(newton.row - newton.before[0]).max()))
+            self._start_descent("polish", now.best_row, float(np.abs(bfgs.row - bfgs.before[0]).max()))
 
-    def _go_on(self, rng: np.random.Generator) -> None:
+    def _start_next(self, rng: np.random.Generator) -> None:
         now = self.state
-        if self._sweeps and "sweep" not in now.found and now.best_row is not None and not now.best[0]:
-            self._begin("sweep", now.best_row, _NEAR)
-            self._lead("sweep", Sweep.start(now.best_row, rng))
+        if self._uses_sweep and "sweep" not in now.found and now.best_row is not None and now.best[0] == 0:
+            self._start_descent("sweep", now.best_row, _NEAR)
+            self._start_lead("sweep", Sweep.start(now.best_row, rng))
         elif now.best_row is not None and (population := self._broad_population()):
             now.broad += 1
-            self._begin("broad", now.best_row, _NEAR, population)
+            self._start_descent("broad", now.best_row, _NEAR, population)
         else:
             row = self.space.sample_unit(1, rng)[0]
-            self._begin("quick", row, math.exp(rng.uniform(*np.log(_QUICK))))
+            self._start_descent("quick", row, math.exp(rng.uniform(*np.log(_QUICK))))
             if now.smooth:
-                self._lead("quick", Newton.start(row, now.best[1]))
+                self._start_lead("quick", BFGS.start(row, now.best[1]))
 
     def _broad_population(self) -> int:
         """The population of the next descent if it is to be a broad one, else 0. The last takes all that is left."""
@@ -176,7 +180,7 @@ class Portfolio(Method[OptimizerConfig]):
         wanted = usual * _BROAD * 2 ** min(now.broad, 7)
         return 2 * round((affordable if affordable < 2 * wanted else wanted) / 2)
 
-    def _begin(self, kind: str, mean: Any, step: float, population: int | None = None) -> None:
+    def _start_descent(self, kind: str, mean: Any, step: float, population: int | None = None) -> None:
         """A broad descent goes without the surrogate, which would follow the ripples that it is to average over."""
         now = self.state
         modelled = kind != "broad" and sum(now.spent.values()) < _MODELLED * self.space.dimension

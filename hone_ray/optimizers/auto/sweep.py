@@ -12,9 +12,9 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.space import SearchSpace
 
-_JOINED, _PROBE = -1, -2  # a row on an axis carries its column as its tag, and the probes count down
-_INTERACTION = 1e-3  # of the effects, up to which they count as adding up
-_SMOOTH, _LEAST, _MOST = 30, 100, 500  # rows for each axis: if each has shown one basin, and otherwise
+_JOINED, _PROBE = -1, -2  # tags: the axes' best values joined, and probe 0 (probe 1 is -3). Others are axes.
+_INTERACTION = 1e-3  # effects count as additive while their interaction is below this share of them
+_SMOOTH, _LEAST, _MOST = 30, 100, 500  # rows for each axis: if all show one basin; else the least and the most
 
 
 @state
@@ -22,7 +22,7 @@ class Sweep:
     base: Array
     probes: Array  # (6, dimension): the base, a far row, and two pairs of rows that each take half of its columns
     probed: Array  # (6,) their values, NaN until told
-    places: list[Array]  # for each axis, in order
+    places: list[Array]  # for each axis, the coordinates that were evaluated, in order
     values: list[Array]
     joined: Array  # the last row of best values that was told
     told: int = 0
@@ -37,9 +37,9 @@ class Sweep:
         A half without any effect shows nothing: it may lie on a plateau, or all that matters may be in the other.
         """
         base, *others = self.probed.tolist()
-        whole, *parts = (value / 8 - base / 8 for value in others)
+        total, *parts = (value / 8 - base / 8 for value in others)
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        interacts = any(0 in (a, b) or abs(a + b - whole) > _INTERACTION * min(abs(a), abs(b)) for a, b in pairs)
+        interacts = any(0 in (a, b) or abs(a + b - total) > _INTERACTION * min(abs(a), abs(b)) for a, b in pairs)
         return not (interacts or self.refuted or np.inf in self.probed)
 
     @classmethod
@@ -52,7 +52,7 @@ class Sweep:
     def propose(
         self, space: SearchSpace, n: int, pending: Array, tags: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Rows of the unit cube and their tags, given those that are pending. None, if it must wait for them."""
+        """Rows of the unit cube and their tags, given those that are pending. No rows means that it waits for them."""
         if not self.values:
             wanted = np.setdiff1d(np.flatnonzero(np.isnan(self.probed)), _PROBE - tags)[:4]
             return self.probes[wanted], _PROBE - wanted

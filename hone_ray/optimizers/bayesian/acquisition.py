@@ -1,7 +1,5 @@
 """A model for each output, and the score that they give a candidate."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from hone_ray.optimizers.bayesian.fronts import expected_volume
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
 from hone_ray.optimizers.pareto import non_dominated
 
-Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
+Acquisition = Callable[[Array], Array]  # from rows of the unit cube; higher is better
 
 MAX_PENDING = 64  # only this many pending points, the latest, are modelled
 
@@ -33,13 +31,13 @@ class Model(Protocol):
 
 
 @dataclass
-class View:
-    """Some rows of the archive, as one family of models sees them."""
+class TrainingSet:
+    """Some rows of the archive, as features and one sample for each modelled output."""
 
     archive: Archive
     rows: Array
     features: Callable[[Array], Array]  # from rows of the unit cube
-    knee_rank: int
+    knee_rank: int  # see `Sample`
 
     def __post_init__(self) -> None:
         self.x, self.outputs = self.features(self.archive.unit[self.rows]), self.archive.outputs(self.rows)
@@ -60,7 +58,7 @@ class View:
             fits[column] = refit(sample, fits[column], prior, steps)
 
     def posteriors(self, fits: list[Fit], pending: Array) -> dict[int, Model]:
-        """Pending points, and rows that lack an output, leave nothing more to learn where they are."""
+        """A model for each output. Pending points and rows that lack the output lower its spread, not its mean."""
         waiting = self.pending_features(pending)
         return {
             column: Posterior(sample, fits[column], np.vstack([self.x[np.isnan(self.outputs[:, column])], waiting]))
@@ -74,7 +72,7 @@ def first_fits(archive: Archive, prior: Prior, metric: Array) -> list[Fit]:
 
 
 def log_improvement(gain: Array, sd: Array) -> Array:
-    """log E max(0, N(gain, sd²)), which keeps its slope where the expectation itself would underflow."""
+    """log E max(0, N(gain, sd²)), by erfcx so that it does not underflow (Ament et al. 2023, eq. 9)."""
     z = gain / sd
     low = np.minimum(np.maximum(z, -1e4), 5)
     ratio = 1 + low * np.sqrt(np.pi / 2) * scipy.special.erfcx(low * -np.sqrt(0.5))
@@ -96,42 +94,39 @@ def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array],
 
 
 def acquisition(
-    view: View, models: dict[int, Model], pending: Array, noisy: bool = False, boldness: float = 1
-) -> Score:
-    """The log of the expected gain, times the chance that it counts. A pending point counts at its mean.
+    data: TrainingSet, models: dict[int, Model], pending: Array, noisy: bool = False, boldness: float = 1
+) -> Acquisition:
+    """log(expected improvement × probability of feasibility). A pending point counts at its predicted mean.
 
     `boldness` multiplies the spread of the objectives' models.
     """
-    chance, feasible = log_feasible(models, view.objectives), view.archive.penalty[view.rows] == 0
+    chance, feasible = log_feasible(models, data.objectives), data.archive.penalty[data.rows] == 0
     if not feasible.any():
-        feasible = view.archive.pruned[view.rows]
+        feasible = data.archive.pruned[data.rows]
     if not feasible.any() or 0 not in models:
-        return lambda unit: np.zeros(len(unit)) + chance(view.features(unit))
-    objectives = [models[column] for column in range(view.objectives)]
-    reached = np.column_stack(
-        [
-            model.predict(view.x[feasible])[0] if noisy else model.warp(view.outputs[feasible, column])
-            for column, model in enumerate(objectives)
-        ]
-    )
+        return lambda unit: np.zeros(len(unit)) + chance(data.features(unit))
+    objectives = [models[column] for column in range(data.objectives)]
+    if noisy:
+        reached = np.column_stack([model.predict(data.x[feasible])[0] for model in objectives])
+    else:
+        reached = np.column_stack([model.warp(data.outputs[feasible, i]) for i, model in enumerate(objectives)])
     if len(pending):
-        waiting = view.pending_features(pending)
+        waiting = data.pending_features(pending)
         likely = np.zeros(len(waiting)) + chance(waiting) > np.log(0.5)
         reached = np.vstack([reached, np.column_stack([model.predict(waiting)[0] for model in objectives])[likely]])
-    gain = (
-        _single(objectives[0], reached.min(), boldness, noisy)
-        if len(objectives) == 1
-        else _several(objectives, reached, view.x[feasible], boldness)
-    )
+    if len(objectives) == 1:
+        gain = _one_objective(objectives[0], reached.min(), boldness, noisy)
+    else:
+        gain = _several_objectives(objectives, reached, data.x[feasible], boldness)
 
     def score(unit: Array) -> Array:
-        x = view.features(unit)
+        x = data.features(unit)
         return gain(x) + chance(x)
 
     return score
 
 
-def spaced(score: Score, view: View, pending: Array, gap: float | None) -> Score:
+def spaced(score: Acquisition, data: TrainingSet, pending: Array, gap: float | None) -> Acquisition:
     """The score, lowered near other rows. Distances are between features.
 
     With a `gap`, it falls steeply within that distance of any modelled or pending row. Without one, each pending row
@@ -139,13 +134,13 @@ def spaced(score: Score, view: View, pending: Array, gap: float | None) -> Score
     """
     squared_distances = functools.partial(scipy.spatial.distance.cdist, metric="sqeuclidean")
     if gap is None:
-        others = view.features(pending)
-        reach = np.maximum(squared_distances(others, view.x).min(axis=1), 1e-3)
+        others = data.features(pending)
+        reach = np.maximum(squared_distances(others, data.x).min(axis=1), 1e-3)
     else:
-        others = np.vstack([view.x, view.pending_features(pending)])
+        others = np.vstack([data.x, data.pending_features(pending)])
 
     def lowered(unit: Array) -> Array:
-        squared = squared_distances(view.features(unit), others)
+        squared = squared_distances(data.features(unit), others)
         if gap is None:
             return score(unit) + np.log(1e-12 - np.expm1(-squared / reach)).sum(axis=1)
         return score(unit) + 20 * np.log(np.minimum(np.sqrt(squared.min(axis=1)) / gap, 1) + 1e-9)
@@ -153,7 +148,7 @@ def spaced(score: Score, view: View, pending: Array, gap: float | None) -> Score
     return lowered
 
 
-def _single(model: Model, best: float, boldness: float, noisy: bool) -> Score:
+def _one_objective(model: Model, best: float, boldness: float, noisy: bool) -> Acquisition:
     # Without noise, the nugget is detail too fine to model, and a lucky value is a real gain.
     detail = 0.0 if noisy else model.noise_variance
 
@@ -164,8 +159,8 @@ def _single(model: Model, best: float, boldness: float, noisy: bool) -> Score:
     return gain
 
 
-def _several(models: list[Model], reached: Array, places: Array, boldness: float) -> Score:
-    """`places` holds the features of the rows of `reached`, which then goes on with the pending points."""
+def _several_objectives(models: list[Model], reached: Array, places: Array, boldness: float) -> Acquisition:
+    """`reached` holds the costs of the feasible rows, whose features are `places`, and then of pending points."""
     reached = np.column_stack([model.unwarp(column) for model, column in zip(models, reached.T, strict=True)])
     front = reached[non_dominated(reached)]
     span = np.maximum(np.ptp(front, axis=0), 0.5 * (np.median(reached, axis=0) - front.min(axis=0)))
@@ -180,7 +175,7 @@ def _several(models: list[Model], reached: Array, places: Array, boldness: float
     return lambda x: gain(x) - price * scipy.spatial.distance.cdist(x, leaders, "sqeuclidean").min(axis=1)
 
 
-def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
+def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float) -> Acquisition:
     """The log of the expected hypervolume improvement."""
     origin = front.min(axis=0)
     front = (front - origin) / span
@@ -191,25 +186,25 @@ def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float
         for model, least, unit in zip(models, origin, span, strict=True):
             mean, sd = model.predict(x)
             guesses.append((model.unwarp(np.array([mean, mean - boldness * sd])) - least) / unit)
-        means, hoped = np.stack(guesses, axis=1)
+        means, optimistic = np.stack(guesses, axis=1)
         # Deep behind the front the volume underflows, and the distance to the front gives the slope.
-        margin = (front.T[:, :, None] - hoped[:, None]).max(axis=0).min(axis=0)
-        return np.log(volume(means, np.maximum(means - hoped, 1e-4)) + 1e-12) + np.minimum(margin, 0)
+        margin = (front.T[:, :, None] - optimistic[:, None]).max(axis=0).min(axis=0)
+        return np.log(volume(means, np.maximum(means - optimistic, 1e-4)) + 1e-12) + np.minimum(margin, 0)
 
     return gain
 
 
-def _maximin(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
+def _maximin(models: list[Model], front: Array, span: Array, boldness: float) -> Acquisition:
     """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
 
     def gain(x: Array) -> Array:
         margins = np.full((len(x), len(front)), -np.inf)
         for model, known, unit in zip(models, front.T, span, strict=True):
             mean, sd = model.predict(x)
-            hoped = model.unwarp(mean - boldness * sd)
+            optimistic = model.unwarp(mean - boldness * sd)
             if boldness < 1:  # a model's error at the ends of the front would look like a way to extend it
-                hoped = np.maximum(hoped, known.min() + 0.1 * (hoped - known.min()))
-            margins = np.maximum(margins, (known - hoped[:, None]) / unit)
+                optimistic = np.maximum(optimistic, known.min() + 0.1 * (optimistic - known.min()))
+            margins = np.maximum(margins, (known - optimistic[:, None]) / unit)
         return log_improvement(margins.min(axis=1), np.full(len(x), 0.01))
 
     return gain

@@ -101,7 +101,7 @@ class Archive:
 
 
 def _off_the_edge(excess: Array) -> Array:
-    """A count often lies on the edge of a strict limit, where a model would give it even odds. So it moves a step."""
+    """Move broken limits a step further out: a model gives even odds to a count of 3 under the limit `count < 3`."""
     on_edge = excess == ON_EDGE
     if not on_edge.any():
         return excess

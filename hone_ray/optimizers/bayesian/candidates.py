@@ -1,7 +1,5 @@
 """Finding the new, feasible point with the highest score."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 
@@ -9,7 +7,7 @@ import numpy as np
 import scipy
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import Score
+from hone_ray.optimizers.bayesian.acquisition import Acquisition
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.space import SearchSpace
 from hone_ray.space.sampling import pull_inside
@@ -43,7 +41,7 @@ class Ellipsoid:
         return np.sqrt((v * v).sum(axis=-1))
 
 
-class Chooser:
+class CandidateFilter:
     """Keeps a proposal to the space's rules, and away from the rows with the keys in `taken`."""
 
     def __init__(self, space: SearchSpace, taken: Array) -> None:
@@ -74,19 +72,19 @@ class Chooser:
                 return new[0]
         return self.snap(drawn)[0]
 
-    def polished(self, score: Score, start: Array, region: Ellipsoid, step: float) -> Array:
+    def polished(self, score: Acquisition, start: Array, region: Ellipsoid, step: float) -> Array:
         """(0 or 1, dimension) a local maximum near `start`, with integers rounded before the last climb."""
         space, columns = self.space, region.columns
-        whole = np.isfinite(space.levels[columns])
-        if not space.constraints or not whole.any():
+        discrete = np.isfinite(space.levels[columns])
+        if not space.constraints or not discrete.any():
             start = self._climb(score, start, region, columns, step * region.axes)
-        if whole.any() and not whole.all():
+        if discrete.any() and not discrete.all():
             start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))  # the same ones stay on
-            axes = scipy.linalg.rq(region.axes[~whole], mode="economic")[0]
-            start = self._climb(score, start, region, columns[~whole], step * axes)
+            axes = scipy.linalg.rq(region.axes[~discrete], mode="economic")[0]
+            start = self._climb(score, start, region, columns[~discrete], step * axes)
         return self.usable(start[None])
 
-    def _climb(self, score: Score, start: Array, region: Ellipsoid, columns: Array, axes: Array) -> Array:
+    def _climb(self, score: Acquisition, start: Array, region: Ellipsoid, columns: Array, axes: Array) -> Array:
         """A gradient costs little more than a value, since all its differences are scored in one call."""
         space, d = self.space, len(columns)
         stencil = np.vstack([np.zeros(d), _DIFFERENCE * axes.T, -_DIFFERENCE * axes.T])
@@ -132,12 +130,12 @@ class Chooser:
         return around(found.x)[0] if np.isfinite(found.x).all() else start
 
 
-def some_axes(d: int, rng: np.random.Generator) -> Array | slice:
+def sample_axes(d: int, rng: np.random.Generator) -> Array | slice:
     """Which of d ranges one proposal climbs in."""
     return slice(None) if d <= _MOVED else np.sort(rng.choice(d, _MOVED, replace=False))
 
 
-def best_of(score: Score, *groups: Array) -> Array:
+def highest_scoring(score: Acquisition, *groups: Array) -> Array:
     unit = np.vstack(groups)
     return unit[score(unit).argmax()]
 

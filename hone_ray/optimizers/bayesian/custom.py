@@ -1,7 +1,5 @@
 """A user's model in place of the Gaussian process: a scikit-learn kernel, a forest, or a regressor with a spread."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from typing import Any

@@ -1,7 +1,5 @@
 """The hypervolume that a candidate is expected to add to a front (rows, objectives) of costs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

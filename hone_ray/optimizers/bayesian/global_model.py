@@ -1,15 +1,20 @@
 """The global model: one Gaussian process over all parameters, choices and conditions included."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import Score, View, acquisition, first_fits, log_feasible, spaced
+from hone_ray.optimizers.bayesian.acquisition import (
+    Acquisition,
+    TrainingSet,
+    acquisition,
+    first_fits,
+    log_feasible,
+    spaced,
+)
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, mutate, some_axes
+from hone_ray.optimizers.bayesian.candidates import CandidateFilter, Ellipsoid, highest_scoring, mutate, sample_axes
 from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.gp import Fit, Prior
 from hone_ray.optimizers.pareto import non_dominated
@@ -34,7 +39,7 @@ class Encoding:
         self._choices = np.flatnonzero(space.categorical)
         self._counts = space.levels[self._choices].astype(int)
         codes = [_code(count).T for count in self._counts.tolist()]
-        # Each feature of a choice reads one column, and has its own stretch of one table.
+        # One lookup encodes all choices: feature i is table[offsets[i] + the position of choice sources[i]].
         self._sources = np.repeat(np.arange(len(codes)), [len(code) for code in codes])
         self._table = np.concatenate([np.zeros(0), *(code.ravel() for code in codes)])
         self._offsets = np.cumsum(self._counts[self._sources] + 1) - self._counts[self._sources] - 1
@@ -52,7 +57,7 @@ class Encoding:
 
 
 def _code(count: int) -> Array:
-    """A row for each choice, all about equally far apart, and a last row for none."""
+    """The features of each choice, all about equally far apart, and a last row for none."""
     if count > _CODE:
         code = np.random.default_rng(0).standard_normal((count, _CODE)) / np.sqrt(_CODE)
     else:
@@ -72,7 +77,7 @@ class GlobalSearch:
         return first_fits(archive, self.prior, np.full(self.encode.width, 3.5 / np.sqrt(self.space.dimension)))
 
     def refit(self, fits: list[Fit], archive: Archive, first: bool) -> None:
-        self._view(archive, self._leaders(archive)).refit(fits, self.prior, 3 * _STEPS if first else _STEPS)
+        self._training_set(archive, self._leaders(archive)).refit(fits, self.prior, 3 * _STEPS if first else _STEPS)
 
     def _leaders(self, archive: Archive) -> Array:
         """The positions of the best rows, the very best first. Some row must have been scored."""
@@ -83,7 +88,7 @@ class GlobalSearch:
         front = feasible[non_dominated(archive.costs[feasible])]
         return _evenly(archive.ranked(front), self.size // 2)
 
-    def _view(self, archive: Archive, leaders: Array) -> View:
+    def _training_set(self, archive: Archive, leaders: Array) -> TrainingSet:
         """In a long run: the leaders, the latest rows, those near the best, and a thin layer of all the others."""
         rows = np.arange(len(archive))
         origin = self.encode(archive.unit[leaders[:1]])
@@ -91,74 +96,78 @@ class GlobalSearch:
             order = np.argsort(((self.encode(archive.unit) - origin) ** 2).sum(axis=1), kind="stable")
             part = (self.size - len(leaders)) // 4
             rows = np.unique(np.concatenate([leaders, rows[-part:], order[:part], _evenly(order[part:], 2 * part)]))
-        return View(archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // (10 if self.noisy else 3))
+        return TrainingSet(
+            archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // (10 if self.noisy else 3)
+        )
 
-    def favourites(self, fits: list[Fit], archive: Archive, chooser: Chooser) -> Array:
-        """Rows of the unit cube: the lowest that the model is sure of, and the feasible rows that it rates best."""
-        view = self._view(archive, self._leaders(archive))
-        models = view.posteriors(fits, archive.unit[:0])
+    def favourites(self, fits: list[Fit], archive: Archive, candidates: CandidateFilter) -> Array:
+        """Rows of the unit cube: the minimum of mean + sd, and the feasible rows that it rates best."""
+        data = self._training_set(archive, self._leaders(archive))
+        models = data.posteriors(fits, archive.unit[:0])
         chance = log_feasible(models, 1)
 
         def score(unit: Array) -> Array:
-            x = view.features(unit)
+            x = data.features(unit)
             mean, sd = models[0].predict(x)
             return -(mean + sd) / np.sqrt(models[0].noise_variance) + np.minimum(chance(x) - np.log(0.9), 0)
 
-        unit = archive.unit[view.rows[archive.penalty[view.rows] == 0]]
+        unit = archive.unit[data.rows[archive.penalty[data.rows] == 0]]
         if not len(unit):
             return unit
         unit = unit[np.argsort(-score(unit), kind="stable")[:2]]
-        return np.vstack([self._polished(score, unit[0], chooser, np.random.default_rng(0)), unit])
+        return np.vstack([self._polished(score, unit[0], candidates, np.random.default_rng(0)), unit])
 
     def custom(self, model: Any, archive: Archive, rng: np.random.Generator) -> dict[int, Any]:
         """A user's model, fitted to each objective."""
         leaders = self._leaders(archive)
-        view = self._view(archive, leaders)
+        data = self._training_set(archive, leaders)
         shift = 0.5 + self.encode(archive.unit[leaders[:1]])  # so that it sees ranges from 0 to 1
-        return {column: CustomModel(model, view.samples[column], shift, rng) for column in range(view.objectives)}
+        return {column: CustomModel(model, data.samples[column], shift, rng) for column in range(data.objectives)}
 
     def propose(
         self,
         fits: list[Fit],
         archive: Archive,
-        chooser: Chooser,
+        candidates: CandidateFilter,
         pending: Array,
         rng: np.random.Generator,
         custom: dict[int, Any] | None = None,
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none."""
         space, leaders = self.space, self._leaders(archive)
-        view = self._view(archive, leaders)
-        models = {**view.posteriors(fits, pending), **(custom or {})}
-        several = view.objectives > 1
+        data = self._training_set(archive, leaders)
+        models = {**data.posteriors(fits, pending), **(custom or {})}
+        several = data.objectives > 1
         boldness = rng.choice(_CAUTIOUS if several else _BOLD) if several or self.noisy else 1
-        score = acquisition(view, models, pending, self.noisy or bool(archive.variances.any()), boldness)
+        score = acquisition(data, models, pending, self.noisy or bool(archive.variances.any()), boldness)
         if custom:
-            score = spaced(score, view, pending, gap=None)
+            score = spaced(score, data, pending, gap=None)
         elif archive.plateaus and not several and not self.noisy:
             # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
             idle = min((len(archive) - leaders[0]) / 10, 3)
-            score = spaced(score, view, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
+            score = spaced(score, data, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
         parents = archive.unit[rng.choice(leaders, 120)]
-        unit = np.vstack([chooser.usable(rng.random((120, space.dimension))), self._near(parents, chooser, rng)])
+        unit = np.vstack([candidates.usable(rng.random((120, space.dimension))), self._near(parents, candidates, rng)])
         if not len(unit):
             return None
         for _ in range(4 if custom else 1):
             top = unit[np.argsort(-score(unit), kind="stable")[:4]]
-            unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), chooser, rng)])
-        best = best_of(score, unit)
-        return best if custom else self._polished(score, best, chooser, rng)
+            unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), candidates, rng)])
+        best = highest_scoring(score, unit)
+        return best if custom else self._polished(score, best, candidates, rng)
 
-    def _polished(self, score: Score, best: Array, chooser: Chooser, rng: np.random.Generator) -> Array:
+    def _polished(
+        self, score: Acquisition, best: Array, candidates: CandidateFilter, rng: np.random.Generator
+    ) -> Array:
         columns = np.flatnonzero(~np.isnan(best) & ~self.space.categorical)
         if not len(columns):
             return best
-        columns = columns[some_axes(len(columns), rng)]
-        whole_box = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
-        return best_of(score, best, chooser.polished(score, best, whole_box, 0.1 / np.sqrt(len(columns))))
+        columns = columns[sample_axes(len(columns), rng)]
+        cube = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
+        return highest_scoring(score, best, candidates.polished(score, best, cube, 0.1 / np.sqrt(len(columns))))
 
-    def _near(self, parents: Array, chooser: Chooser, rng: np.random.Generator) -> Array:
-        return chooser.usable(mutate(self.space, parents, rng), parents)
+    def _near(self, parents: Array, candidates: CandidateFilter, rng: np.random.Generator) -> Array:
+        return candidates.usable(mutate(self.space, parents, rng), parents)
 
 
 def _evenly(rows: Array, n: int) -> Array:

@@ -6,10 +6,9 @@ With z = A x and M the Matérn-5/2 correlation at |z - z'|, the kernel is
 
 It holds every quadratic, and a4 lets the curvature drift. s(z) is |z|² for a full metric A, and the vector of squares
 for a diagonal one. The noise is a nugget plus a scatter that grows with a value's height above the lowest, so bad rows
-need not be fitted as closely as good ones. The constant mean and the variance are profiled out (REML).
+need not be fitted as closely as good ones. The constant mean and the variance are profiled out (REML). Equation numbers
+are those of Rasmussen and Williams 2006.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -54,7 +53,7 @@ class Sample:
 
     x: Array  # (n, d) relative to the point that the trend is centred on
     y: Array  # (n,) finite
-    knee_rank: int  # values are measured in the height of this one above the lowest, counted from 0
+    knee_rank: int  # the unit of height is the gap from the lowest value to the value of this rank above it
     variances: Array | None = None  # (n,) known noise, in the units of y squared
     warped: bool = True
 
@@ -143,10 +142,10 @@ def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) 
 
     weights = white @ root
     pair = np.array([ones @ root / np.sqrt(mass), weights * np.sqrt(free / misfit)])
-    pull = root.T @ root - pair.T @ pair  # twice the gradient in the kernel
-    near, dotted, squared = pull * slope, pull * dots, pull @ squares
-    by_z = (5 / 3 * near + linear * pull + 2 * a2 * dotted) @ z
-    drift = a4 * ((pull * matern) @ norms)
+    by_kernel = root.T @ root - pair.T @ pair  # twice the gradient in the kernel: K⁻¹ - ααᵀ of eq. 5.9, under REML
+    near, dotted, squared = by_kernel * slope, by_kernel * dots, by_kernel @ squares
+    by_z = (5 / 3 * near + linear * by_kernel + 2 * a2 * dotted) @ z
+    drift = a4 * ((by_kernel * matern) @ norms)
     by_z += (2 * a3 * squared + (2 * drift - 5 / 3 * near.sum(axis=1))[:, None]) * z
     by_linear = 0.5 * dotted.sum()
     by_shape = np.zeros(len(shape))
@@ -154,8 +153,8 @@ def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) 
     by_shape[1] = a2 * (4 * by_linear + 0.5 * np.vdot(dotted, dots))
     by_shape[2] = a3 * (4 * by_linear + 0.5 * np.vdot(squared, squares))
     by_shape[3] = 0.5 * drift @ norms
-    by_shape[SCATTER] = 0.5 * scatter @ pull.diagonal()
-    by_shape[NUGGET] = 0.5 * nugget * pull.trace()
+    by_shape[SCATTER] = 0.5 * scatter @ by_kernel.diagonal()
+    by_shape[NUGGET] = 0.5 * nugget * by_kernel.trace()
     if sample.warped:
         power, logs = shape[POWER], np.log1p(sample.heights / np.exp(shape[KNEE]))
         grown, logs_by_knee, by_values = power * values + 1, np.expm1(-logs), weights * (free / misfit)
@@ -188,7 +187,7 @@ def refit(sample: Sample, fit: Fit, prior: Prior, steps: int) -> Fit:
         return fit
     found = [_descend(sample, fit, prior, steps)]
     if found[0][1].shape[POWER] > 1.3:
-        # A squared slope is a valley with the best row on its floor. Descent never leaves that false fit.
+        # A power near 2 can make a slope look like a valley round the best row, so a linear fit is tried too.
         scales = np.full(len(fit.metric), 0.3 / np.sqrt((sample.x**2).sum(axis=1).mean() + 1e-30))
         slope = prior.first(scales if fit.metric.ndim == 1 else np.diag(scales))
         slope.shape[[0, SCATTER, POWER, KNEE]] = _HIGH[0], -12, 1, 2
@@ -262,7 +261,7 @@ class Posterior:
         return self._sample.unwarp(warped, self._fit.shape)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation, without the noise, at x (m, d)."""
+        """The mean and the standard deviation, without the noise, at x (m, d): algorithm 2.1, with a fitted mean."""
         _, norms, squares = points = transform(x, self._fit.metric)
         linear, a2, a3, a4 = self._amplitudes
         white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T

@@ -3,30 +3,30 @@
 It moves the ranges that are on at its centre, and keeps the choices.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, View, acquisition, first_fits
+from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, TrainingSet, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import Chooser, Ellipsoid, best_of, some_axes
+from hone_ray.optimizers.bayesian.candidates import CandidateFilter, Ellipsoid, highest_scoring, sample_axes
 from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior, transform
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
 FIRST_RADIUS = 0.3
 _FULL_METRIC = 20  # dimensions up to which the metric can rotate
-_FREE_METRIC = 10  # and up to which it is free to from the first rows on
+_FREE_METRIC = 10  # dimensions up to which it may rotate from the first rows on
 _STEPS = 10  # of each fit
 _RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
 
 
 @state
-class Region:
+class TrustRegion:
     """One local search. Lengths are in the unit cube."""
+
+    stored_as = "Region"
 
     centre: int  # the archive's position of its best row
     columns: Array  # (d,) those that it moves
@@ -53,7 +53,7 @@ class Region:
 
 
 class LocalSearch:
-    """It has no state of its own, and serves any number of regions."""
+    """Starts, updates and proposes from trust regions. The caller keeps them as its state."""
 
     def __init__(self, space: SearchSpace) -> None:
         self.space = space
@@ -61,28 +61,28 @@ class LocalSearch:
     def movable(self, unit: Array) -> Array:
         return np.flatnonzero(~np.isnan(unit) & ~self.space.categorical & (self.space.levels > 1))
 
-    def alike(self, unit: Array, centre: Array) -> Array:
+    def same_choices(self, unit: Array, centre: Array) -> Array:
         """(n,) whether rows have the centre's choices, and the same parameters on."""
         off = np.isnan(unit)
         return ((off == np.isnan(centre)) & (off | ~self.space.categorical | (unit == centre))).all(axis=1)
 
-    def start(self, archive: Archive, row: int, radius: float = FIRST_RADIUS) -> Region:
+    def start(self, archive: Archive, row: int, radius: float = FIRST_RADIUS) -> TrustRegion:
         """A region round a row that did not fail. It has converged at once if there is nothing to move."""
         columns = self.movable(archive.unit[row])
         scales = np.full(len(columns), 0.75 / radius * min(1, np.sqrt(5 / max(len(columns), 1))))
         fits = first_fits(archive, PRIOR, np.diag(scales) if len(columns) <= _FULL_METRIC else scales)
-        region = Region(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
+        region = TrustRegion(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
         if len(columns):
-            self._view(region, archive).refit(fits, _prior(len(columns), len(archive)), 2 * _STEPS)
+            self._training_set(region, archive).refit(fits, _prior(len(columns), len(archive)), 2 * _STEPS)
         return region
 
-    def tell(self, region: Region, archive: Archive, rows: Array, workers: int = 1) -> None:
-        """Take rows of the archive as the outcome of its steps. Its models see the archive's other rows too."""
+    def tell(self, region: TrustRegion, archive: Archive, rows: Array, workers: int = 1) -> None:
+        """Move and resize a region by the rows that it proposed. Its models see the archive's other rows too."""
         if not len(rows) or not len(region.columns):
             return
         d, shape = len(region.columns), region.ellipsoid(archive)
         radius = region.radius
-        for row, alike in zip(rows.tolist(), self.alike(archive.unit[rows], shape.centre), strict=True):
+        for row, alike in zip(rows.tolist(), self.same_choices(archive.unit[rows], shape.centre), strict=True):
             region.recent = np.vstack([region.recent, [region.centre, row]])[-max(3 * d, 8, workers) :]
             if alike and archive.beats(row, region.centre):
                 step = radius * float(shape.distance(archive.unit[row], archive.unit[region.centre]))
@@ -94,12 +94,12 @@ class LocalSearch:
                 region.idle += 1
                 region.radius = min(region.radius, 0.8) * 0.85 ** (5 / d / workers**0.25)
         region.unfitted += len(rows)
-        self._judge(region, archive)
-        if region.unfitted >= (min(len(archive), _size(d)) / 65) ** 2 and not region.converged:
-            self._view(region, archive).refit(region.fits, _prior(d, len(archive)), _STEPS)
+        self._check_convergence(region, archive)
+        if region.unfitted >= (min(len(archive), _modelled_rows(d)) / 65) ** 2 and not region.converged:
+            self._training_set(region, archive).refit(region.fits, _prior(d, len(archive)), _STEPS)
             region.unfitted = 0
 
-    def _judge(self, region: Region, archive: Archive) -> None:
+    def _check_convergence(self, region: TrustRegion, archive: Archive) -> None:
         best = archive.values[region.centre] / 2
         if len(region.recent) >= max(3 * len(region.columns), 8) and not archive.penalty[region.recent[0, 0]]:
             before, lately = archive.values[region.recent[0, 0]], np.sort(archive.values[region.recent[:, 1]])
@@ -110,43 +110,53 @@ class LocalSearch:
         cell = 1 / self.space.levels[region.columns].max()
         region.converged = bool(region.radius < max(1e-9, 0.1 * cell) or region.promise <= 2e-12 * abs(best))
 
-    def _view(self, region: Region, archive: Archive) -> View:
+    def _training_set(self, region: TrustRegion, archive: Archive) -> TrainingSet:
         """The rows nearest the centre. Better ones belong to another basin, and are left out."""
         centre, columns, metric = archive.unit[region.centre], region.columns, region.fits[0].metric
-        rows = np.flatnonzero(self.alike(archive.unit, centre) & ~archive.beats(np.arange(len(archive)), region.centre))
+        rows = np.flatnonzero(
+            self.same_choices(archive.unit, centre) & ~archive.beats(np.arange(len(archive)), region.centre)
+        )
 
         def features(unit: Array) -> Array:
             return (unit - centre)[:, columns]
 
-        if len(rows) > (size := _size(len(columns))):
+        if len(rows) > (size := _modelled_rows(len(columns))):
             _, squared_distances, _ = transform(features(archive.unit[rows]), metric)
             rows = rows[np.argsort(squared_distances, kind="stable")[:size]]
-        return View(archive, rows, features, len(columns))
+        return TrainingSet(archive, rows, features, len(columns))
 
     def propose(
-        self, region: Region, archive: Archive, chooser: Chooser, pending: Array, rng: np.random.Generator
+        self,
+        region: TrustRegion,
+        archive: Archive,
+        candidates: CandidateFilter,
+        pending: Array,
+        rng: np.random.Generator,
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none. `pending` holds such rows too."""
-        shape, view = region.ellipsoid(archive, some_axes(len(region.columns), rng)), self._view(region, archive)
+        shape, data = (
+            region.ellipsoid(archive, sample_axes(len(region.columns), rng)),
+            self._training_set(region, archive),
+        )
         d = len(shape.columns)
-        if len(view.rows) < min(d + 2, 12) or (not len(pending) and rng.random() < _RANDOM):
-            drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, chooser, rng)
+        if len(data.rows) < min(d + 2, 12) or (not len(pending) and rng.random() < _RANDOM):
+            drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, candidates, rng)
             if len(drawn):
                 return drawn[0]
-        pending = pending[self.alike(pending, shape.centre)]
-        score = acquisition(view, view.posteriors(region.fits, pending), pending, boldness=region.boldness)
+        pending = pending[self.same_choices(pending, shape.centre)]
+        score = acquisition(data, data.posteriors(region.fits, pending), pending, boldness=region.boldness)
         v = rng.standard_normal((min(30 * d, 200), d))
         v *= 0.01 ** (rng.random((len(v), 1)) ** 2) / np.linalg.norm(v, axis=1, keepdims=True)
-        unit = self._usable(shape.at(v), shape, chooser, rng)
+        unit = self._usable(shape.at(v), shape, candidates, rng)
         if not len(unit):
             return None
         scores = score(unit)
         start = unit[scores.argmax()]
         step = 0.5 * float(np.clip(shape.distance(start), 0.01, 1))
-        found = [start[None], chooser.polished(score, start, shape, step)]
+        found = [start[None], candidates.polished(score, start, shape, step)]
         if self.space.constraints:
-            found += [chooser.polished(score, each, shape, 0.5) for each in self._neighbours(shape, rng)]
-        best = best_of(score, *(each[self.alike(each, shape.centre)] for each in found))
+            found += [candidates.polished(score, each, shape, 0.5) for each in self._neighbours(shape, rng)]
+        best = highest_scoring(score, *(each[self.same_choices(each, shape.centre)] for each in found))
         reach = shape.distance(best)
         if len(pending) and shape.distance(pending, best).min() < 0.2 * reach:
             # A confident model would stack the whole batch on one spot.
@@ -156,23 +166,23 @@ class LocalSearch:
                 return unit[far][scores[far].argmax()]
         return best
 
-    def _usable(self, unit: Array, shape: Ellipsoid, chooser: Chooser, rng: np.random.Generator) -> Array:
+    def _usable(self, unit: Array, shape: Ellipsoid, candidates: CandidateFilter, rng: np.random.Generator) -> Array:
         """Some integers also move by one, which a narrow region would never let them do."""
-        whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
-        if len(whole):
-            chance = 0.25 / len(whole)
-            steps = rng.choice([-1, 0, 1], (len(unit), len(whole)), p=[chance, 1 - 2 * chance, chance])
-            unit[:, whole] += steps / self.space.levels[whole]
-        unit = chooser.usable(unit, shape.centre)
-        return unit[self.alike(unit, shape.centre)] if self.space.tests else unit
+        discrete = shape.columns[np.isfinite(self.space.levels[shape.columns])]
+        if len(discrete):
+            chance = 0.25 / len(discrete)
+            steps = rng.choice([-1, 0, 1], (len(unit), len(discrete)), p=[chance, 1 - 2 * chance, chance])
+            unit[:, discrete] += steps / self.space.levels[discrete]
+        unit = candidates.usable(unit, shape.centre)
+        return unit[self.same_choices(unit, shape.centre)] if self.space.tests else unit
 
     def _neighbours(self, shape: Ellipsoid, rng: np.random.Generator) -> list[Array]:
         """Under constraints, a step in an integer is often feasible only once the other ranges have followed it."""
-        whole = shape.columns[np.isfinite(self.space.levels[shape.columns])]
-        if len(whole) in (0, len(shape.columns)):
+        discrete = shape.columns[np.isfinite(self.space.levels[shape.columns])]
+        if len(discrete) in (0, len(shape.columns)):
             return []
         unit = shape.centre.copy()
-        unit[whole] += rng.integers(-1, 2, len(whole)) / self.space.levels[whole]
+        unit[discrete] += rng.integers(-1, 2, len(discrete)) / self.space.levels[discrete]
         return [unit]
 
 
@@ -187,6 +197,5 @@ def _prior(d: int, rows: int) -> Prior:
     return replace(PRIOR, anisotropy=PRIOR.anisotropy * max(trust, 0.2), independence=1 / trust)
 
 
-def _size(d: int) -> int:
-    """How many rows are modelled."""
+def _modelled_rows(d: int) -> int:
     return min(max(10 * d, 24), 100 + 2 * d)

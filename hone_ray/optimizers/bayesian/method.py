@@ -1,7 +1,5 @@
 """Bayesian optimization: local searches and a global model share the evaluations."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +9,11 @@ from pydantic import field_validator
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
-from hone_ray.optimizers.bayesian.candidates import Chooser
+from hone_ray.optimizers.bayesian.candidates import CandidateFilter
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalSearch
 from hone_ray.optimizers.bayesian.gp import Fit
-from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, Region
+from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, TrustRegion
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space.unit import filled
 
@@ -23,9 +21,11 @@ _GLOBAL = 0  # in the memo; a region's points carry its number
 
 
 class BayesianConfig(OptimizerConfig):
-    """Attributes:
-    model: in place of the built-in Gaussian processes: a scikit-learn kernel, a forest, or a regressor that predicts a
-        mean and a spread. It is copied, never changed.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        model: replaces the built-in Gaussian processes: a scikit-learn kernel, a forest, or a regressor that predicts
+            a mean and a spread. It is copied, never changed.
     """
 
     model: Any = None
@@ -41,7 +41,7 @@ class BayesianConfig(OptimizerConfig):
 class BayesianState:
     archive: Archive
     fits: list[Fit]  # of the global model
-    regions: dict[int, Region]  # by number: the leader, which holds the best row, and then at most one rival
+    regions: dict[int, TrustRegion]  # by number: the leader, which holds the best row, and then at most one rival
     scouts: list[int]  # rows that no region proposed, where a rival may start
     visited: list[int]  # rows where regions have started or ended
     started: int = 0  # regions so far
@@ -61,11 +61,11 @@ class Bayesian(Method[BayesianConfig]):
     def __init__(self, problem: Problem, config: BayesianConfig) -> None:
         super().__init__(problem, config)
         space, objectives = self.space, len(config.signs)
-        self.local, self.overall = LocalSearch(space), GlobalSearch(space, config.noise)
+        self.local, self.global_search = LocalSearch(space), GlobalSearch(space, config.noise)
         self._mixed = bool(space.categorical.any() or space.tests)
         self._global_only = config.noise or objectives > 1 or config.model is not None
         archive = Archive.empty(space, objectives)
-        self.state = BayesianState(archive, self.overall.start(archive), {}, [], [])
+        self.state = BayesianState(archive, self.global_search.start(archive), {}, [], [])
 
     def window(self, workers: int) -> int:
         return workers
@@ -80,7 +80,8 @@ class Bayesian(Method[BayesianConfig]):
             middle = space.locate(self.problem.starts[:1])[0]
         if self._mixed or self._global_only:
             n = min(max(len(space) + 2, 8), most)
-            return np.vstack([middle, (rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T + rng.random((n, d))) / n])
+            cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
+            return np.vstack([middle, (cells + rng.random((n, d))) / n])
         directions = np.linalg.qr(rng.standard_normal((d, min(d, most))))[0]
         arms = FIRST_RADIUS * max(1, np.sqrt(d / 10)) * (directions if d <= most else directions.T)
         return np.vstack([middle, middle + arms, middle - arms])[: most + 1]
@@ -91,22 +92,23 @@ class Bayesian(Method[BayesianConfig]):
         check_model(asked)
         model = self.config.model if asked is None else asked
         ready = len(archive.scored) >= (min(len(self.design) // 2 + 1, 12) if asked is None else 2)
-        custom = self.overall.custom(model, archive, rng) if ready and model is not None else None
-        design = self.design[: 0 if custom and asked is not None else None]
-        chooser = Chooser(self.space, np.append(archive.keys[: 0 if self.config.noise else None], keys(pending)))
+        custom = self.global_search.custom(model, archive, rng) if ready and model is not None else None
+        design = self.design[:0] if custom and asked is not None else self.design  # a model given to `ask` skips it
+        taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
+        candidates = CandidateFilter(self.space, taken)
         weights = self._weights() if ready and not custom else {_GLOBAL: 1.0}
         sources = rng.choice(list(weights), request.n, p=np.array(list(weights.values())) / sum(weights.values()))
         for i, source in enumerate(sources.tolist()):
             unit, count = None, len(archive) + len(pending)
             if count < len(design):
-                unit, sources[i] = next(iter(chooser.usable(design[count][None])), None), _GLOBAL
+                unit, sources[i] = next(iter(candidates.usable(design[count][None])), None), _GLOBAL
             elif ready:
                 if source != _GLOBAL:
-                    unit = self.local.propose(self.state.regions[source], archive, chooser, pending, rng)
+                    unit = self.local.propose(self.state.regions[source], archive, candidates, pending, rng)
                 if unit is None:
-                    unit = self.overall.propose(self.state.fits, archive, chooser, pending, rng, custom)
-            unit = chooser.random(rng) if unit is None else unit
-            chooser.take(unit)
+                    unit = self.global_search.propose(self.state.fits, archive, candidates, pending, rng, custom)
+            unit = candidates.random(rng) if unit is None else unit
+            candidates.take(unit)
             pending = np.vstack([pending, unit])
         memo = np.column_stack([sources, np.full(request.n, float(request.workers))])
         return Proposal(self.space.from_unit(filled(pending[-request.n :])), memo)
@@ -119,10 +121,10 @@ class Bayesian(Method[BayesianConfig]):
         (number, leader), *rivals = regions.items()
         busy = not leader.converged and not _stalled(leader)
         if archive.plateaus or archive.pruned.any() or archive.variances.any():
-            overall = 3.0
+            global_share = 3.0
         else:  # on a smooth function of ranges, a leader that is gaining gets everything
-            overall = 1.0 if leader.rugged or not busy else 0.7 if self._mixed else 0.0
-        weights = {_GLOBAL: overall, number: 1.0 if busy else 0.0 if leader.converged else 0.5}
+            global_share = 1.0 if leader.rugged or not busy else 0.7 if self._mixed else 0.0
+        weights = {_GLOBAL: global_share, number: 1.0 if busy else 0.0 if leader.converged else 0.5}
         return weights | {number: 0.0 if busy or rival.converged else 2.0 for number, rival in rivals}
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
@@ -131,20 +133,20 @@ class Bayesian(Method[BayesianConfig]):
         if not len(archive.scored):
             return
         if not self._global_only:
-            self._steer(rows, np.nan_to_num(told.memo))
-        due = len(archive) - state.fitted >= (min(len(archive), self.overall.size) / 50) ** 2
+            self._update_regions(rows, np.nan_to_num(told.memo))
+        due = len(archive) - state.fitted >= (min(len(archive), self.global_search.size) / 50) ** 2
         if due and len(archive) >= len(self.design) // 2 and self._weights()[_GLOBAL]:
-            self.overall.refit(state.fits, archive, first=len(archive) > 1.5 * state.fitted)
+            self.global_search.refit(state.fits, archive, first=len(archive) > 1.5 * state.fitted)
             state.fitted = len(archive)
 
     def favourites(self) -> Array:
         archive = self.state.archive
         if not self.state.fitted or self.config.model is not None:
             return super().favourites()
-        unit = self.overall.favourites(self.state.fits, archive, Chooser(self.space, archive.keys[:0]))
+        unit = self.global_search.favourites(self.state.fits, archive, CandidateFilter(self.space, archive.keys[:0]))
         return self.space.from_unit(filled(unit))
 
-    def _steer(self, rows: Array, memo: Array) -> None:
+    def _update_regions(self, rows: Array, memo: Array) -> None:
         """Move the regions on, keep the leader at the best row, and give it a rival once it slows down."""
         state, archive = self.state, self.state.archive
         state.scouts += rows[memo[:, 0] == _GLOBAL].tolist()
@@ -155,7 +157,7 @@ class Bayesian(Method[BayesianConfig]):
         best = int(archive.ranked(archive.scored)[0])
         number = next((n for n, region in state.regions.items() if not archive.beats(best, region.centre)), 0)
         if not number:
-            number = self._follow(best)
+            number = self._move_leader(best)
         elif number != next(iter(state.regions)):
             self._end(next(iter(state.regions)))
         leader = state.regions[number]
@@ -165,20 +167,20 @@ class Bayesian(Method[BayesianConfig]):
             if region.converged or (behind > 5 * region.promise and region.radius < 0.03):
                 self._end(rival)
         if len(state.regions) == 1 and (leader.converged or _stalled(leader)):
-            self._challenge(leader)
+            self._start_rival(leader)
 
-    def _follow(self, best: int) -> int:
+    def _move_leader(self, best: int) -> int:
         """Bring the leader to a best row that no region found, and return its number."""
         state, archive = self.state, self.state.archive
         for number, leader in list(state.regions.items())[:1]:
-            if not leader.converged and self.local.alike(archive.unit[[best]], archive.unit[leader.centre])[0]:
+            if not leader.converged and self.local.same_choices(archive.unit[[best]], archive.unit[leader.centre])[0]:
                 self.local.tell(leader, archive, np.array([best]))
                 return number
         for number in list(state.regions):
             self._end(number)
         return self._start(best)
 
-    def _challenge(self, leader: Region) -> None:
+    def _start_rival(self, leader: TrustRegion) -> None:
         """Start a rival at the best scout that is far from every region so far, in a new branch if there is one."""
         state, archive = self.state, self.state.archive
         scouts = archive.ranked(np.intersect1d(state.scouts, archive.scored).astype(int))
@@ -187,9 +189,9 @@ class Bayesian(Method[BayesianConfig]):
         for centre in archive.unit[[*state.visited[-100:], leader.centre]]:
             new_branch &= (np.isnan(unit) != np.isnan(centre)).any(axis=1)
             distance = np.sqrt(np.nansum((unit - centre) ** 2, axis=1) / max(len(self.local.movable(centre)), 1))
-            nearest = np.where(self.local.alike(unit, centre), np.minimum(nearest, distance), nearest)
-        for row in [*scouts[new_branch][:1], *scouts[nearest > 0.12][:1]][:1]:
-            self._start(int(row))
+            nearest = np.where(self.local.same_choices(unit, centre), np.minimum(nearest, distance), nearest)
+        if starts := [*scouts[new_branch], *scouts[nearest > 0.12]]:
+            self._start(int(starts[0]))
 
     def _start(self, row: int) -> int:
         state = self.state
@@ -202,5 +204,5 @@ class Bayesian(Method[BayesianConfig]):
         self.state.visited.append(self.state.regions.pop(number).centre)
 
 
-def _stalled(region: Region) -> bool:
+def _stalled(region: TrustRegion) -> bool:
     return region.idle > 3 * len(region.columns) + 6 and region.radius < 0.01

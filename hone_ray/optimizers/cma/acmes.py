@@ -1,10 +1,8 @@
-"""CMA-ES that takes generations on a model of the objective, as far as the model's ranks hold.
+"""ACM-ES: CMA-ES that runs generations on a surrogate model, while the model ranks new rows well.
 
 While the model is trusted, a generation evaluates only its few most promising rows, and the Gaussian learns from rows
 that the model ranks. Otherwise it is plain CMA-ES, and the model is only tested.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import math
@@ -16,7 +14,7 @@ from hone_ray.codec import Array
 from hone_ray.optimizers.base import Proposal, Request
 from hone_ray.optimizers.cma.cmaes import CMA, CMAESConfig
 from hone_ray.optimizers.cma.gaussian import Gaussian
-from hone_ray.optimizers.cma.generation import ROW, places, scaled_costs, stamped
+from hone_ray.optimizers.cma.generation import ROW, dense_ranks, scaled_costs, stamped
 from hone_ray.optimizers.cma.models import NOISE, PRIOR, QuadraticProcess, Surrogate, fit_ranking_svm
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace
@@ -31,7 +29,7 @@ _REACH = 3.0  # the Gaussian does not shrink while the typical fitted row is thi
 class SurrogateStrategy(Strategy):
     """`model` is "quadratic" or "svm"."""
 
-    _under_noise = 1  # the model averages over twice the rows instead
+    _noise_factor = 1  # the model averages over twice the rows instead
 
     def __init__(
         self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None, model: str = "quadratic"
@@ -53,9 +51,9 @@ class SurrogateStrategy(Strategy):
     def propose(self, descent: Descent, request: Request, rng: np.random.Generator, grow: bool = True) -> Proposal:
         surrogate = descent.surrogate
         assert surrogate
-        if (doubt := _doubt(surrogate)) >= 1:
+        if (distrust := _distrust(surrogate)) >= 1:
             return super().propose(descent, request, rng, grow)
-        size = max(_FEWEST, int(max(_SHARE, doubt) * descent.population), request.workers)
+        size = max(_FEWEST, int(max(_SHARE, distrust) * descent.population), request.workers)
         issued = self._issued(descent, request)
         count = max(request.n, size - issued)
         rows = self._ranked(surrogate, self._draw(descent, max(descent.population, 2 * count), rng))[:count]
@@ -75,7 +73,7 @@ class SurrogateStrategy(Strategy):
     ) -> None:
         surrogate, gaussian, count = descent.surrogate, descent.gaussian, len(memo)
         assert surrogate
-        plain, kept = _doubt(surrogate) >= 1 and count >= descent.population, -2 * self._rows
+        plain, kept = _distrust(surrogate) >= 1 and count >= descent.population, -2 * self._rows
         surrogate.rows = np.concatenate((surrogate.rows, self.region.as_evaluated(memo[:, ROW])))[kept:]
         surrogate.values = np.concatenate((surrogate.values, values))[kept:]
         surrogate.penalty = np.concatenate((surrogate.penalty, penalty))[kept:]
@@ -85,28 +83,29 @@ class SurrogateStrategy(Strategy):
         if plain:
             super()._end_generation(descent, memo, values, penalty, order, rng)
         reach = self._fit(descent, surrogate, rng)
-        if surrogate.outliers[-new:].any():  # they have bent that fit
+        if surrogate.outliers[-new:].any():  # new outliers distorted that fit
             reach = self._fit(descent, surrogate, rng)
         if predicted is not None:
-            self._test(surrogate, predicted, new)
-        self._guess(surrogate, gaussian)
-        if not surrogate.model or (plain and _doubt(surrogate) >= 1):
+            self._update_error(surrogate, predicted, new)
+        self._update_guess(surrogate, gaussian)
+        if not surrogate.model or (plain and _distrust(surrogate) >= 1):
             return
         before, guess = gaussian.scale, surrogate.guess
-        for _ in range(round(math.sqrt(count / _FEWEST)) - plain if _doubt(surrogate) <= 0 else not plain):
+        generations = round(math.sqrt(count / _FEWEST)) if _distrust(surrogate) <= 0 else 1
+        for _ in range(generations - plain):  # a plain update counts as one
             rows = self._draw(descent, max(descent.population, 3 * self.population), rng)
             if guess is not None:
                 rows[-1] = guess
-            self._advance(gaussian, self._ranked(surrogate, rows), guess is not None, rng)
+            self._update_gaussian(gaussian, self._ranked(surrogate, rows), guess is not None, rng)
         # A model has a sharp minimum even where the objective has none, and would draw the Gaussian into it.
         shortfall = min(0, math.log(reach / _REACH)) - np.log(gaussian.scale / before).mean()
         if shortfall > 0:
             gaussian.scale = gaussian.scale * math.exp(shortfall)
 
-    def _test(self, surrogate: Surrogate, predicted: Array, new: int) -> None:
+    def _update_error(self, surrogate: Surrogate, predicted: Array, new: int) -> None:
         """Note how well the last model ranked the newest rows, which it had not seen, among the recent ones."""
         recent = slice(-len(predicted), None)
-        true, usual = places(surrogate.values[recent], surrogate.penalty[recent]), ~surrogate.outliers[recent]
+        true, usual = dense_ranks(surrogate.values[recent], surrogate.penalty[recent]), ~surrogate.outliers[recent]
         gaps = (true[-new:, None] - true) * (usual[-new:, None] & usual)
         right, pairs = np.count_nonzero(gaps * (predicted[-new:, None] - predicted) > 0), np.count_nonzero(gaps)
         wrong = float(1 - right / pairs) if pairs else 0.5
@@ -125,6 +124,7 @@ class SurrogateStrategy(Strategy):
         surrogate.frame = dataclasses.replace(gaussian, scale=gaussian.scale * radius, change=None)
         surrogate.model = None
         if count and costs[0] < costs[count - 1]:
+            # Outliers and infeasible rows may have set the scale, so the fitted rows are brought to [0, 1] again.
             z, costs = z[near] / radius, (costs - costs[0]) / (costs[count - 1] - costs[0])
             if self._svm:
                 surrogate.model = fit_ranking_svm(z, costs)
@@ -135,24 +135,25 @@ class SurrogateStrategy(Strategy):
                     surrogate.outliers[near] = process.outliers(surrogate.settings)
         return reach
 
-    def _guess(self, surrogate: Surrogate, gaussian: Gaussian) -> None:
+    def _update_guess(self, surrogate: Surrogate, gaussian: Gaussian) -> None:
         """Take Newton's step on a trusted model, from its best row."""
         model, frame, surrogate.guess = surrogate.model, surrogate.frame, None
-        if model and frame and _doubt(surrogate) < 1 and self.region.full:
-            end = model.newton(model.support[0], _NEWTON * gaussian.scale[0] / frame.scale[0])
+        if model and frame and _distrust(surrogate) < 1 and self.region.full:
+            longest = _NEWTON * gaussian.scale[0] / frame.scale[0]  # in the model's coordinates
+            end = model.newton(model.support[0], longest)
             if end is not None:
-                guess = (frame.mean + frame.colour(end)).clip(0, 1)
+                guess = (frame.mean + frame.unwhiten(end)).clip(0, 1)
                 if not self.space.constraints or self.space.allows(guess[None])[0]:
                     surrogate.guess = guess
 
 
-def _doubt(surrogate: Surrogate) -> float:
+def _distrust(surrogate: Surrogate) -> float:
     """At most 0 for full trust, and at least 1 for none."""
     return (surrogate.error - _TRUSTED) / (_USELESS - _TRUSTED) if surrogate.model else 1.0
 
 
 class ACMESConfig(CMAESConfig):
-    """The settings of CMA-ES, and:
+    """The settings of OptimizerConfig, those of CMAESConfig (initial_step, population_size, restarts, diagonal), and:
 
     Attributes:
         surrogate: "quadratic", a linear-quadratic model with a local correction; or "svm", a ranking SVM, which sees

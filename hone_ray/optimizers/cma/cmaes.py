@@ -15,10 +15,14 @@ _DOUBLINGS = 9  # of the population, at most
 
 
 class CMAESConfig(EvolutionConfig):
-    """Attributes:
-    restarts: what follows a stall. "ipop" doubles the population; "bipop" takes turns between that and small, local
-        populations; None starts again with the same one.
-    diagonal: learn a scale for each parameter and no correlations, at linear cost. By default above 100 parameters.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        initial_step: the first standard deviation, as a share of each range.
+        population_size: evaluations for each update. By default it grows with the parameters and the workers.
+        restarts: what follows a stall. "ipop" doubles the population; "bipop" takes turns between that and small,
+            local populations; None starts again with the same one.
+        diagonal: learn a scale for each parameter and no correlations, at linear cost. The default above 100 ranges.
     """
 
     restarts: Literal["bipop", "ipop"] | None = "bipop"
@@ -76,8 +80,9 @@ class CMA(Method[CMAESConfig]):
         """Hansen's BIPOP (2009) gives its two kinds of descent equally many evaluations."""
         now, old, step = self.state, self.state.descent, self.config.initial_step
         now.count += 1
-        now.settled = self._ends()[:3] if self.config.noise else []
-        now.credit += -old.evaluations if now.small else old.evaluations * (now.doublings > 0)
+        now.settled = self._final_means()[:3] if self.config.noise else []
+        if now.small or now.doublings:  # the first descent earns the small ones nothing
+            now.credit += -old.evaluations if now.small else old.evaluations
         now.small = self.config.restarts == "bipop" and now.credit > 0 and not self.config.noise
         if self.config.restarts and not now.small:
             now.doublings = min(now.doublings + 1, _DOUBLINGS)
@@ -85,18 +90,18 @@ class CMA(Method[CMAESConfig]):
         if now.small:
             growth, step = (growth / 2) ** (rng.random() ** 2), step * 100 ** -rng.random()
         mean = self.space.sample_unit(1, rng)[0]
-        if self.config.noise and now.count % 3:  # it was most likely noise that stopped it, which more rows overcome
+        if self.config.noise and now.count % 3:  # noise probably caused the stall, so go on with more rows
             mean, step = old.gaussian.mean, min(step, 3 * float(old.gaussian.scale.max()))
         now.descent = self.strategy.start(mean, step, 2 * round(self._population * growth / 2), old)
 
-    def _ends(self) -> list[tuple[Score, Array]]:
-        """The means of this descent and of the best earlier ones, by the typical values round them."""
+    def _final_means(self) -> list[tuple[Score, Array]]:
+        """The means of this descent and of the best earlier ones, sorted by the median of their last values."""
         descent = self.state.descent
         level = median_low(descent.leaders[-5:] or [WORST])
         return sorted([*self.state.settled, (level, descent.gaussian.mean)], key=lambda end: end[0])
 
     def favourites(self) -> Array:
-        means = np.array([mean for _, mean in self._ends()])
+        means = np.array([mean for _, mean in self._final_means()])
         return self.space.from_unit(self.strategy.region.pull(means, self.state.descent.best_row))
 
     def summary(self) -> dict[str, Any]:

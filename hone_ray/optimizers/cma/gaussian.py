@@ -1,7 +1,7 @@
 """The search distribution of CMA-ES, and its update.
 
-The update is the active one of Hansen's tutorial (arXiv 1604.00772), with the fast diagonal and the learning rates of
-Akimoto and Hansen (arXiv 1905.05885). Both evolution paths are kept in whitened coordinates.
+Equation numbers are those of Hansen's tutorial (arXiv 1604.00772, 2016). The diagonal update, c_1, c_μ and the rate of
+the covariance path follow Akimoto and Hansen (arXiv 1905.05885). Both evolution paths are in whitened coordinates.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from hone_ray.codec import Array, state
 _MAX_CONDITION = 1e14
 _MOST_ORTHOGONAL = 32  # rows, since the cost is quadratic in them
 _BOOST = 1.5  # times the published rates for the correlations, which orthogonal rows allow
-_LAZY = 1.2  # the covariance is decomposed once the learning rates of its updates add up to this, over n
+_DECOMPOSE_AT = 1.2  # the covariance is decomposed once the learning rates of its updates add up to this / n
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,19 +42,19 @@ class Rates:
 
 @functools.lru_cache(maxsize=256)
 def rates(n: int, population: int, full: bool) -> Rates:
-    raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))
+    raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))  # eq. 49
     good, bad = np.maximum(raw, 0), np.minimum(raw, 0)
-    good, bad = good / good.sum(), bad / -bad.sum()
+    good, bad = good / good.sum(), bad / -bad.sum()  # eq. 53
     mu_eff = float(1 / (good @ good))
     rank = mu_eff + 1 / mu_eff - 2 + population / (2 * population + 10)
     c_diagonal = 1 / (4 * (n + 1) ** 0.75 + mu_eff / 2)
     c_1 = _BOOST / ((n + 3) * (n + 1) ** 0.75 + mu_eff / 2) if full else c_diagonal
     c_mu = min(rank * c_1, 1 - c_1)
-    active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))
+    active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))  # eq. 50 and 51
     if full:  # so that the covariance stays positive definite
-        active = min(active, (1 - c_1 - c_mu) / (n * c_mu))
+        active = min(active, (1 - c_1 - c_mu) / (n * c_mu))  # eq. 52
     # With many parameters, the usual memory of n generations leaves the step size far behind.
-    c_sigma = max((mu_eff + 2) / (n + mu_eff + 5), min(0.2, 1.5 / math.sqrt(n)))
+    c_sigma = max((mu_eff + 2) / (n + mu_eff + 5), min(0.2, 1.5 / math.sqrt(n)))  # eq. 55, with a floor
     c = np.array([[c_sigma], [math.sqrt(mu_eff * c_1) / 2]])
     return Rates(
         weights=good,
@@ -66,7 +66,7 @@ def rates(n: int, population: int, full: bool) -> Rates:
         c_mu=c_mu,
         diagonal=min(c_diagonal / c_1, 1 / (c_1 + c_mu)),
         c_sigma=c_sigma,
-        d_sigma=1 + c_sigma + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1),
+        d_sigma=1 + c_sigma + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1),  # eq. 55
         fade=1 - c,
         feed=np.sqrt(c * (2 - c)),
         chi=math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
@@ -94,20 +94,20 @@ class Gaussian:
 
     @property
     def covariance(self) -> Array:
-        spread = self.colour(np.eye(len(self.mean)))
+        spread = self.unwhiten(np.eye(len(self.mean)))
         return spread.T @ spread
 
     @property
-    def spent(self) -> bool:
+    def degenerate(self) -> bool:
         """Whether it has reached the limits of floating point."""
         return self.condition > _MAX_CONDITION or max(self.scale.tolist()) < 1e-13
 
-    def colour(self, z: Array) -> Array:
+    def unwhiten(self, z: Array) -> Array:
         """The offsets from the mean that standard normal rows stand for."""
         return (z if self.root is None else z.dot(self.root)) * self.scale
 
     def offsets(self, count: int, rng: np.random.Generator) -> Array:
-        """(count, n) draws less the mean, in opposite pairs of which the first are at right angles (Wang et al. 2014).
+        """(count, n) offsets from the mean, by mirrored orthogonal sampling (Wang et al. 2014).
 
         Each is still Gaussian, and together they tell more about the slope than independent ones.
         """
@@ -117,7 +117,7 @@ class Gaussian:
         packed, reflectors, _, _ = scipy.linalg.lapack.dgeqrf(block.T)
         lengths = np.copysign(np.sqrt(np.add.reduce(block * block, 1)), packed.diagonal())
         np.multiply(scipy.linalg.lapack.dorgqr(packed, reflectors)[0], lengths, out=block.T)
-        half = self.colour(z)
+        half = self.unwhiten(z)
         return np.concatenate((half, -half), axis=1).reshape(-1, n)[:count]
 
     def whiten(self, offsets: Array) -> Array:
@@ -131,8 +131,8 @@ class Gaussian:
         """Learn from whitened rows (λ, n), the best first."""
         count = len(z)
         r = self.rates(count)
-        shift = r.weights.dot(z)
-        self.mean = self.mean + self.colour(shift)
+        shift = r.weights.dot(z)  # eq. 41
+        self.mean = self.mean + self.unwhiten(shift)
         # Mirrored pairs cancel, so without selection the shift is shorter than that of independent rows. With many
         # parameters, allowing for that in full keeps the step size far too large.
         variance = 1 / r.mu_eff - mirrored * min(1, 10 / z.shape[1]) * (1 - 1 / r.mu_eff) / (count - 1)
@@ -142,24 +142,23 @@ class Gaussian:
         """Update all but the mean. `shift` is its whitened move, scaled to be standard normal without selection."""
         count, n = z.shape
         r = self.rates(count)
-        paths = self.paths = r.fade * self.paths + r.feed * shift
+        paths = self.paths = r.fade * self.paths + r.feed * shift  # cumulation of both paths, as in eq. 45
         length = math.sqrt(paths[0].dot(paths[0])) / r.chi
-        if length > 1.4 + 2 / (n + 1):  # the step is far too small, which says nothing of the shape
+        if length > 1.4 + 2 / (n + 1):  # h_σ = 0 in eq. 45: the step is far too small, which says nothing of the shape
             paths[1] -= r.feed[1] * shift
         path, squares = paths[1], z * z
-        weights = r.gains + r.losses / (np.add.reduce(squares, 1) + 1e-12)
+        weights = r.gains + r.losses / (np.add.reduce(squares, 1) + 1e-12)  # eq. 46
         weighted_path = r.c_1 * path
         pace = r.diagonal / (2 * max(1.0, math.sqrt(self.condition) - 1))
-        growth = min(1.0, r.c_sigma / r.d_sigma * (length - 1))
-        self.scale = self.scale * np.exp(
-            (weights.dot(squares) + weighted_path * path) * pace + (growth - r.total * pace)
-        )
-        if self.change is not None:
+        growth = min(1.0, r.c_sigma / r.d_sigma * (length - 1))  # cumulative step-size adaptation
+        stretch = weights.dot(squares) + weighted_path * path  # the diagonal of eq. 47, less its decay
+        self.scale = self.scale * np.exp(stretch * pace + (growth - r.total * pace))
+        if self.change is not None:  # eq. 47: decay, the rank-μ update and the rank-one update
             self.change *= 1 - r.total
             self.change += (z.T * weights).dot(z)
             self.change += weighted_path[:, None] * path
             self.overdue += r.c_1 + r.c_mu
-            if self.overdue * max(n, 10) > _LAZY:
+            if self.overdue * max(n, 10) > _DECOMPOSE_AT:
                 self.reshape(self.change)
 
     def reshape(self, whitened: Array) -> None:
@@ -176,8 +175,8 @@ class Gaussian:
         self.condition = (lengths.item(-1) / lengths.item(0)) ** 2
 
 
-def shorten(z: Array) -> Array:
-    """Whitened rows that another distribution drew, cut to a length that this one might (Hansen, arXiv 1110.4181)."""
+def clip_lengths(z: Array) -> Array:
+    """Cut injected rows, which another distribution drew, to a plausible whitened length (Hansen, arXiv 1110.4181)."""
     n = z.shape[1]
     longest = math.sqrt(n) + 2 * n / (n + 2)
     return z * (longest / np.maximum(np.sqrt(np.add.reduce(z * z, 1)), longest))[:, None]

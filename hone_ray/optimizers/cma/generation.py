@@ -11,18 +11,14 @@ from hone_ray.optimizers.base import Proposal, Told, ranking
 from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space import SearchSpace
 
-STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation's number, its size, and the row before clipping
+STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation's number (stamp) and size, and the unclipped row
 
 Score = tuple[float, float]  # penalty, value
 WORST: Score = (np.inf, np.inf)
 
 
 class EvolutionConfig(OptimizerConfig):
-    """Attributes:
-    initial_step: the first standard deviation, as a share of each range.
-    population_size: points in a generation. By default it follows the number of parameters, and is at least the
-        number of workers.
-    """
+    """Adds initial_step and population_size, which each method's own config describes."""
 
     initial_step: float = Field(default=0.2, gt=0, le=1)
     population_size: int | None = Field(default=None, ge=4)
@@ -49,7 +45,7 @@ def new_best(space: SearchSpace, told: Told, so_far: Score) -> NewBest | None:
     return NewBest(score, space.locate(told.points[[at]])[0], math.isnan(told.memo.item(at, STAMP)))
 
 
-def places(values: Array, penalty: Array) -> Array:
+def dense_ranks(values: Array, penalty: Array) -> Array:
     """Each row's rank from 0, equal for equal rows."""
     order = ranking(values, penalty)
     values, penalty, ranks = values[order], penalty[order], np.zeros(len(order))
@@ -64,6 +60,6 @@ def scaled_costs(values: Array, penalty: Array) -> Array:
         above = values[good] / 2 - values[good].min() / 2  # halved, so that no difference overflows
         costs[good] = above / (above.max() or 1)
     if not good.all():
-        ranks = 1 + places(values[~good], penalty[~good])
+        ranks = 1 + dense_ranks(values[~good], penalty[~good])
         costs[~good] = 1 + ranks / ranks.max()
     return costs

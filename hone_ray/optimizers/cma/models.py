@@ -3,8 +3,6 @@
 Each is fitted to rows z (m, n) of mean square length 1, the best first, and their `scaled_costs`.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -22,7 +20,7 @@ _STRIDE = np.array([2, 3, 1.5, 0.4, 0.175])
 _LOWEST, _HIGHEST = np.array([-30, -40, -20, -5, 0.125]), np.array([20, 5, 20, 5, 2.5])
 _SURPRISING = 5.0  # times the median surprise, for an outlier
 _MOST_OUTLIERS = 0.3  # as a share of the rows
-_EFFORT = 160  # over the number of rows: how many settings a fit tries to change
+_SEARCH_EFFORT = 160  # a fit of m rows tries to change this / m of the settings
 
 
 @state
@@ -82,7 +80,7 @@ class QuadraticProcess:
         self._terms = np.column_stack([np.ones(len(z)), z, lengths, squares])
         self._simple, self._cross = self._terms.dot(self._terms.T), z.dot(z.T) ** 2
         self._squared = _squared_distances(z, z)
-        self._doubt = (0.1 + lengths) ** 2  # a quadratic holds less far out
+        self._noise_profile = (0.1 + lengths) ** 2  # a quadratic holds less far out
         self._shifted = costs + costs[min(z.shape[1], count - 1)] + 1e-12
 
     def _local(self, settings: Array) -> Array:
@@ -91,7 +89,7 @@ class QuadraticProcess:
     def _gram(self, settings: Array, local: Array) -> Array:
         variances = np.exp(settings[:WIDTH])
         gram = self._simple + variances[CROSS] * self._cross + variances[LOCAL] * local
-        gram.flat[:: len(gram) + 1] += variances[NOISE] * self._doubt + 1e-13 * gram.diagonal()
+        gram.flat[:: len(gram) + 1] += variances[NOISE] * self._noise_profile + 1e-13 * gram.diagonal()
         return gram
 
     def _warped(self, settings: Array) -> Array:
@@ -113,7 +111,7 @@ class QuadraticProcess:
         """It tries changes to the `settings`, and keeps them there if the costs become more likely."""
         local = self._local(settings)
         loss, alpha = self._solve(settings, local)
-        for which in rng.permutation(len(PRIOR))[: max(1, _EFFORT // self.count)]:
+        for which in rng.permutation(len(PRIOR))[: max(1, _SEARCH_EFFORT // self.count)]:
             other, stride = settings.copy(), _STRIDE[which] * rng.standard_normal()
             other[which] = min(max(other[which] + stride, _LOWEST[which]), _HIGHEST[which])
             other_local = self._local(other) if which == WIDTH else local

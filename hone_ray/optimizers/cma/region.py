@@ -55,7 +55,7 @@ class Region:
         return np.minimum(np.maximum(mean, -_OVERHANG * scale), 1 + _OVERHANG * scale), scale
 
     def demote_outside(self, rows: Array, means: Array, gaussian: Gaussian) -> Array | slice:
-        """An index that moves ranked rows a little further down, as far as they lie outside the cube.
+        """An index that reorders ranked rows: the further a row lies outside the cube, the more ranks it loses.
 
         Outside, the objective is flat, so the spread there would never shrink and a way back along a narrow valley
         would never be seen. Distances count from a mean that is outside too, which leaves it on its bound.
@@ -86,7 +86,7 @@ class Region:
         for tries in _REDRAWS:
             if not len(broken):
                 return rows
-            offsets = gaussian.colour(rng.standard_normal((len(broken) * tries, rows.shape[1])))
+            offsets = gaussian.unwhiten(rng.standard_normal((len(broken) * tries, rows.shape[1])))
             drawn = means[broken].repeat(tries, axis=0) + offsets
             met = self.space.allows(drawn).reshape(-1, tries)
             rows[broken] = drawn[tries * np.arange(len(broken)) + met.argmax(axis=1)]

@@ -1,4 +1,4 @@
-"""One descent of CMA-ES, from its start until it stalls. Any method can hold one:
+"""A descent: one run of CMA-ES, from its start until it stalls. Any method can hold one:
 
     strategy = Strategy(space)                  # a constant; the method's memo_size is strategy.memo_size
     descent = strategy.start(mean, step)        # a state
@@ -8,10 +8,8 @@
         descent = strategy.start(other_mean, step, population, after=descent)
 
 A generation ends once enough rows have come back, whichever generation drew them, and until then a free worker gets
-one more row of the current one. So no worker waits.
+one more row of the current one. So no worker waits. Equation numbers are as in `gaussian`.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import math
@@ -21,14 +19,14 @@ import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Proposal, Request, Told, ranking
-from hone_ray.optimizers.cma.gaussian import Gaussian, shorten
+from hone_ray.optimizers.cma.gaussian import Gaussian, clip_lengths
 from hone_ray.optimizers.cma.generation import ROW, SIZE, STAMP, WORST, Score, stamped
 from hone_ray.optimizers.cma.models import Surrogate
 from hone_ray.optimizers.cma.region import Region
 from hone_ray.space import SearchSpace
 
 _TRAIL = 10.0  # a descent trails once it is this many times its recent spread above its rival
-_PART = 4  # spans in each third of the history that shows stagnation
+_PART = 4  # stagnation compares the first and the last third of the history, each this many spans long
 
 
 @state
@@ -40,12 +38,11 @@ class Descent:
     memo: Array  # of the rows that have been told since the last update
     values: Array
     penalty: Array
-    leaders: list[Score] = dataclasses.field(
-        default_factory=list
-    )  # of recent generations: the best, or the median under noise
+    # Each recent generation's best or, under noise, its median.
+    leaders: list[Score] = dataclasses.field(default_factory=list)
     best: Score = WORST
     best_row: Array | None = None
-    rival: Score = WORST  # the best from elsewhere. A descent that settles above it stalls early.
+    rival: Score = WORST  # the best of other searches. A descent that settles above it stalls early.
     evaluations: int = 0
     stalled: bool = False
     surrogate: Surrogate | None = None
@@ -54,11 +51,11 @@ class Descent:
 class Strategy:
     """The constants of CMA-ES on one space. Means and steps are in the unit cube."""
 
-    _under_noise = 2  # the population, in usual ones
+    _noise_factor = 2  # by which noise multiplies the population
 
     def __init__(self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None) -> None:
         self.space, self.noise, self.region = space, noise, Region(space, diagonal)
-        self.population = (4 + int(3 * math.log(space.dimension))) * (self._under_noise if noise else 1)
+        self.population = (4 + int(3 * math.log(space.dimension))) * (self._noise_factor if noise else 1)  # eq. 48
         self.population += self.population % 2  # rows come in mirrored pairs
         self.memo_size = 2 + space.dimension
 
@@ -114,26 +111,28 @@ class Strategy:
             descent.best, descent.best_row = leader, memo[top, ROW].copy()
         self._end_generation(descent, memo, values, penalty, order, rng)
         descent.stamp += 1
-        self._judge(descent, leader, (penalty.item(middle), values.item(middle)), max(len(memo), descent.population))
+        self._check_stalled(
+            descent, leader, (penalty.item(middle), values.item(middle)), max(len(memo), descent.population)
+        )
         return count
 
     def _end_generation(
         self, descent: Descent, memo: Array, values: Array, penalty: Array, order: Array, rng: np.random.Generator
     ) -> None:
         late = min(memo[:, STAMP].tolist()) < descent.stamp
-        self._advance(descent.gaussian, memo[:, ROW].take(order, axis=0), late, rng)
+        self._update_gaussian(descent.gaussian, memo[:, ROW].take(order, axis=0), late, rng)
 
-    def _advance(self, gaussian: Gaussian, rows: Array, foreign: bool, rng: np.random.Generator) -> None:
-        """Update from ranked rows. `foreign` says that not all were drawn from this very distribution."""
+    def _update_gaussian(self, gaussian: Gaussian, rows: Array, injected: bool, rng: np.random.Generator) -> None:
+        """Update from ranked rows. `injected` says that not all were drawn from this very distribution."""
         rows = rows[self.region.demote_outside(rows, gaussian.mean, gaussian)]
         if self.space.constraints:  # with infeasible draws ranked last, it learns to lie along the boundary
-            probes = gaussian.mean + gaussian.colour(rng.standard_normal(rows.shape))
+            probes = gaussian.mean + gaussian.unwhiten(rng.standard_normal(rows.shape))
             rows = np.vstack([rows, probes[~self.space.allows(probes)]])
         z = gaussian.whiten(rows - gaussian.mean)
-        gaussian.update(shorten(z) if foreign else z, mirrored=not (foreign or self.space.constraints))
+        gaussian.update(clip_lengths(z) if injected else z, mirrored=not (injected or self.space.constraints))
         gaussian.mean, gaussian.scale = self.region.confine(gaussian.mean, gaussian.scale)
 
-    def _judge(self, descent: Descent, leader: Score, middle: Score, size: int) -> None:
+    def _check_stalled(self, descent: Descent, leader: Score, middle: Score, size: int) -> None:
         """Decide whether it has stalled, from a generation's best and median. No rule depends on the values' units."""
         leaders = descent.leaders
         leaders.append(middle if self.noise else leader)
@@ -147,4 +146,4 @@ class Strategy:
         trails = descent.rival[0] == low[0] and descent.best[1] - descent.rival[1] > _TRAIL * spread
         flat = leaders[-span:].count(low) == span or spread < 1e-12 * abs(low[1])
         stagnant = len(leaders) == 3 * part and median_low(leaders[-part:]) >= median_low(leaders[:part])
-        descent.stalled = (trails and not self.noise) or flat or stagnant or descent.gaussian.spent
+        descent.stalled = (trails and not self.noise) or flat or stagnant or descent.gaussian.degenerate

@@ -7,7 +7,14 @@ from hone_ray.optimizers.policies.search import ContextualConfig, PolicySearch
 
 
 class CCMAESConfig(ContextualConfig):
-    """See EvolutionConfig and ContextualConfig."""
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        initial_step: the first standard deviation, as a share of each range.
+        population_size: evaluations for each update. By default it grows with the parameters, features and workers.
+        context_features: what the policy is linear in: "constant", "linear", "affine", "quadratic", "cubic", or a
+            function from a context to a row of numbers.
+    """
 
 
 class ContextualCMA(PolicySearch[CCMAESConfig]):

@@ -20,7 +20,7 @@ def reps_weights(rewards: Array, baseline: Array, epsilon: float) -> Array:
     """(m,) the weights of highest mean reward that are within `epsilon` of equal ones in KL divergence.
 
     They leave the mean of each column of `baseline` (m, k) at 0, and so favour no context over another. They are
-    proportional to exp((R - ν·φ) / η), where η and ν minimize η ε + η ln mean exp((R - ν·φ) / η).
+    proportional to exp((R - ν·φ) / η), where η and ν minimize the dual, η ε + η ln mean exp((R - ν·φ) / η).
     """
     rewards = rewards / np.abs(rewards).max()
 
@@ -51,15 +51,21 @@ def reps_weights(rewards: Array, baseline: Array, epsilon: float) -> Array:
 
 
 class EntropyConfig(EvolutionConfig):
-    """Attributes:
-    epsilon: the most that one update may change the search distribution, as a KL divergence.
-    """
+    """Adds epsilon, which each method's own config describes."""
 
     epsilon: float = Field(default=1.0, gt=0, le=100)
 
 
 class CREPSConfig(EntropyConfig, ContextualConfig):
-    """See EvolutionConfig, EntropyConfig and ContextualConfig."""
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        initial_step: the first standard deviation, as a share of each range.
+        population_size: evaluations for each update. By default it grows with the parameters, features and workers.
+        epsilon: the most that one update may change the search distribution, as a KL divergence.
+        context_features: what the policy is linear in: "constant", "linear", "affine", "quadratic", "cubic", or a
+            function from a context to a row of numbers.
+    """
 
 
 class ContextualRelativeEntropy(PolicySearch[EntropyConfig]):
@@ -70,9 +76,9 @@ class ContextualRelativeEntropy(PolicySearch[EntropyConfig]):
         return reps_weights(advantages, baseline, self.config.epsilon)
 
     def adapt(self, z: Array, weights: Array, moves: Array) -> float:
-        """The plain weighted fit collapses, because few rows carry the weight.
+        """The papers' weighted maximum-likelihood fit collapses, because few rows carry the weight.
 
-        So the covariance is taken about the old mean, and blended with the old one as far as the rows are too few.
+        So the covariance is taken about the old mean, and the fewer rows count, the more of the old one is kept.
         """
         n = z.shape[1]
         trust = min(0.8, 2 / (weights @ weights) / (n + 1) ** 1.5)
@@ -86,7 +92,13 @@ class ContextualRelativeEntropy(PolicySearch[EntropyConfig]):
 
 
 class REPSConfig(EntropyConfig):
-    """See EvolutionConfig and EntropyConfig."""
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        initial_step: the first standard deviation, as a share of each range.
+        population_size: evaluations for each update. By default it grows with the parameters and the workers.
+        epsilon: the most that one update may change the search distribution, as a KL divergence.
+    """
 
 
 class RelativeEntropy(ContextualRelativeEntropy):
@@ -104,7 +116,7 @@ class RelativeEntropy(ContextualRelativeEntropy):
     def _after_generation(self, values: Array, penalty: Array, rng: np.random.Generator) -> None:
         low, high = float(values.min()), float(values.max())
         flat = penalty.min() == penalty.max() and (low == high or high - low < 1e-12 * abs(low))
-        if flat or self.state.gaussian.spent:
+        if flat or self.state.gaussian.degenerate:
             self._restart(self.space.sample_unit(1, rng)[0])
 
     def _restart(self, mean: Array) -> None:

@@ -1,7 +1,5 @@
 """A Gaussian whose mean follows the context, learned a generation at a time."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypeVar
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
-from hone_ray.optimizers.cma.gaussian import Gaussian, shorten
+from hone_ray.optimizers.cma.gaussian import Gaussian, clip_lengths
 from hone_ray.optimizers.cma.generation import ROW, SIZE, STAMP, WORST, EvolutionConfig, Score, scaled_costs, stamped
 from hone_ray.optimizers.cma.region import Region
 from hone_ray.optimizers.policies.features import Features, basis, features
@@ -22,10 +20,7 @@ _RIDGE = 0.05  # the weight of the old policy in the regression, against 1 for a
 
 
 class ContextualConfig(EvolutionConfig):
-    """Attributes:
-    context_features: what the policy is linear in. "constant", "linear", "affine", "quadratic", "cubic", or a
-        function from a context to a row of numbers.
-    """
+    """Adds context_features, which each method's own config describes."""
 
     context_features: Features = "affine"
 
@@ -41,7 +36,7 @@ class Policy:
     centre: Array | float = 0.0  # of the first generation's contexts
     spread: Array | float = 1.0
     moments: Array | float = 0.0  # (features, features) the mean products of the features so far
-    refuge: Array | None = None  # a good feasible row
+    refuge: Array | None = None  # a good feasible row, toward which infeasible draws are pulled
     best: Score = WORST  # only without contexts
     first: int = -1  # the stamp at the last restart
 
@@ -99,16 +94,17 @@ class PolicySearch(Method[Config]):
         if not self.contextual and not len(policy.waiting) + len(request.pending):  # a block costs less for each row
             phi = np.ones((max(size, request.n), 1))
         means = self._means(phi)
-        rows = means + policy.gaussian.colour(rng.standard_normal(means.shape))
+        rows = means + policy.gaussian.unwhiten(rng.standard_normal(means.shape))
         rows = self.region.make_feasible(rows, means, policy.gaussian, policy.refuge, rng)
         return stamped(self.space, rows, policy.stamp, size)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         policy, contexts = self.state, np.zeros((len(told.ids), 0)) if told.contexts is None else told.contexts
-        new, foreign = np.column_stack([told.memo, told.values, told.penalty, contexts]), np.isnan(told.memo[:, STAMP])
-        if self.contextual and foreign.any():  # starting points and history count as late rows
+        new, external = np.column_stack([told.memo, told.values, told.penalty, contexts]), np.isnan(told.memo[:, STAMP])
+        if self.contextual and external.any():  # starting points and history count as late rows
             size = self._size(self._features(contexts[:1]), 1)
-            new[foreign, : self.memo_size] = stamped(self.space, self.space.locate(told.points[foreign]), -1, size).memo
+            rows = self.space.locate(told.points[external])
+            new[external, : self.memo_size] = stamped(self.space, rows, -1, size).memo
         policy.waiting = np.vstack([policy.waiting, new[new[:, STAMP] >= policy.first]])
         while len(policy.waiting) and len(policy.waiting) >= (size := int(policy.waiting[0, SIZE])):
             generation, policy.waiting = policy.waiting[:size], policy.waiting[size:]
@@ -137,9 +133,9 @@ class PolicySearch(Method[Config]):
         order = order[self.region.demote_outside(memo[order, ROW], means[order], gaussian)]
         phi, rows = phi[order], memo[order, ROW]
         z = gaussian.whiten(rows - means[order])
-        z = shorten(z) if (memo[:, STAMP] != policy.stamp).any() else z
+        z = clip_lengths(z) if (memo[:, STAMP] != policy.stamp).any() else z
         change = self._regress(phi, z, weights)
-        slopes = gaussian.colour(change)
+        slopes = gaussian.unwhiten(change)
         slopes *= self.adapt(z, weights, phi @ change)
         policy.slopes, policy.refuge = slopes if policy.slopes is None else policy.slopes + slopes, rows[0]
         # A mean may lie far outside the cube for some contexts, but not for all.
@@ -151,7 +147,7 @@ class PolicySearch(Method[Config]):
     def _regress(self, phi: Array, z: Array, weights: Array) -> Array:
         """(features, n) the whitened change of the slopes.
 
-        The ridge holds the policy still over the contexts so far. One toward zero would put a floor under the error.
+        Weighted ridge regression toward the old policy. A ridge toward zero would put a floor under the error.
         """
         policy = self.state
         policy.moments = policy.moments + (phi.T @ phi / len(phi) - policy.moments) / (policy.stamp + 1)

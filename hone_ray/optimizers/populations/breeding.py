@@ -31,14 +31,14 @@ class Breeder:
         self._cell = 1 / space.levels
 
     def __call__(
-        self, genes: Array, real: int, operators: Array, known: Array | None, rng: np.random.Generator
+        self, genes: Array, members: int, operators: Array, known: Array | None, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Feasible children (n, dimension) of `genes`, which are in one branch and best first, and each one's parent.
 
-        Only the first `real` rows can be parents. With conditions, `known` has a good value or NaN for each gene.
+        Only the first `members` rows can be parents. With conditions, `known` has a good value or NaN for each gene.
         """
         n, size, kind = len(operators), len(genes), operators[:, None]
-        ranks = (rng.random((4, n)) ** _PRESSURE * np.array([[real], [size], [size], [size]])).astype(np.intp)
+        ranks = (rng.random((4, n)) ** _PRESSURE * np.array([[members], [size], [size], [size]])).astype(np.intp)
         parents, mates, one, other = genes.take(ranks, 0)
         reach, displaced, clipped, informed = rng.random((4, n, 1))
         factor = (0.38 + 0.5 * reach) * ((kind != CROSSOVER) | (displaced < 0.2))

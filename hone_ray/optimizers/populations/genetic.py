@@ -1,7 +1,5 @@
 """Islands of populations that breed and trade migrants. With several objectives it is NSGA-II."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math
@@ -24,16 +22,18 @@ _LARGEST = 2048  # restarts do not grow a population beyond this
 _MIGRANTS = 0.25  # of a population, once a generation
 _MEMORY = 400  # children over which an operator's gains fade
 _LEAST_SHARES = np.array([0.05, 0.05, 0.1, 0.12, 0.02])  # of the children, by operator
-_BIAS = {False: np.array([1, 2.5, 1, 1, 1]), True: np.array([1, 1, 4, 1, 1])}  # on its gains, by "several objectives"
+_BIAS = {False: np.array([1, 2.5, 1, 1, 1]), True: np.array([1, 1, 4, 1, 1])}  # on the gains; True: several objectives
 
 
 class GeneticOptimizerConfig(OptimizerConfig):
-    """Attributes:
-    population_size: the individuals on each island, for each branch. By default it follows the parameters, the budget
-        and the workers, and doubles at each restart.
-    islands: how many populations there are; by default 1 with one worker, and 2 to 4 with more.
-    niche_share: the share of children that is spread evenly over the branches of a conditional space. The others are
-        bred where the best individuals are.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        population_size: the individuals on each island, for each branch. By default it follows the parameters, the
+            budget and the workers, and doubles at each restart.
+        islands: how many populations there are; by default 1 with one worker, and 2 to 4 with more.
+        niche_share: the share of children that is spread evenly over the branches of a conditional space. The others
+            are bred where the best individuals are.
     """
 
     population_size: int | None = Field(default=None, ge=2)
@@ -71,9 +71,9 @@ class Ring(Exchange):
 
 
 class Genetic(Sharded[GeneticOptimizerConfig]):
-    """Steady breeding: each result competes for a place as it comes, and operators are used as they pay.
+    """A steady-state GA: each result competes for a place as it arrives, and operators that gain more are used more.
 
-    The memo is a child's era, its operator (OPERATORS for a random point), and its kin as in `compete`.
+    The memo is a child's era, its operator (OPERATORS for a random point), and its parent's id as in `compete`.
     """
 
     several_objectives = True
@@ -84,7 +84,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         super().__init__(problem, config)
         self._several = len(config.signs) > 1
         self._breed = Breeder(self.space)
-        self._marks = np.random.default_rng(0).integers(1 << 40, size=self.space.dimension)  # to name branches
+        self._branch_hash = np.random.default_rng(0).integers(1 << 40, size=self.space.dimension)
         self.state = Island({}, np.ones(OPERATORS), np.full(OPERATORS, 0.2))
         self.block = _block(problem, self._size(self.space.dimension))
 
@@ -99,9 +99,9 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         state, space, n = self.state, self.space, self.rows_for(request)
-        memo, founders = np.full((n, 3), (state.era, OPERATORS, -1), float), self._size(space.dimension)
+        memo, initial_size = np.full((n, 3), (state.era, OPERATORS, -1), float), self._size(space.dimension)
         pending = int(np.count_nonzero(request.pending_memo[:, 0] == state.era))
-        if not state.niches or state.told + min(pending, 2 * state.told) < founders:
+        if not state.niches or state.told + min(pending, 2 * state.told) < initial_size:
             return Proposal(space.from_unit(space.sample_unit(n, rng)), memo)
         rates = state.gained / state.tried * _BIAS[self._several] + 1e-9
         shares = _LEAST_SHARES + rates * ((1 - _LEAST_SHARES.sum()) / rates.sum())
@@ -110,8 +110,8 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         if space.tests:
             leaders = np.array([niche.members.genes[0] for niche in niches])
             known = leaders[np.isnan(leaders).argmin(axis=0), np.arange(space.dimension)]
-            niches = list(filter(self._lives, niches))
-            best = _owners(niches, self._size(1))
+            niches = list(filter(self._is_active, niches))
+            best = _niches_of_best(niches, self._size(1))
             merit, share = np.bincount(best, minlength=len(niches)) / len(best), self.config.niche_share
             counts = rng.multinomial(n, share / len(niches) + (1 - share) * merit).tolist()
         children = np.empty((n, space.dimension))
@@ -119,11 +119,11 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
             if count:
                 rows, members = slice(end - count, end), niche.members
                 own = np.full(count, LEAP) if self._converged(niche) else operators[rows]
-                children[rows], parents = self._breed(self._stock(niche, rng), len(members), own, known, rng)
+                children[rows], parents = self._breed(self._gene_pool(niche, rng), len(members), own, known, rng)
                 memo[rows, 1], memo[rows, 2] = own, np.where(own >= CROSSOVER, members.ids[parents], -1)
         return Proposal(space.from_unit(children), memo)
 
-    def _stock(self, niche: Niche, rng: np.random.Generator) -> Array:
+    def _gene_pool(self, niche: Niche, rng: np.random.Generator) -> Array:
         """The genes to breed from. A young niche borrows variety from the largest, and makes up the rest at random."""
         genes = niche.members.genes
         missing = min(self._size(niche.width), 2 * niche.width + 2) - len(genes)
@@ -137,7 +137,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state = self.state
-        current = ~(told.memo[:, 0] < state.era)  # so too the rows that it did not propose, whose memo is NaN
+        current = ~(told.memo[:, 0] < state.era)  # true also for external rows, whose memo is NaN
         state.told += int(np.count_nonzero(current))
         rows = np.flatnonzero(current & (told.penalty < np.inf))
         new = Members(told.ids, self.space.to_unit(told.points), told.costs, told.penalty)[rows]
@@ -147,27 +147,27 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         state.tried = fade * state.tried + np.bincount(operators, current, OPERATORS + 1)[:-1] + 1e-9
         state.gained = fade * state.gained + np.bincount(operators[rows], gains, OPERATORS + 1)[:-1]
 
-    def _admit(self, rows: Members, kin: Array, rng: np.random.Generator | None) -> Array:
+    def _admit(self, rows: Members, parent_ids: Array, rng: np.random.Generator | None) -> Array:
         """Let rows compete in their niches, restart if none is left alive, and return the rows' gains."""
         state, gains = self.state, np.zeros(len(rows))
-        branches = np.isnan(rows.genes) @ self._marks if self.space.tests else np.zeros(len(rows), int)
+        branches = np.isnan(rows.genes) @ self._branch_hash if self.space.tests else np.zeros(len(rows), int)
         for branch in dict.fromkeys(branches.tolist()):
             at = np.flatnonzero(branches == branch)
             if branch not in state.niches:
                 state.niches[branch] = Niche(rows[at[:1]], int(np.isfinite(rows.genes[at[0]]).sum()))
-            gains[at] = self._settle(state.niches[branch], rows[at], kin[at], rng)
+            gains[at] = self._select(state.niches[branch], rows[at], parent_ids[at], rng)
         if len(state.niches) > 1:
             items = list(state.niches.items())
-            best_first = dict.fromkeys(_owners(list(state.niches.values()), sys.maxsize).tolist())
+            best_first = dict.fromkeys(_niches_of_best(list(state.niches.values()), sys.maxsize).tolist())
             state.niches = dict(items[i] for i in list(best_first)[:_NICHES])
-        if state.niches and not any(map(self._lives, state.niches.values())):
+        if state.niches and not any(map(self._is_active, state.niches.values())):
             state.niches, state.era, state.told = {}, state.era + 1, 0
         return gains
 
-    def _settle(self, niche: Niche, rows: Members, kin: Array, rng: np.random.Generator | None) -> Array:
+    def _select(self, niche: Niche, rows: Members, parent_ids: Array, rng: np.random.Generator | None) -> Array:
         """Migrants come without `rng`: they neither age a niche nor count toward its idleness."""
         size, before = self._size(niche.width), niche.members.best
-        old, new, gains = compete(niche.members, rows, kin)
+        old, new, gains = compete(niche.members, rows, parent_ids)
         if rng and self.config.noise and len(niche.members) >= size:  # the oldest die, or lucky values would rule
             old = old[np.argsort(old.ids)[rng.binomial(len(new), 0.25) :]]
         both = Members.joined([new, old])  # the new win ties, so a population drifts across a plateau
@@ -178,7 +178,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         return gains
 
     def _tolerance(self, cost: float) -> float:
-        """The gain that is not worth chasing: rounding, or a small part of the way to the record."""
+        """The largest improvement that counts as none: rounding, or 2% of the gap to the best cost of any era."""
         return max(1e-12 * abs(cost), (cost - self.state.record) / 50)
 
     def _converged(self, niche: Niche) -> bool:
@@ -188,7 +188,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         middle = len(members) // 2
         return members.penalty[middle] == penalty and members.costs.item(middle) - cost <= self._tolerance(cost)
 
-    def _lives(self, niche: Niche) -> bool:
+    def _is_active(self, niche: Niche) -> bool:
         """Whether a niche is worth more children. Once it has converged, it gets a last round of leaps."""
         size = self._size(niche.width)
         if self._several or niche.idle <= max(50 * niche.width, size):
@@ -211,7 +211,7 @@ class Genetic(Sharded[GeneticOptimizerConfig]):
         return {"islands": self.problem.shards, "restarts": self.state.era}
 
 
-def _owners(niches: list[Niche], n: int) -> Array:
+def _niches_of_best(niches: list[Niche], n: int) -> Array:
     """For the best n members of all the niches, best first, the position of each one's niche."""
     pool = Members.joined([niche.members for niche in niches])
     owners = np.repeat(np.arange(len(niches)), [len(niche.members) for niche in niches])

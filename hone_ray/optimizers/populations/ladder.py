@@ -1,7 +1,5 @@
 """The ladder of parallel tempering: its settings, and the exchange that swaps and tunes the temperatures."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
@@ -24,13 +22,15 @@ _PATIENCE = 10  # rounds in which the coldest chains do not move, before the lad
 
 
 class ParallelTemperingConfig(OptimizerConfig):
-    """Attributes:
-    population: the number of chains.
-    n_iter_swap: the steps of each chain, on average, between swaps.
-    rand_rest_p: the probability that a step tries a random point.
-    temperatures: by default they tune themselves. "random" draws them once; a list, in the objective's units, fixes one
-        for each chain.
-    swaps: which chains may swap: "neighbours" on the ladder, "all" pairs, or None.
+    """The settings of OptimizerConfig, and:
+
+    Attributes:
+        population: the number of chains.
+        n_iter_swap: the steps of each chain, on average, between swaps.
+        rand_rest_p: the probability that a step tries a random point.
+        temperatures: by default they tune themselves. "random" draws them once; a list, in the objective's units,
+            fixes one for each chain.
+        swaps: which chains may swap: "neighbours" on the ladder, "all" pairs, or None.
     """
 
     population: int = Field(default=10, ge=1, le=1000)
@@ -93,7 +93,7 @@ class Ladder(Exchange):
 
     def __init__(self, shards: int, config: ParallelTemperingConfig, rng: np.random.Generator) -> None:
         n, given, self._config = config.population, config.temperatures, config
-        self._rounds = math.ceil(config.n_iter_swap / 10)  # for each swap, so that tuning does not wait for rare ones
+        self._rounds = math.ceil(config.n_iter_swap / 10)  # tunings for each swap, so that rare swaps do not delay them
         self.shards, self.period = shards, math.ceil(config.n_iter_swap / self._rounds * n / shards)
         self._first = np.sort(rng.uniform(-5, 0, n)) if given == "random" else np.linspace(-5, 0, n)
         levels, spread = (np.log(sorted(given)), 1.0) if isinstance(given, tuple) else (self._first, 0.0)
@@ -111,7 +111,7 @@ class Ladder(Exchange):
             moves[report.tuning.rungs], state.steps[report.tuning.rungs] = report.moves, report.tuning.steps
         state.rounds += 1
         if not state.spread:
-            self._begin(energies)
+            self._set_temperature_unit(energies)
         elif self._config.temperatures is None:
             self._tune(energies[state.chains].tolist(), moves)
         if state.spread and self._config.swaps and state.rounds % self._rounds == 0:
@@ -120,7 +120,7 @@ class Ladder(Exchange):
         own = (rungs[s :: self.shards].copy() for s in range(self.shards))
         return [Tuning(each, self._temperatures[each], state.steps[each], shape) for each in own]
 
-    def _begin(self, energies: Array) -> None:
+    def _set_temperature_unit(self, energies: Array) -> None:
         """Take the unit of temperature from the costs. The median gap ignores a few huge ones."""
         gaps = np.diff(np.unique(energies[energies[:, 0] < np.inf, 1]) / 2)
         if len(gaps):
@@ -129,9 +129,11 @@ class Ladder(Exchange):
     def _swap(self, energies: list[list[float]], rng: np.random.Generator) -> None:
         """Even and odd neighbours take turns, so that a chain keeps its direction on the ladder."""
         state, n = self.state, len(energies)
-        turns = range(_SWEEPS * (state.rounds // self._rounds), _SWEEPS * (state.rounds // self._rounds + 1))
-        pairs = [(rung, rung + 1) for turn in turns for rung in range(turn % 2, n - 1, 2)]
-        pairs = list(itertools.combinations(range(n), 2)) if self._config.swaps == "all" else pairs
+        if self._config.swaps == "all":
+            pairs = list(itertools.combinations(range(n), 2))
+        else:
+            first = _SWEEPS * (state.rounds // self._rounds)
+            pairs = [(rung, rung + 1) for turn in range(first, first + _SWEEPS) for rung in range(turn % 2, n - 1, 2)]
         chains, temperatures, (tried, made) = state.chains.tolist(), self._temperatures.tolist(), state.swaps.tolist()
         for (i, j), draw in zip(pairs, rng.random(len(pairs)).tolist(), strict=True):
             swaps = draw < swap_chance(energies[chains[i]], energies[chains[j]], temperatures[i], temperatures[j])
@@ -164,7 +166,7 @@ class Ladder(Exchange):
 
 
 def swap_chance(colder: list[float], hotter: list[float], low: float, high: float) -> float:
-    """For two chains' energies and temperatures. A swap is certain if the hotter chain has the better point."""
+    """The replica exchange rule, min(1, exp(ΔE Δ(1/T))), for two chains' energies and temperatures."""
     if hotter <= colder or colder[0] != hotter[0]:
         return float(hotter <= colder)
     return math.exp((colder[1] - hotter[1]) / low * (1 - low / high)) if 0 < low < high else float(low == high)

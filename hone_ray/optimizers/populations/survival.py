@@ -1,4 +1,4 @@
-"""Who stays in a population: the best by value or, with several objectives, by NSGA-II's rule."""
+"""Who stays in a population: the best by value or, with several objectives, by NSGA-II's fronts and crowding."""
 
 from __future__ import annotations
 
@@ -56,30 +56,30 @@ def fittest(costs: Array, penalty: Array, size: int) -> Array:
 def _thinned(costs: Array, front: Array, size: int) -> Array:
     """The least crowded rows of a front. They go a few at a time, or both rows of a close pair would leave a hole."""
     while True:
-        front = front[np.argsort(-_room(costs[front]), kind="stable")]
+        front = front[np.argsort(-_isolation(costs[front]), kind="stable")]
         if len(front) <= size:
             return front
         front = front[: size + (len(front) - size) // 2]
 
 
-def _room(costs: Array) -> Array:
-    """On a surface, crowding distance keeps rows that lag behind. Their own volume does not, but is slow beyond 3-D."""
+def _isolation(costs: Array) -> Array:
+    """Crowding distance or, with three objectives, hypervolume contribution, which also drops rows that lag."""
     if costs.shape[1] == 3:
         return pareto.contributions(pareto.normalized(costs), np.full(3, 1.1))
     return pareto.crowding(costs)
 
 
-def compete(old: Members, new: Members, kin: Array) -> tuple[Members, Members, Array]:
+def compete(old: Members, new: Members, parent_ids: Array) -> tuple[Members, Members, Array]:
     """The old and the new rows that may stay, and for each new row a gain from 0 to 1.
 
-    `kin` is the id of the parent of a child that differs little from it, else -1 or NaN. The one that beats the other
-    takes its place, or near copies would fill the population. A row that is there already, or comes twice, counts once.
+    A child that differs little from its parent has the parent's id in `parent_ids`; others have -1 or NaN. Only the
+    better of such a pair stays, or near copies would fill the population. A duplicate row counts once.
     """
     places = dict(zip(old.ids.tolist(), itertools.count()))
     rows = {id: row for row, id in enumerate(new.ids.tolist()) if id not in places}
     fresh = np.zeros(len(new), bool)
     fresh[list(rows.values())] = True
-    parents = np.array([places.get(id, -1) for id in kin.tolist()], np.intp)
+    parents = np.array([places.get(id, -1) for id in parent_ids.tolist()], np.intp)
     related, several = parents >= 0, old.costs.shape[1] > 1
     with np.errstate(all="ignore"):  # costs may be huge, or all the same
         judged = old.costs if several else old.costs[: len(old) // 2 + 1]

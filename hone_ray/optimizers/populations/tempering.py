@@ -1,7 +1,5 @@
 """Markov chains at a ladder of temperatures, which they swap."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any
@@ -17,7 +15,7 @@ from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_co
 
 # A move is a random jump, a change of one gene, a step along the difference of two chains, a second measurement, or a
 # Gaussian step of all ranges. BLOCKED stands in for a move that broke a constraint.
-JUMP, GENE, ALONG, AGAIN, WALK, BLOCKED = range(6)
+JUMP, GENE, DIFFERENCE, REMEASURE, WALK, BLOCKED = range(6)
 _ACCEPTED = 0.17  # the share of Gaussian steps that their size aims at
 _SHAPED = 64  # beyond this many ranges, the shape of a step takes too long to learn
 
@@ -53,8 +51,8 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         rows = budget_of(problem) // (500 if problem.workers == 1 else 100)  # on Ray a block costs about 10 ms
         self.block = max(count, min(rows, min(config.n_iter_swap, 10) * count, 50))
         gene = max(0.15, 0.6 * np.isfinite(space.levels).mean()) if len(self._ranges) else 1
-        along, again = (0.2 * (count > 1), 0.15 * config.noise) if not self._exact else (0, 0)
-        others = np.array([gene, along, again, 0.65 * bool(len(self._ranges))])
+        difference, remeasure = (0.2 * (count > 1), 0.15 * config.noise) if not self._exact else (0, 0)
+        others = np.array([gene, difference, remeasure, 0.65 * bool(len(self._ranges))])
         self._kinds = config.rand_rest_p + (1 - config.rand_rest_p) * np.append(0, others.cumsum()[:-1] / others.sum())
         shape = np.eye(len(self._ranges)) if 1 < len(self._ranges) <= _SHAPED and not self._exact else None
         tuning = Tuning(rungs, np.zeros(count), np.full(count, FIRST_STEP), shape)
@@ -79,10 +77,10 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         if self._exact and n > len(weights):
             centres = self._moved(state.genes, np.arange(len(weights)), rng)[0][chains]
         genes, kinds = self._moved(centres, chains, rng)
-        lost = np.flatnonzero(np.isinf(state.energies[chains, 0]))
-        if len(lost):
-            origins[lost] = genes[lost] = space.sample_unit(len(lost), rng)
-            kinds[lost] = JUMP
+        unstarted = np.flatnonzero(np.isinf(state.energies[chains, 0]))
+        if len(unstarted):
+            origins[unstarted] = genes[unstarted] = space.sample_unit(len(unstarted), rng)
+            kinds[unstarted] = JUMP
         if not self._exact:
             genes = repaired(space, genes, origins, rng)
         elif space.constraints:  # the chain's own point is answered from the record, so the step is free
@@ -99,12 +97,12 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         steps = steps if tuning.shape is None else np.einsum("ij,kj->ik", steps, tuning.shape)
         steps *= ((kinds == WALK) * np.exp(tuning.steps[chains]) / max(len(ranges), 1) ** 0.5)[:, None]
         one, other = state.genes[tuning.rungs.argsort()[(u[1:3] ** 1.5 * len(state.genes)).astype(np.intp)]]
-        genes[:, ranges] += steps + (one - other)[:, ranges] * ((kinds == ALONG) * 0.05 ** u[3])[:, None]
+        genes[:, ranges] += steps + (one - other)[:, ranges] * ((kinds == DIFFERENCE) * 0.05 ** u[3])[:, None]
         self._change_one(genes, np.flatnonzero(kinds == GENE), rng)
         if self.config.rand_rest_p:
             genes = np.where((kinds == JUMP)[:, None], rng.random(genes.shape), genes)
         inside = np.minimum(np.maximum(genes, 0), 1)
-        mirrored = (inside != genes) & (self._exact | (u[4, :, None] < 0.5))  # the others can reach a bound exactly
+        mirrored = (inside != genes) & (self._exact | (u[4, :, None] < 0.5))  # the rest are clipped, to reach a bound
         return np.where(mirrored, 1 - np.abs(genes % 2 - 1), inside), kinds
 
     def _change_one(self, genes: Array, rows: Array, rng: np.random.Generator) -> None:
@@ -122,29 +120,31 @@ class Tempering(Sharded[ParallelTemperingConfig]):
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, count = self.state, len(self.state.genes)
-        memo, energies, foreign = told.memo, np.column_stack([told.penalty, told.values]), np.isnan(told.memo[:, 0])
-        if foreign.any():
-            self._adopt(told.points[foreign], energies[foreign], rng)
-            memo, energies = memo[~foreign], energies[~foreign]
+        memo, energies, external = told.memo, np.column_stack([told.penalty, told.values]), np.isnan(told.memo[:, 0])
+        if external.any():
+            self._adopt(told.points[external], energies[external], rng)
+            memo, energies = memo[~external], energies[~external]
         chains, kinds, sizes, genes = memo[:, 0].astype(np.intp), memo[:, 1], memo[:, 2], memo[:, 3:]
         steps = genes - state.genes[chains]
         slack = state.tuning.temperatures[chains] * rng.standard_exponential(len(chains))
         if self.config.noise:  # a second value replaces the first, or a chain would stay on a lucky one
-            slack[(kinds == AGAIN) & ~steps.any(axis=1)] = np.inf
-        accepted, climbs = self._judge(chains, genes, energies, slack, kinds != BLOCKED)
-        climbs[kinds == AGAIN] = 0
+            slack[(kinds == REMEASURE) & ~steps.any(axis=1)] = np.inf
+        accepted, climbs = self._metropolis(chains, genes, energies, slack, kinds != BLOCKED)
+        climbs[kinds == REMEASURE] = 0
         counts = [np.bincount(chains, each, count) for each in (None, climbs < 0, climbs > 0)]
         state.moves, state.told = state.moves + np.transpose(counts), state.told + len(chains)
         walked = np.flatnonzero(kinds >= WALK)
         self._adapt(chains[walked], sizes[walked], steps[walked][:, self._ranges], accepted[walked])
 
-    def _judge(self, chains: Array, genes: Array, energies: Array, slack: Array, valid: Array) -> tuple[Array, Array]:
+    def _metropolis(
+        self, chains: Array, genes: Array, energies: Array, slack: Array, valid: Array
+    ) -> tuple[Array, Array]:
         """Take the steps in turn. Returns which were accepted, and 1 or -1 for those that went uphill or downhill."""
         state, accepted, climbs = self.state, np.zeros(len(chains), bool), np.zeros(len(chains))
         now, state.genes = state.energies.tolist(), state.genes.copy()
         rows = zip(chains.tolist(), energies.tolist(), slack.tolist(), valid.tolist(), strict=True)
-        for row, (chain, energy, room, is_valid) in enumerate(rows):
-            if is_valid and energy[0] < math.inf and [energy[0], energy[1] - room] <= now[chain]:
+        for row, (chain, energy, allowed, is_valid) in enumerate(rows):
+            if is_valid and energy[0] < math.inf and [energy[0], energy[1] - allowed] <= now[chain]:
                 accepted[row], climbs[row] = True, (energy > now[chain]) - (energy < now[chain])
                 now[chain], state.genes[chain] = energy, genes[row]
         state.energies = np.array(now)
@@ -161,7 +161,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
             return
         z = np.linalg.solve(tuning.shape, steps.T)
         lengths = np.einsum("ij,ij->j", z, z)
-        usable = (lengths > 0) & (lengths < 6 * np.exp(2 * sizes))  # the others' chains have moved far since
+        usable = (lengths > 0) & (lengths < 6 * np.exp(2 * sizes))  # a longer step means that its chain has moved on
         weights = np.where(accepted, 1, -0.22) * usable
         change = np.einsum("ik,jk->ij", z * (weights / (lengths + 1e-300)), z) - weights.sum() / d * np.eye(d)
         # The ladder averages the shards' shapes, so each learns faster; with many rows out, feedback is late.

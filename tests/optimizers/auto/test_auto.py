@@ -7,7 +7,7 @@ from benchmarks.problems import pressure_vessel, rastrigin
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ChoiceParameter, RangeParameter, choose_optimizer, optimize
 from hone_ray.optimizers.auto import method
-from hone_ray.optimizers.auto.bfgs import Newton
+from hone_ray.optimizers.auto.bfgs import BFGS
 from tests.support import assert_same_rows, box
 
 
@@ -159,13 +159,13 @@ def test_failed_probes_do_not_keep_the_later_searches_waiting():
 
 
 def test_a_line_never_tries_a_step_twice():
-    newton, tried = Newton.start(np.array([0.5])), []
-    newton.tell(None, None, np.array([0, 1]), np.array([-1e-6, 0]))
-    while newton.direction is not None:
-        rows, tags = newton.propose(None, 1, None, np.zeros(0), None)
+    bfgs, tried = BFGS.start(np.array([0.5])), []
+    bfgs.tell(None, None, np.array([0, 1]), np.array([-1e-6, 0]))
+    while bfgs.direction is not None:
+        rows, tags = bfgs.propose(None, 1, None, np.zeros(0), None)
         tried.append(tags.item())
-        newton.tell(None, rows, tags, np.where(rows[0] < 0.7, 0.5 - rows[0], np.inf))
-    assert len(tried) == len(set(tried)) and newton.gains
+        bfgs.tell(None, rows, tags, np.where(rows[0] < 0.7, 0.5 - rows[0], np.inf))
+    assert len(tried) == len(set(tried)) and bfgs.gains
 
 
 def test_the_portfolio_copes_with_integers_failures_and_huge_values():

@@ -79,7 +79,7 @@ def test_any_ranking_leaves_a_proper_distribution(n, count, full, seed):
         z = rng.standard_normal((count, n))
         gaussian.update(z[np.abs(z.sum(axis=1)).argsort()])  # the hardest push against one direction
     assert np.isfinite(gaussian.covariance).all() and not gaussian.spent
-    np.testing.assert_allclose(gaussian.whiten(gaussian.colour(z)), z, atol=1e-6)
+    np.testing.assert_allclose(gaussian.whiten(gaussian.unwhiten(z)), z, atol=1e-6)
 
 
 def test_scaled_costs_keep_the_ranking_and_ties():
