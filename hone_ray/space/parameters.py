@@ -286,6 +286,7 @@ class FixedParameter(Parameter):
     """A value that is passed to the objective and never changes."""
 
     value: Any
+    width, count = 0, 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -308,14 +309,6 @@ class FixedParameter(Parameter):
         if not (is_number(self.value) and is_finite(self.value)):
             raise TypeError(f"{self.name!r} is not a finite number, so it cannot be part of an expression.")
         return super().program
-
-    @property
-    def width(self) -> int:
-        return 0
-
-    @property
-    def count(self) -> float:
-        return 1
 
     def to_columns(self, value: Any) -> list[float]:
         if not is_same(value, self.value) and key_of(revealing_form(value)) not in map(key_of, self._forms):

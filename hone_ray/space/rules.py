@@ -205,14 +205,11 @@ class FunctionConstraint(Constraint):
         self.name, self.check = name, check
         self.last_error = ""
         self._arguments = Arguments(check) if check else None
+        self.takes_all = bool(self._arguments and self._arguments.takes_all)
 
     @property
     def names(self) -> list[str]:
         return self._arguments.required if self._arguments else []
-
-    @property
-    def takes_all(self) -> bool:
-        return bool(self._arguments and self._arguments.takes_all)
 
     def excess(self, space: Space, points: Array, outputs: Outputs | None = None) -> Array:
         if self.check is None or self._arguments is None:

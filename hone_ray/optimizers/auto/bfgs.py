@@ -103,7 +103,7 @@ class BFGS:
         self.line, self.step = [(0.0, self.value)], 1.0
 
     def _inverse_hessian(self, free: Array) -> scipy.sparse.linalg.LinearOperator | None:
-        """The two-loop recursion (Nocedal 1980), from the flattest curvature: long steps are corrected sooner."""
+        """L-BFGS's two-loop recursion. It starts from the flattest curvature, since long steps are corrected sooner."""
         moves, changes = self.moves * free, self.changes * free
         curvatures = (moves * changes).sum(axis=1)
         if not (convex := curvatures > 0).any():
@@ -130,16 +130,14 @@ class BFGS:
         row, other = self._along(np.array([step, better]))
         if abs(better - step) > 0.1 * step and len(line) <= _TRIES and (row != other).any():
             self.step = better
-        elif not at or not (self.gains or self._looks_smooth(row, step, value)):  # no gain, or a rugged objective
+        elif not at or not (self.gains or self._looks_smooth(row, step, value, slope)):  # no gain, or rugged
             self.over = True
         else:
             self._accept(row, value)
 
-    def _looks_smooth(self, row: Array, step: float, value: float) -> bool:
+    def _looks_smooth(self, row: Array, step: float, value: float, slope: float) -> bool:
         """Whether the first line search gained what the gradient predicted, near the step that a parabola gave."""
-        pointed = _parabola_minimum(
-            float(self._gradient @ np.asarray(self.direction)), 1, dict(self.line)[1] - self.value
-        )
+        pointed = _parabola_minimum(slope, 1, dict(self.line)[1] - self.value)
         return value - self.value < 0.2 * self._gradient @ (row - self.row) and step > 0.3 * min(pointed, 1)
 
     def _accept(self, row: Array, value: float) -> None:

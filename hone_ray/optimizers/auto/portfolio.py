@@ -111,9 +111,8 @@ class Portfolio(Method[OptimizerConfig]):
         self._strategy.tell(now.descent, told, rng)
         if lead := now.lead:
             from_lead, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
-            lead.tell(
-                self.space, self.space.to_unit(told.points[from_lead]), told.memo[from_lead, SIZE], values[from_lead]
-            )
+            rows, tags = self.space.to_unit(told.points[from_lead]), told.memo[from_lead, SIZE]
+            lead.tell(self.space, rows, tags, values[from_lead])
             if isinstance(lead, Sweep) and (lead.over or self._left < 0.1 * self._budget):  # leave rows to polish
                 self._after_sweep(lead)
             elif isinstance(lead, BFGS) and lead.over:

@@ -3,31 +3,21 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import scipy
 
 from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.archive import Archive
+from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.fronts import expected_volume
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
 from hone_ray.optimizers.pareto import non_dominated
 
-Acquisition = Callable[[Array], Array]  # from rows of the unit cube; higher is better
+Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
+Model = Posterior | CustomModel
 
 MAX_PENDING = 64  # only this many pending points, the latest, are modelled
-
-
-class Model(Protocol):
-    noise_variance: float
-
-    def warp(self, y: Array | float) -> Array: ...
-
-    def unwarp(self, warped: Array) -> Array:
-        """Back to the objective's own scale, up to a shift and a factor."""
-
-    def predict(self, x: Array) -> tuple[Array, Array]: ...
 
 
 @dataclass
@@ -95,7 +85,7 @@ def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array],
 
 def acquisition(
     data: TrainingSet, models: dict[int, Model], pending: Array, noisy: bool = False, boldness: float = 1
-) -> Acquisition:
+) -> Score:
     """log(expected improvement × probability of feasibility). A pending point counts at its predicted mean.
 
     `boldness` multiplies the spread of the objectives' models.
@@ -126,7 +116,7 @@ def acquisition(
     return score
 
 
-def spaced(score: Acquisition, data: TrainingSet, pending: Array, gap: float | None) -> Acquisition:
+def spaced(score: Score, data: TrainingSet, pending: Array, gap: float | None) -> Score:
     """The score, lowered near other rows. Distances are between features.
 
     With a `gap`, it falls steeply within that distance of any modelled or pending row. Without one, each pending row
@@ -148,7 +138,7 @@ def spaced(score: Acquisition, data: TrainingSet, pending: Array, gap: float | N
     return lowered
 
 
-def _one_objective(model: Model, best: float, boldness: float, noisy: bool) -> Acquisition:
+def _one_objective(model: Model, best: float, boldness: float, noisy: bool) -> Score:
     # Without noise, the nugget is detail too fine to model, and a lucky value is a real gain.
     detail = 0.0 if noisy else model.noise_variance
 
@@ -159,7 +149,7 @@ def _one_objective(model: Model, best: float, boldness: float, noisy: bool) -> A
     return gain
 
 
-def _several_objectives(models: list[Model], reached: Array, places: Array, boldness: float) -> Acquisition:
+def _several_objectives(models: list[Model], reached: Array, places: Array, boldness: float) -> Score:
     """`reached` holds the costs of the feasible rows, whose features are `places`, and then of pending points."""
     reached = np.column_stack([model.unwarp(column) for model, column in zip(models, reached.T, strict=True)])
     front = reached[non_dominated(reached)]
@@ -175,7 +165,7 @@ def _several_objectives(models: list[Model], reached: Array, places: Array, bold
     return lambda x: gain(x) - price * scipy.spatial.distance.cdist(x, leaders, "sqeuclidean").min(axis=1)
 
 
-def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float) -> Acquisition:
+def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
     """The log of the expected hypervolume improvement."""
     origin = front.min(axis=0)
     front = (front - origin) / span
@@ -194,7 +184,7 @@ def _hypervolume(models: list[Model], front: Array, span: Array, boldness: float
     return gain
 
 
-def _maximin(models: list[Model], front: Array, span: Array, boldness: float) -> Acquisition:
+def _maximin(models: list[Model], front: Array, span: Array, boldness: float) -> Score:
     """The maximin improvement (Svenson and Santner 2016): by how much a point escapes the row that covers it best."""
 
     def gain(x: Array) -> Array:

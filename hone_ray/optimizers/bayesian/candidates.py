@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import Acquisition
+from hone_ray.optimizers.bayesian.acquisition import Score
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.space import SearchSpace
 from hone_ray.space.sampling import pull_inside
@@ -41,7 +41,7 @@ class Ellipsoid:
         return np.sqrt((v * v).sum(axis=-1))
 
 
-class CandidateFilter:
+class Candidates:
     """Keeps a proposal to the space's rules, and away from the rows with the keys in `taken`."""
 
     def __init__(self, space: SearchSpace, taken: Array) -> None:
@@ -72,7 +72,7 @@ class CandidateFilter:
                 return new[0]
         return self.snap(drawn)[0]
 
-    def polished(self, score: Acquisition, start: Array, region: Ellipsoid, step: float) -> Array:
+    def polished(self, score: Score, start: Array, region: Ellipsoid, step: float) -> Array:
         """(0 or 1, dimension) a local maximum near `start`, with integers rounded before the last climb."""
         space, columns = self.space, region.columns
         discrete = np.isfinite(space.levels[columns])
@@ -84,7 +84,7 @@ class CandidateFilter:
             start = self._climb(score, start, region, columns[~discrete], step * axes)
         return self.usable(start[None])
 
-    def _climb(self, score: Acquisition, start: Array, region: Ellipsoid, columns: Array, axes: Array) -> Array:
+    def _climb(self, score: Score, start: Array, region: Ellipsoid, columns: Array, axes: Array) -> Array:
         """A gradient costs little more than a value, since all its differences are scored in one call."""
         space, d = self.space, len(columns)
         stencil = np.vstack([np.zeros(d), _DIFFERENCE * axes.T, -_DIFFERENCE * axes.T])
@@ -135,7 +135,7 @@ def sample_axes(d: int, rng: np.random.Generator) -> Array | slice:
     return slice(None) if d <= _MOVED else np.sort(rng.choice(d, _MOVED, replace=False))
 
 
-def highest_scoring(score: Acquisition, *groups: Array) -> Array:
+def highest_scoring(score: Score, *groups: Array) -> Array:
     unit = np.vstack(groups)
     return unit[score(unit).argmax()]
 

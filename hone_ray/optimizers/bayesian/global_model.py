@@ -5,16 +5,9 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.acquisition import (
-    Acquisition,
-    TrainingSet,
-    acquisition,
-    first_fits,
-    log_feasible,
-    spaced,
-)
+from hone_ray.optimizers.bayesian.acquisition import Score, TrainingSet, acquisition, first_fits, log_feasible, spaced
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import CandidateFilter, Ellipsoid, highest_scoring, mutate, sample_axes
+from hone_ray.optimizers.bayesian.candidates import Candidates, Ellipsoid, highest_scoring, mutate, sample_axes
 from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.gp import Fit, Prior
 from hone_ray.optimizers.pareto import non_dominated
@@ -96,11 +89,10 @@ class GlobalSearch:
             order = np.argsort(((self.encode(archive.unit) - origin) ** 2).sum(axis=1), kind="stable")
             part = (self.size - len(leaders)) // 4
             rows = np.unique(np.concatenate([leaders, rows[-part:], order[:part], _evenly(order[part:], 2 * part)]))
-        return TrainingSet(
-            archive, rows, lambda unit: self.encode(unit) - origin, len(rows) // (10 if self.noisy else 3)
-        )
+        knee_rank = len(rows) // (10 if self.noisy else 3)
+        return TrainingSet(archive, rows, lambda unit: self.encode(unit) - origin, knee_rank)
 
-    def favourites(self, fits: list[Fit], archive: Archive, candidates: CandidateFilter) -> Array:
+    def favourites(self, fits: list[Fit], archive: Archive, candidates: Candidates) -> Array:
         """Rows of the unit cube: the minimum of mean + sd, and the feasible rows that it rates best."""
         data = self._training_set(archive, self._leaders(archive))
         models = data.posteriors(fits, archive.unit[:0])
@@ -128,7 +120,7 @@ class GlobalSearch:
         self,
         fits: list[Fit],
         archive: Archive,
-        candidates: CandidateFilter,
+        candidates: Candidates,
         pending: Array,
         rng: np.random.Generator,
         custom: dict[int, Any] | None = None,
@@ -156,9 +148,7 @@ class GlobalSearch:
         best = highest_scoring(score, unit)
         return best if custom else self._polished(score, best, candidates, rng)
 
-    def _polished(
-        self, score: Acquisition, best: Array, candidates: CandidateFilter, rng: np.random.Generator
-    ) -> Array:
+    def _polished(self, score: Score, best: Array, candidates: Candidates, rng: np.random.Generator) -> Array:
         columns = np.flatnonzero(~np.isnan(best) & ~self.space.categorical)
         if not len(columns):
             return best
@@ -166,7 +156,7 @@ class GlobalSearch:
         cube = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
         return highest_scoring(score, best, candidates.polished(score, best, cube, 0.1 / np.sqrt(len(columns))))
 
-    def _near(self, parents: Array, candidates: CandidateFilter, rng: np.random.Generator) -> Array:
+    def _near(self, parents: Array, candidates: Candidates, rng: np.random.Generator) -> Array:
         return candidates.usable(mutate(self.space, parents, rng), parents)
 
 

@@ -6,8 +6,7 @@ With z = A x and M the Matérn-5/2 correlation at |z - z'|, the kernel is
 
 It holds every quadratic, and a4 lets the curvature drift. s(z) is |z|² for a full metric A, and the vector of squares
 for a diagonal one. The noise is a nugget plus a scatter that grows with a value's height above the lowest, so bad rows
-need not be fitted as closely as good ones. The constant mean and the variance are profiled out (REML). Equation numbers
-are those of Rasmussen and Williams 2006.
+need not be fitted as closely as good ones. The constant mean and the variance are profiled out (REML).
 """
 
 from dataclasses import dataclass
@@ -142,7 +141,7 @@ def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) 
 
     weights = white @ root
     pair = np.array([ones @ root / np.sqrt(mass), weights * np.sqrt(free / misfit)])
-    by_kernel = root.T @ root - pair.T @ pair  # twice the gradient in the kernel: K⁻¹ - ααᵀ of eq. 5.9, under REML
+    by_kernel = root.T @ root - pair.T @ pair  # twice the gradient (Rasmussen and Williams 2006, eq. 5.9, REML)
     near, dotted, squared = by_kernel * slope, by_kernel * dots, by_kernel @ squares
     by_z = (5 / 3 * near + linear * by_kernel + 2 * a2 * dotted) @ z
     drift = a4 * ((by_kernel * matern) @ norms)
@@ -258,10 +257,11 @@ class Posterior:
         return self._sample.warp(self._sample.height(y), self._fit.shape)
 
     def unwarp(self, warped: Array) -> Array:
+        """Back to the objective's own scale, up to a shift and a factor."""
         return self._sample.unwarp(warped, self._fit.shape)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation, without the noise, at x (m, d): algorithm 2.1, with a fitted mean."""
+        """The mean and the noise-free sd at x (m, d): Rasmussen and Williams's algorithm 2.1, plus a fitted level."""
         _, norms, squares = points = transform(x, self._fit.metric)
         linear, a2, a3, a4 = self._amplitudes
         white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T

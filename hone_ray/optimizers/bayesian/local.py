@@ -10,7 +10,7 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, TrainingSet, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import CandidateFilter, Ellipsoid, highest_scoring, sample_axes
+from hone_ray.optimizers.bayesian.candidates import Candidates, Ellipsoid, highest_scoring, sample_axes
 from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior, transform
 from hone_ray.space import SearchSpace
 
@@ -113,9 +113,8 @@ class LocalSearch:
     def _training_set(self, region: TrustRegion, archive: Archive) -> TrainingSet:
         """The rows nearest the centre. Better ones belong to another basin, and are left out."""
         centre, columns, metric = archive.unit[region.centre], region.columns, region.fits[0].metric
-        rows = np.flatnonzero(
-            self.same_choices(archive.unit, centre) & ~archive.beats(np.arange(len(archive)), region.centre)
-        )
+        better = archive.beats(np.arange(len(archive)), region.centre)
+        rows = np.flatnonzero(self.same_choices(archive.unit, centre) & ~better)
 
         def features(unit: Array) -> Array:
             return (unit - centre)[:, columns]
@@ -126,19 +125,11 @@ class LocalSearch:
         return TrainingSet(archive, rows, features, len(columns))
 
     def propose(
-        self,
-        region: TrustRegion,
-        archive: Archive,
-        candidates: CandidateFilter,
-        pending: Array,
-        rng: np.random.Generator,
+        self, region: TrustRegion, archive: Archive, candidates: Candidates, pending: Array, rng: np.random.Generator
     ) -> Array | None:
         """A new feasible row of the unit cube, or None if it finds none. `pending` holds such rows too."""
-        shape, data = (
-            region.ellipsoid(archive, sample_axes(len(region.columns), rng)),
-            self._training_set(region, archive),
-        )
-        d = len(shape.columns)
+        shape = region.ellipsoid(archive, sample_axes(len(region.columns), rng))
+        data, d = self._training_set(region, archive), len(shape.columns)
         if len(data.rows) < min(d + 2, 12) or (not len(pending) and rng.random() < _RANDOM):
             drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, candidates, rng)
             if len(drawn):
@@ -166,7 +157,7 @@ class LocalSearch:
                 return unit[far][scores[far].argmax()]
         return best
 
-    def _usable(self, unit: Array, shape: Ellipsoid, candidates: CandidateFilter, rng: np.random.Generator) -> Array:
+    def _usable(self, unit: Array, shape: Ellipsoid, candidates: Candidates, rng: np.random.Generator) -> Array:
         """Some integers also move by one, which a narrow region would never let them do."""
         discrete = shape.columns[np.isfinite(self.space.levels[shape.columns])]
         if len(discrete):

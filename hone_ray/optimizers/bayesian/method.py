@@ -9,7 +9,7 @@ from pydantic import field_validator
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
-from hone_ray.optimizers.bayesian.candidates import CandidateFilter
+from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalSearch
 from hone_ray.optimizers.bayesian.gp import Fit
@@ -95,7 +95,7 @@ class Bayesian(Method[BayesianConfig]):
         custom = self.global_search.custom(model, archive, rng) if ready and model is not None else None
         design = self.design[:0] if custom and asked is not None else self.design  # a model given to `ask` skips it
         taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
-        candidates = CandidateFilter(self.space, taken)
+        candidates = Candidates(self.space, taken)
         weights = self._weights() if ready and not custom else {_GLOBAL: 1.0}
         sources = rng.choice(list(weights), request.n, p=np.array(list(weights.values())) / sum(weights.values()))
         for i, source in enumerate(sources.tolist()):
@@ -143,7 +143,7 @@ class Bayesian(Method[BayesianConfig]):
         archive = self.state.archive
         if not self.state.fitted or self.config.model is not None:
             return super().favourites()
-        unit = self.global_search.favourites(self.state.fits, archive, CandidateFilter(self.space, archive.keys[:0]))
+        unit = self.global_search.favourites(self.state.fits, archive, Candidates(self.space, archive.keys[:0]))
         return self.space.from_unit(filled(unit))
 
     def _update_regions(self, rows: Array, memo: Array) -> None:

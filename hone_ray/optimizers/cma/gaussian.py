@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import scipy
@@ -21,56 +20,35 @@ _BOOST = 1.5  # times the published rates for the correlations, which orthogonal
 _DECOMPOSE_AT = 1.2  # the covariance is decomposed once the learning rates of its updates add up to this / n
 
 
-@dataclass(frozen=True, slots=True)
 class Rates:
-    """The constants of an update from λ ranked rows."""
+    """The constants of an update from λ ranked rows in n dimensions. `full` is False for a diagonal covariance."""
 
-    weights: Array  # (λ,) of the mean; 0 for the worse half
-    gains: Array  # (λ,) c_μ w of the better half
-    losses: Array  # (λ,) c_μ w n of the worse half, to be divided by each row's squared length
-    mu_eff: float
-    c_1: float
-    total: float  # c_1 + c_μ Σ w, by which the old covariance fades
-    c_mu: float
-    diagonal: float  # how many times faster the scales learn than the correlations
-    c_sigma: float
-    d_sigma: float
-    fade: Array  # (2, 1) of the two paths
-    feed: Array  # (2, 1)
-    chi: float  # the mean length of a standard normal vector
+    def __init__(self, n: int, population: int, full: bool) -> None:
+        raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))  # eq. 49
+        good, bad = np.maximum(raw, 0), np.minimum(raw, 0)
+        good, bad = good / good.sum(), bad / -bad.sum()  # eq. 53
+        self.weights = good  # (λ,) of the mean; 0 for the worse half
+        self.mu_eff = mu_eff = float(1 / (good @ good))
+        rank = mu_eff + 1 / mu_eff - 2 + population / (2 * population + 10)
+        c_diagonal = 1 / (4 * (n + 1) ** 0.75 + mu_eff / 2)
+        self.c_1 = c_1 = _BOOST / ((n + 3) * (n + 1) ** 0.75 + mu_eff / 2) if full else c_diagonal
+        self.c_mu = c_mu = min(rank * c_1, 1 - c_1)
+        active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))  # eq. 50 and 51
+        if full:  # so that the covariance stays positive definite
+            active = min(active, (1 - c_1 - c_mu) / (n * c_mu))  # eq. 52
+        self.gains = c_mu * good  # (λ,) c_μ w of the better half
+        self.losses = c_mu * active * n * bad  # (λ,) c_μ w n of the worse half, to be divided by squared lengths
+        self.total = c_1 + c_mu * (1 - active)  # c_1 + c_μ Σ w, by which the old covariance decays
+        self.diagonal = min(c_diagonal / c_1, 1 / (c_1 + c_mu))  # the scales' learning rate over the correlations'
+        # Eq. 55, with a floor: with many parameters, a memory of n generations leaves the step size far behind.
+        self.c_sigma = max((mu_eff + 2) / (n + mu_eff + 5), min(0.2, 1.5 / math.sqrt(n)))
+        self.d_sigma = 1 + self.c_sigma + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1)
+        c = np.array([[self.c_sigma], [math.sqrt(mu_eff * c_1) / 2]])  # (2, 1) for the two paths
+        self.fade, self.feed = 1 - c, np.sqrt(c * (2 - c))
+        self.chi = math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n))  # the mean length of a standard normal vector
 
 
-@functools.lru_cache(maxsize=256)
-def rates(n: int, population: int, full: bool) -> Rates:
-    raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))  # eq. 49
-    good, bad = np.maximum(raw, 0), np.minimum(raw, 0)
-    good, bad = good / good.sum(), bad / -bad.sum()  # eq. 53
-    mu_eff = float(1 / (good @ good))
-    rank = mu_eff + 1 / mu_eff - 2 + population / (2 * population + 10)
-    c_diagonal = 1 / (4 * (n + 1) ** 0.75 + mu_eff / 2)
-    c_1 = _BOOST / ((n + 3) * (n + 1) ** 0.75 + mu_eff / 2) if full else c_diagonal
-    c_mu = min(rank * c_1, 1 - c_1)
-    active = min(1 + c_1 / c_mu, 1 + 2 / float(bad @ bad) / (mu_eff + 2))  # eq. 50 and 51
-    if full:  # so that the covariance stays positive definite
-        active = min(active, (1 - c_1 - c_mu) / (n * c_mu))  # eq. 52
-    # With many parameters, the usual memory of n generations leaves the step size far behind.
-    c_sigma = max((mu_eff + 2) / (n + mu_eff + 5), min(0.2, 1.5 / math.sqrt(n)))  # eq. 55, with a floor
-    c = np.array([[c_sigma], [math.sqrt(mu_eff * c_1) / 2]])
-    return Rates(
-        weights=good,
-        gains=c_mu * good,
-        losses=c_mu * active * n * bad,
-        mu_eff=mu_eff,
-        c_1=c_1,
-        total=c_1 + c_mu * (1 - active),
-        c_mu=c_mu,
-        diagonal=min(c_diagonal / c_1, 1 / (c_1 + c_mu)),
-        c_sigma=c_sigma,
-        d_sigma=1 + c_sigma + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1),  # eq. 55
-        fade=1 - c,
-        feed=np.sqrt(c * (2 - c)),
-        chi=math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n * n)),
-    )
+_rates = functools.lru_cache(maxsize=256)(Rates)
 
 
 @state
@@ -125,7 +103,7 @@ class Gaussian:
         return z if self.inverse is None else z.dot(self.inverse)
 
     def rates(self, population: int) -> Rates:
-        return rates(len(self.mean), population, self.root is not None)
+        return _rates(len(self.mean), population, self.root is not None)
 
     def update(self, z: Array, mirrored: bool = False) -> None:
         """Learn from whitened rows (λ, n), the best first."""

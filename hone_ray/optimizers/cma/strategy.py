@@ -1,14 +1,7 @@
-"""A descent: one run of CMA-ES, from its start until it stalls. Any method can hold one:
-
-    strategy = Strategy(space)                  # a constant; the method's memo_size is strategy.memo_size
-    descent = strategy.start(mean, step)        # a state
-    proposal = strategy.propose(descent, request, rng)
-    strategy.tell(descent, told, rng)           # it ignores rows whose memo starts with NaN or a negative number
-    if descent.stalled:
-        descent = strategy.start(other_mean, step, population, after=descent)
+"""A descent: one run of CMA-ES, from its start until it stalls. The method that uses it keeps it as state.
 
 A generation ends once enough rows have come back, whichever generation drew them, and until then a free worker gets
-one more row of the current one. So no worker waits. Equation numbers are as in `gaussian`.
+one more row of the current one. So no worker waits.
 """
 
 import dataclasses
@@ -55,7 +48,8 @@ class Strategy:
 
     def __init__(self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None) -> None:
         self.space, self.noise, self.region = space, noise, Region(space, diagonal)
-        self.population = (4 + int(3 * math.log(space.dimension))) * (self._noise_factor if noise else 1)  # eq. 48
+        usual = 4 + int(3 * math.log(space.dimension))  # eq. 48 of Hansen's tutorial
+        self.population = usual * (self._noise_factor if noise else 1)
         self.population += self.population % 2  # rows come in mirrored pairs
         self.memo_size = 2 + space.dimension
 
@@ -88,7 +82,7 @@ class Strategy:
         return self.region.make_feasible(rows, gaussian.mean, gaussian, descent.best_row, rng)
 
     def tell(self, descent: Descent, told: Told, rng: np.random.Generator) -> int:
-        """Learn from the rows that this descent proposed, and return their number."""
+        """Learn from the rows that this descent proposed, and return their number. It ignores all others."""
         memo, values, penalty = told.memo, told.values, told.penalty
         own = memo[:, STAMP] >= descent.first
         count = int(np.count_nonzero(own))
@@ -111,9 +105,8 @@ class Strategy:
             descent.best, descent.best_row = leader, memo[top, ROW].copy()
         self._end_generation(descent, memo, values, penalty, order, rng)
         descent.stamp += 1
-        self._check_stalled(
-            descent, leader, (penalty.item(middle), values.item(middle)), max(len(memo), descent.population)
-        )
+        median = penalty.item(middle), values.item(middle)
+        self._check_stalled(descent, leader, median, max(len(memo), descent.population))
         return count
 
     def _end_generation(

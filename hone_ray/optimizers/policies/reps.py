@@ -1,8 +1,4 @@
-"""Relative entropy policy search: a Gaussian whose updates are bounded in KL divergence.
-
-REPS is from Peters et al. 2010, and C-REPS, which learns a policy from contexts to parameters, from
-Kupcsik et al. 2013.
-"""
+"""Relative entropy policy search: REPS (Peters et al. 2010) and, with contexts, C-REPS (Kupcsik et al. 2013)."""
 
 import numpy as np
 import scipy

@@ -129,17 +129,15 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         slack = state.tuning.temperatures[chains] * rng.standard_exponential(len(chains))
         if self.config.noise:  # a second value replaces the first, or a chain would stay on a lucky one
             slack[(kinds == REMEASURE) & ~steps.any(axis=1)] = np.inf
-        accepted, climbs = self._metropolis(chains, genes, energies, slack, kinds != BLOCKED)
+        accepted, climbs = self._accept(chains, genes, energies, slack, kinds != BLOCKED)
         climbs[kinds == REMEASURE] = 0
         counts = [np.bincount(chains, each, count) for each in (None, climbs < 0, climbs > 0)]
         state.moves, state.told = state.moves + np.transpose(counts), state.told + len(chains)
         walked = np.flatnonzero(kinds >= WALK)
         self._adapt(chains[walked], sizes[walked], steps[walked][:, self._ranges], accepted[walked])
 
-    def _metropolis(
-        self, chains: Array, genes: Array, energies: Array, slack: Array, valid: Array
-    ) -> tuple[Array, Array]:
-        """Take the steps in turn. Returns which were accepted, and 1 or -1 for those that went uphill or downhill."""
+    def _accept(self, chains: Array, genes: Array, energies: Array, slack: Array, valid: Array) -> tuple[Array, Array]:
+        """Metropolis's rule, a step at a time. Returns which were accepted, and 1 for uphill or -1 for downhill."""
         state, accepted, climbs = self.state, np.zeros(len(chains), bool), np.zeros(len(chains))
         now, state.genes = state.energies.tolist(), state.genes.copy()
         rows = zip(chains.tolist(), energies.tolist(), slack.tolist(), valid.tolist(), strict=True)

@@ -12,7 +12,7 @@ from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import BayesianOptimizer, ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.base import Told
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import CandidateFilter
+from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.global_model import Encoding
 from hone_ray.optimizers.bayesian.local import LocalSearch
 from tests.support import box
@@ -184,7 +184,7 @@ def test_the_local_search_can_be_embedded(function, rugged):
 
     region, verdicts = local.start(archive, evaluate(np.full(3, 0.7))[0]), []
     while not region.converged and len(archive) < (40 if rugged else 150):
-        unit = local.propose(region, archive, CandidateFilter(space, archive.keys), np.zeros((0, 3)), rng)
+        unit = local.propose(region, archive, Candidates(space, archive.keys), np.zeros((0, 3)), rng)
         local.tell(region, archive, evaluate(unit))
         verdicts.append(region.rugged)
     assert any(verdicts[15:]) == rugged

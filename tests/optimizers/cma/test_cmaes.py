@@ -78,7 +78,7 @@ def test_any_ranking_leaves_a_proper_distribution(n, count, full, seed):
     for _ in range(8):
         z = rng.standard_normal((count, n))
         gaussian.update(z[np.abs(z.sum(axis=1)).argsort()])  # the hardest push against one direction
-    assert np.isfinite(gaussian.covariance).all() and not gaussian.spent
+    assert np.isfinite(gaussian.covariance).all() and not gaussian.degenerate
     np.testing.assert_allclose(gaussian.whiten(gaussian.unwhiten(z)), z, atol=1e-6)
 
 
