@@ -6,7 +6,7 @@ RUN := .venv/bin/python
 # An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml | cksum))
 
-.PHONY: install demo test lint bench clean
+.PHONY: install install-integrations demo test test-integrations lint bench clean
 
 install: $(INSTALLED)
 
@@ -25,11 +25,20 @@ $(INSTALLED):
 	$(RUN) -m pip install --quiet --editable ".[bench]"
 	@touch $@
 
+install-integrations: .venv/.integrations
+
+.venv/.integrations: $(INSTALLED)
+	$(RUN) -m pip install --quiet --editable ".[integrations]"
+	@touch $@
+
 demo: install
 	$(RUN) examples/choose_a_model.py
 
 test: install
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
+
+test-integrations: install-integrations
+	$(RUN) -m pytest tests/integrations
 
 lint: install
 	.venv/bin/ruff check .

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -33,6 +34,7 @@ def load_job(parcel: Parcel, records: int, stack: contextlib.ExitStack) -> Job:
 def serve(files: list[int], mark: int, hand_back: float, node: str | None) -> None:
     """`files` are the connection, the board, the job and the spool for log records. `node` is Ray's, if any."""
     set_mark(mark)
+    gc.freeze()  # our own modules need no look at the exit, which then takes a fraction of the time
     for file in files:
         os.set_inheritable(file, False)
     connection, board, relay.node = Connection(files[0]), Board(files[1]), node

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import time
 import zlib
 from collections.abc import Mapping
@@ -120,7 +121,7 @@ class Desk:
     def _edited_point(self, trial: Trial) -> Array | None:
         """Keys that were removed or added do not count: scripts do that on the way to a model's arguments."""
         params, space = trial.params, self.run.table.space
-        if all(params.get(name, value) is value for name, value in trial.asked.items()):
+        if len(params) == len(trial.asked) and all(map(operator.is_, params.values(), trial.asked.values())):
             return None
         try:
             point = space.encode(trial.asked | {name: params[name] for name in space.names if name in params})

@@ -49,7 +49,7 @@ def _stand_in(value: Any, digest: str) -> Any:
 @functools.lru_cache(1024)
 def slow_digest(text: str, salt: str = "hone_ray label") -> str:
     """Data may be public but for one password, which a quick digest would let anyone find by trying."""
-    return hashlib.scrypt(text.encode(errors="replace"), salt=salt.encode(), n=2**14, r=8, p=1, dklen=6).hex()
+    return hashlib.scrypt(text.encode(errors="replace"), salt=salt.encode(), n=2**13, r=8, p=1, dklen=6).hex()
 
 
 def numbered(forms: list[Any]) -> list[Any]:

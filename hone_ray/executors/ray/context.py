@@ -46,13 +46,14 @@ class WorkerContext:
         self.place = f"{relay.node} {gpus}" if (gpus := ray.get_gpu_ids()) else self._id
         self.gone = self.stopping = self._here = self._posted = self._leaving = False
         self.seconds, self._changed = float("inf"), time.monotonic()  # when a chunk last began or ended
+        self._idle = threading.Event()
         self._job: Job | None = None
         self._child: Child | None = None
         self._pending: Any = None  # a task that never ends
         self._output: Output = []
         self._posts, self._guard = itertools.count(), threading.RLock()
         self._stack = contextlib.ExitStack()
-        self._sweeper = self._stack.enter_context(contextlib.closing(Sweeper()))
+        self._sweeper = Sweeper()
         self._spool = Spool(limits.streams)
         self._streams = {channel: self._spool.descriptors[channel] for channel in limits.streams}
         # With the address, an objective that uses Ray in a child joins this cluster and starts no other.
@@ -72,6 +73,7 @@ class WorkerContext:
 
     def evaluate(self, chunk: Chunk, judge: Judge | None, supervised: bool, retired: Collection[str]) -> Returned:
         self._changed = began = time.monotonic()
+        self._idle.clear()
         try:
             if self._child and self._child.name in retired:
                 self._child.close()
@@ -83,6 +85,7 @@ class WorkerContext:
         finally:
             self._changed = time.monotonic()
             self.seconds = self._changed - began
+            self._idle.set()
 
     def _in_worker(self, chunk: Chunk, judge: Judge | None) -> Returned:
         before = set_mark(self._sweeper.mark)
@@ -159,13 +162,13 @@ class WorkerContext:
             self._posted = posted or bool(output)
 
     def _watch(self) -> None:
-        looked = time.monotonic()
+        """Each waking takes the GIL from the objective, so in a chunk it wakes seldom."""
         while not self.gone:
-            time.sleep(_TICK)
+            self._idle.wait(_TICK if self.stopping else _LOOK)
             since = time.monotonic() - self._changed
-            just_idle = _TICK / 4 < since < _LOOK and not self._lock.locked()
-            if self.stopping or just_idle or min(since, time.monotonic() - looked) > _LOOK:
-                looked = time.monotonic()
+            if self._idle.is_set():
+                time.sleep(min(max(since, _TICK / 2), _LOOK))
+            if self._idle.is_set() or since > _LOOK or self.stopping:
                 self._look()
 
     def _look(self) -> None:
@@ -203,6 +206,7 @@ class WorkerContext:
                 self.gone = True
                 self._spool.close()
                 self._mailbox.note(self._id, None)
+            self._sweeper.close()
 
 
 def _exit_handlers_into(handlers: list[Callable[[], Any]], of_libraries: bool) -> Any:
