@@ -14,15 +14,15 @@ CONTESTS = [*MAIN, *OTHERS, *KEPT_ASIDE, *PARALLEL]
 TIE = 1.25
 
 
-def standings(contests):
+def rank_points(contests):
     rows = []
     for each in contests:
         ratios = each.ratios()
         peer = ratios.index[0]
         functions = np.sort([each.ratios([function])[peer] for function in each.functions])
-        tally = f"{(functions < 1 / TIE).sum()} : {(functions > TIE).sum()}"
+        results = f"{(functions < 1 / TIE).sum()} : {(functions > TIE).sum()}"
         errors = [score(each.ours), cpu_ms(each.ours), peer, score(each.theirs[peer])]
-        rows.append([str(each), *errors, ratios[peer], each.target, tally, geometric_mean(functions[3:])])
+        rows.append([str(each), *errors, ratios[peer], each.target, results, geometric_mean(functions[3:])])
     header = ["Suite", "auto", "CPU ms", "Best peer", "Its error", "Ratio", "Target", "Won : lost", "Less our best 3"]
     return table(header, rows)
 
@@ -90,25 +90,25 @@ def main():
         "## The three main suites",
         "The 24 BBOB functions, instances 1 to 3, three seeds. The targets for CPU time are 20, 5 and 1 ms for each "
         f"evaluation; Optuna's GP sampler takes {cpu_ms(MAIN[0].theirs['optuna-gp']):.0f} on the small suite.",
-        standings(MAIN),
+        rank_points(MAIN),
         "The multimodal functions, 15 to 24, alone:",
         part(MAIN, functions=MULTIMODAL),
         "## Other dimensions, integers and noise",
         "mixint and noisy are COCO's bbob-mixint and bbob-noisy. Under noise we set `noise=True`, and the error is "
         "that of the answer, without noise. A peer's answer is the point with its lowest value; PyBADS names its own, "
         "and pycma is given the better of that point and its last mean.",
-        standings(OTHERS),
+        rank_points(OTHERS),
         "By COCO's own measure, which is the best point that was evaluated, whether the solver knew it or not:",
         part([each for each in OTHERS if each.functions == NOISY], measure="best_seen"),
         "## Functions kept aside",
         f"No default was tuned on these: {', '.join(TEXTBOOK)}. Each is shifted at random, and instance 2 is rotated.",
-        standings(KEPT_ASIDE),
+        rank_points(KEPT_ASIDE),
         "## In parallel",
         "BBOB with lognormal durations (σ = 0.5) on a simulated clock, with `repeatable=False`. All get the wall time "
         "in which busy workers spend the budget, and nobody is charged for CPU time. Optuna uses results as they "
         "arrive, pycma-parallel waits for each generation, and the peers named each run one search on every worker. "
         "In the first row the peers evaluate one point at a time, and so get eight times the wall time.",
-        standings(PARALLEL),
+        rank_points(PARALLEL),
         "## Real tuning tasks",
         "scikit-learn models on its bundled data: the mean regret of 10 seeds after 50 evaluations. 0 is the best loss "
         "known, and 1 is the lower quartile of random points. Target: a lower mean than both of Optuna's samplers. "

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from hone_ray.executors.answers import Tally
+from hone_ray.executors.answers import ChunkResults
 from hone_ray.executors.base import Executor, Returned
 from hone_ray.executors.evaluate import evaluate
 
@@ -34,8 +34,8 @@ class VirtualExecutor(Executor):
         self._free = list(range(workers))
         self.clock = lambda: self._offset + (time.thread_time() if charge else 0.0)
 
-    def start(self, job, judge):
-        self._job, self._judge = job, judge
+    def start(self, job, should_prune):
+        self._job, self._should_prune = job, should_prune
 
     def submit(self, chunk):
         now, delay = self.clock() + self._chunk_cost, chunk.delay
@@ -43,7 +43,7 @@ class VirtualExecutor(Executor):
         event = self._fault and self._fault(chunk)
         seconds = np.array([self._duration(id) for id in chunk.ids.tolist()])
         if not event:
-            event = Returned(chunk, evaluate(self._job, chunk, Tally(), self._judge, limit=np.inf))
+            event = Returned(chunk, evaluate(self._job, chunk, ChunkResults(), self._should_prune, limit=np.inf))
             seconds = seconds[: len(event.outcomes.ids)]
             event.outcomes.start, event.outcomes.duration = now + delay + np.cumsum(seconds) - seconds, seconds
         event.place = self.place

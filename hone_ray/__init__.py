@@ -17,6 +17,7 @@ from hone_ray.catalog import (
     optimize,
 )
 from hone_ray.command import CommandObjective
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.errors import (
     CheckpointError,
     EvaluationFailed,
@@ -30,15 +31,14 @@ from hone_ray.optimizer import Optimizer
 from hone_ray.optimizers.bayesian.method import BayesianConfig
 from hone_ray.optimizers.cma.acmes import ACMESConfig
 from hone_ray.optimizers.cma.cmaes import CMAESConfig
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.policies.ccmaes import CCMAESConfig
 from hone_ray.optimizers.policies.reps import CREPSConfig, REPSConfig
 from hone_ray.optimizers.populations.genetic import GeneticOptimizerConfig
 from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
 from hone_ray.optimizers.simple import GridSearchConfig, RandomSearchConfig
 from hone_ray.results.result import Result
-from hone_ray.run.by_hand import Trial
-from hone_ray.run.pruning import ASHA, MedianPruner
+from hone_ray.scheduler.pruning import ASHA, MedianPruner
+from hone_ray.session.ask_tell import Trial
 from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
 
 __version__ = "0.1.0"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hone_ray import codec
+from hone_ray.core.study import Study
 from hone_ray.errors import ExhaustedSearchSpaceError, suggest
-from hone_ray.journal.study import Study
 from hone_ray.optimizer import Optimizer, Points
 from hone_ray.optimizers.auto.method import Auto
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
@@ -21,11 +21,11 @@ from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
 from hone_ray.optimizers.populations.tempering import Tempering
 from hone_ray.optimizers.simple import Baseline, Grid, GridSearchConfig, Random, RandomSearchConfig
 from hone_ray.results.result import Result
-from hone_ray.run import format_1
-from hone_ray.run.options import RunOptions
+from hone_ray.session.options import RunOptions
 from hone_ray.space import Parameter, SearchSpace
 from hone_ray.space.objects import shared_labels
 from hone_ray.space.stored import dump_space, load_space
+from hone_ray.storage import format_1
 
 
 class AutoOptimizer(Optimizer):
@@ -50,7 +50,7 @@ class RandomSearch(Optimizer):
         points = []
         with contextlib.suppress(ExhaustedSearchSpaceError):
             points = super().run_step(batch_size, **options)
-        if self._open_desk().run.loop.rows.used_up:
+        if self._open_desk().run.scheduler.rows.used_up:
             points += self.search_space.sample(batch_size - len(points), self.rng)
         return points
 
@@ -191,6 +191,9 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
     return cls._make(space, settings, space.decode(study.problem.starts))
+
+
+Result.rebuild = rebuild
 
 
 def _objects(space: SearchSpace) -> dict[str, Any]:

@@ -104,6 +104,14 @@ def _arguments(value: object) -> str:
     return ", ".join(f"{name}={kept[name]!r}" for name in names if isinstance(kept.get(name), int | float | str))
 
 
+def as_array(values: Any) -> Array:
+    if hasattr(values, "detach"):  # a torch tensor may have a gradient, be on a GPU, or have a type that numpy lacks
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    array = np.asarray(values)
+    return array.astype(np.float32) if array.dtype.name.startswith(("bfloat", "float8")) else array
+
+
 def encode(value: Any, labels: bool | Callable[[Any], Label] = False, depth: int = 0) -> Any:
     """The JSON form of `value`. An object that has none is an error or, with `labels`, leaves its label.
 

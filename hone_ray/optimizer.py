@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
+from hone_ray.core.table import PENDING
 from hone_ray.errors import suggest
-from hone_ray.journal.table import PENDING
-from hone_ray.optimizers.base import Method, Problem
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.base import Method
 from hone_ray.optimizers.custom import Custom
 from hone_ray.results.result import Result
-from hone_ray.run.by_hand import Desk, Trial, trials_of
-from hone_ray.run.conduct import Conductor
-from hone_ray.run.history import read_history
-from hone_ray.run.options import RunOptions, context_rows
-from hone_ray.run.run import Recipe, Run
+from hone_ray.session.ask_tell import AskTell, Trial, trials_of
+from hone_ray.session.options import RunOptions, context_rows
+from hone_ray.session.search import Conductor
+from hone_ray.session.session import Run, RunSpec
 from hone_ray.space import Parameter, SearchSpace
 
 if TYPE_CHECKING:
@@ -81,11 +81,15 @@ class Optimizer:
         starts = _starting_points(initial_points, space)
         if space.constraints:
             self.search_space = space = space.anchored(starts)
-        scored = None if history is None else read_history(history, space, self.config, self._method.contextual)
+        scored = None
+        if history is not None:
+            from hone_ray.tables.rows import read_history  # pandas is slow to import
+
+            scored = read_history(history, space, self.config, self._method.contextual)
         name = self.name or type(self).__name__
-        self._recipe = Recipe(name, self._method, self._build, space, self.config, starts, scored)
-        self._conductor = Conductor(self._recipe)
-        self._desk: Desk | None = None
+        self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored)
+        self._conductor = Conductor(self._spec)
+        self._desk: AskTell | None = None
         self._running = False
         self._first_state: dict[str, Any] | None = None
         self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
@@ -137,9 +141,9 @@ class Optimizer:
             result = self._conductor.optimize(objective, options)
         finally:
             self._running = False
-        if (run := self._conductor.run) and isinstance(run.loop.method, Custom):
-            run.loop.method.restore(run.loop.counters[0].cursor)
-        if result.stop_reason == "converged" and not result.evaluations and not self._recipe.history:
+        if (run := self._conductor.run) and isinstance(run.scheduler.method, Custom):
+            run.scheduler.method.restore(run.scheduler.counters[0].cursor)
+        if result.stop_reason == "converged" and not result.evaluations and not self._spec.history:
             raise ValueError(f"{name}.run_step proposed no points, or only ones that break a constraint.")
         limits = self.search_space.limits
         if limits and result.evaluations and not result.feasible:
@@ -190,12 +194,12 @@ class Optimizer:
         """Whether the caller is a callback or a custom `run_step`."""
         return self._running or self._told is not None
 
-    def _open_desk(self, workers: int = 1, context_size: int = 0) -> Desk:
+    def _open_desk(self, workers: int = 1, context_size: int = 0) -> AskTell:
         if self._in_mid_run:
             raise RuntimeError("ask and tell cannot be called from a callback or from run_step.")
         run = self._conductor.begin(workers, context_size)
         if self._desk is None or self._desk.run is not run:
-            self._desk = Desk(run)
+            self._desk = AskTell(run)
         return self._desk
 
     def tell(
@@ -231,7 +235,7 @@ class Optimizer:
     @property
     def done(self) -> bool:
         """Whether a stop rule holds."""
-        return not self._in_mid_run and self._conductor.run is not None and self._open_desk().verdict() is not None
+        return not self._in_mid_run and self._conductor.run is not None and self._open_desk().stop_reason() is not None
 
     @property
     def history(self) -> pd.DataFrame:
@@ -245,9 +249,9 @@ class Optimizer:
 
     def result(self) -> Result:
         """The rows so far."""
-        run = self._conductor.run or Run.start(self._recipe, 0, 1, 0)
+        run = self._conductor.run or Run.start(self._spec, 0, 1, 0)
         if self._desk and self._desk.run is run and self._told is None:
-            run.conclude(self._desk.verdict())
+            run.conclude(self._desk.stop_reason())
         return run.result()
 
     @contextlib.contextmanager

@@ -12,11 +12,11 @@ from typing import Any
 import click
 
 from hone_ray import __version__, optimize
-from hone_ray.journal.files import segments
 from hone_ray.results import summary
 from hone_ray.results.result import Result
-from hone_ray.run.checkpoint import snapshot_path
-from hone_ray.run.history.places import about
+from hone_ray.storage.checkpoint import snapshot_path
+from hone_ray.storage.files import segments
+from hone_ray.tables.error_context import about
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -108,7 +108,7 @@ def status(run: Path, watch: bool, interval: float) -> None:
 
 def _under_way(result: Result, written: float) -> str:
     """We leave the lock alone: to probe it could turn away a driver that is just starting."""
-    limits = {**result._study.settings, **result._notes.get("settings", {})}
+    limits = {**result.study.settings, **result.notes.get("settings", {})}
     shares = (
         [f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations"] if limits["max_evaluations"] else []
     )
@@ -122,7 +122,7 @@ def _under_way(result: Result, written: float) -> str:
 @click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
 def export_run(run: Path, output: Path) -> None:
     """Write a run's rows as a table."""
-    from hone_ray.cli.export import WRITERS, export
+    from hone_ray.tables.export import WRITERS, export
 
     with _one_line():
         export(_load_for(run, output, WRITERS), output)

@@ -15,13 +15,13 @@ from hone_ray.catalog import METHODS
 from hone_ray.cli.rules import Parser
 from hone_ray.cli.toml import read_toml
 from hone_ray.command import CommandObjective
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.errors import suggest
 from hone_ray.executors.ray.options import RayExecutor
-from hone_ray.optimizers.config import OptimizerConfig
-from hone_ray.run.history.places import about
-from hone_ray.run.options import RunOptions
-from hone_ray.run.pruning import ASHA, MedianPruner
+from hone_ray.scheduler.pruning import ASHA, MedianPruner
+from hone_ray.session.options import RunOptions
 from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
+from hone_ray.tables.error_context import about
 
 _OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
 _SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
@@ -131,13 +131,13 @@ def _starts(given: Any, space: SearchSpace) -> Any:
         return given
     if not isinstance(given, str):
         raise ValueError("give the path of a CSV file, or a list such as [{ x = 1 }]")
-    from hone_ray.run.history.rows import read_points  # pandas is slow to import
+    from hone_ray.tables.rows import read_points  # pandas is slow to import
 
     return read_points(Path(given).expanduser(), space)
 
 
 def _history(given: Any, space: SearchSpace, config: OptimizerConfig) -> Any:
-    from hone_ray.run.history.sources import open_history
+    from hone_ray.tables.sources import open_history
 
     return open_history(given, space, list(config.signs))
 

@@ -20,10 +20,10 @@ from hone_ray.command.dropped import check_dropped, refusal
 from hone_ray.command.launch import launch
 from hone_ray.command.pattern import Group, Pattern, parse
 from hone_ray.errors import EvaluationFailed
-from hone_ray.executors.child import SCRATCH
+from hone_ray.executors.base import SCRATCH
 from hone_ray.executors.sweeper import FOLDER
-from hone_ray.run.source import script
 from hone_ray.space import SearchSpace
+from hone_ray.storage.code_hash import script
 
 Word = str | os.PathLike[str]
 _SCRIPTS = (".py", ".sh", ".r", ".jl", ".m", ".js", ".rb", ".pl", ".lua")

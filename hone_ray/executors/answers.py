@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
-from hone_ray.codec import Array
+from hone_ray.codec import Array, as_array
+from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 from hone_ray.errors import EvaluationFailed
-from hone_ray.journal.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 
 PLAIN = (float, int, str, bool, type(None))
 _HOST = socket.gethostname()
@@ -36,7 +36,7 @@ class PrunedElsewhere(Pruned, Exception):
 
 
 @dataclass(slots=True)
-class Tally:
+class ChunkResults:
     """The answers of a chunk so far. `stamps` holds the time of its start and of each answer."""
 
     answers: list[Answer] = field(default_factory=list)
@@ -119,14 +119,6 @@ def _numeric(output: Any) -> Any:
             is_number = array.size == 1 and not isinstance(output, np.ndarray) and hasattr(output, "device")
             return output if array.dtype == object else array.item() if is_number else array[()]
     return output
-
-
-def as_array(values: Any) -> Array:
-    if hasattr(values, "detach"):  # a torch tensor may have a gradient, be on a GPU, or have a type that numpy lacks
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
-    array = np.asarray(values)
-    return array.astype(np.float32) if array.dtype.name.startswith(("bfloat", "float8")) else array
 
 
 def as_number(value: Any, name: str) -> float:

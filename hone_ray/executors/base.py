@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from hone_ray.codec import Array
+from hone_ray.core.table import Outcomes
 from hone_ray.executors import output
-from hone_ray.journal.table import Outcomes
 from hone_ray.space import SearchSpace
 
 FALSE_STARTS = 8  # deaths in a row with nothing done, after which workers or actors are taken to be unable to start
 SCRATCH = "HONE_RAY_SCRATCH"  # set in workers only: a folder that they may create, and that goes when they do
 
-Judge = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
+ShouldPrune = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Executor:
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.clock: Callable[[], float] = time.monotonic
 
-    def start(self, job: Job, judge: Judge | None) -> None:
+    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
         raise NotImplementedError
 
     def submit(self, chunk: Chunk) -> None:

@@ -31,7 +31,7 @@ def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Execu
             )
         return InlineExecutor(workers or 1)
     if wanted == "processes":
-        from hone_ray.executors.processes import ProcessExecutor
+        from hone_ray.executors.processes.pool import ProcessExecutor
 
         return ProcessExecutor(workers)
     if wanted == "ray" or isinstance(wanted, RayExecutor):

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hone_ray.codec import Array
-from hone_ray.executors.answers import PLAIN, Answer, Pruned, Tally, as_array, failure, in_full, interpret
-from hone_ray.executors.base import Chunk, Job, Judge
+from hone_ray.codec import Array, as_array
+from hone_ray.core.table import FAILED, PRUNED, RAISED, Outcomes
+from hone_ray.executors.answers import PLAIN, Answer, ChunkResults, Pruned, failure, in_full, interpret
+from hone_ray.executors.base import Chunk, Job, ShouldPrune
 from hone_ray.executors.output import flush_streams
 from hone_ray.executors.trial import RunningTrial, running, seeds
-from hone_ray.journal.table import FAILED, PRUNED, RAISED, Outcomes
 from hone_ray.space import ChoiceParameter, RangeParameter
 
 HAND_BACK = 0.25  # seconds after which a chunk starts no more rows
@@ -28,14 +28,16 @@ os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 def evaluate(
-    job: Job, chunk: Chunk, tally: Tally, judge: Judge | None = None, limit: float = HAND_BACK
+    job: Job, chunk: Chunk, results: ChunkResults, should_prune: ShouldPrune | None = None, limit: float = HAND_BACK
 ) -> Outcomes | None:
     """Evaluate the first rows of a chunk, at least one. The rest are left after `limit` seconds."""
     forks, thread = len(_forks), threading.get_ident()
     outer = running.get(thread)
     try:
         return (
-            _evaluate_together(job, chunk, tally) if job.vectorized else _evaluate_each(job, chunk, tally, judge, limit)
+            _evaluate_together(job, chunk, results)
+            if job.vectorized
+            else _evaluate_each(job, chunk, results, should_prune, limit)
         )
     except BaseException as error:
         if len(_forks) != forks:
@@ -56,15 +58,19 @@ def _end_fork(error: BaseException) -> NoReturn:
     os._exit(status if isinstance(status, int) else int(status is not None))
 
 
-def _evaluate_each(job: Job, chunk: Chunk, tally: Tally, judge: Judge | None, limit: float) -> Outcomes | None:
+def _evaluate_each(
+    job: Job, chunk: Chunk, results: ChunkResults, should_prune: ShouldPrune | None, limit: float
+) -> Outcomes | None:
     rows = job.space.decode(chunk.points)
     if chunk.contexts is not None:
         for params, context in zip(rows, chunk.contexts.copy(), strict=True):
             params["context"] = context
     if job.takes_trial:
         for row, (id, seed) in enumerate(zip(chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True)):
-            rows[row]["trial"] = RunningTrial(id, seed, None if chunk.final is not None and chunk.final[row] else judge)
-    objective, clock, add_answer, add_stamp = job.objective, time.time, tally.answers.append, tally.stamps.append
+            rows[row]["trial"] = RunningTrial(
+                id, seed, None if chunk.final is not None and chunk.final[row] else should_prune
+            )
+    objective, clock, add_answer, add_stamp = job.objective, time.time, results.answers.append, results.stamps.append
     bare = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
     now = clock()
     add_stamp(now)
@@ -81,15 +87,17 @@ def _evaluate_each(job: Job, chunk: Chunk, tally: Tally, judge: Judge | None, li
                 raise
             answer = _with_curve(failure(error), params, job)
             if isinstance(answer, tuple) and answer[0] == RAISED:
-                if job.stops_at_error or after_raise == len(tally.answers):  # a bug or an outage? The driver must look.
+                if job.stops_at_error or after_raise == len(
+                    results.answers
+                ):  # a bug or an outage? The driver must look.
                     deadline = 0
-                after_raise = len(tally.answers) + 1
+                after_raise = len(results.answers) + 1
         add_answer(answer)
         now = clock()
         add_stamp(now)
         if now > deadline:
             break
-    return tally.outcomes(chunk.ids, len(job.objectives))
+    return results.outcomes(chunk.ids, len(job.objectives))
 
 
 def _mark_running(params: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +132,7 @@ def _reaches(answer: Answer, sign: float, cost: float) -> bool:
     return bool(values and sign * values[0] <= cost)
 
 
-def _evaluate_together(job: Job, chunk: Chunk, tally: Tally) -> Outcomes | None:
+def _evaluate_together(job: Job, chunk: Chunk, results: ChunkResults) -> Outcomes | None:
     """One call, for the rows that have the same parameters on as the first. If it raises, for half as many."""
     rows, forks = np.arange(len(chunk.ids)), len(_forks)
     for name in job.space.tests:
@@ -132,7 +140,7 @@ def _evaluate_together(job: Job, chunk: Chunk, tally: Tally) -> Outcomes | None:
         rows = rows[on == on[0]]
     while True:
         began = time.time()
-        tally.stamps.append(began)
+        results.stamps.append(began)
         try:
             answers = _split(_finished(job.objective(**_arrays(job, chunk, rows)), forks), len(rows), job)
         except (Exception, SystemExit) as error:
@@ -143,7 +151,7 @@ def _evaluate_together(job: Job, chunk: Chunk, tally: Tally) -> Outcomes | None:
                 continue
             answers = [failure(error)]
         stamps = np.linspace(began, time.time(), len(rows) + 1).tolist()
-        return Tally(answers, stamps).outcomes(chunk.ids[rows], len(job.objectives))
+        return ChunkResults(answers, stamps).outcomes(chunk.ids[rows], len(job.objectives))
 
 
 def _arrays(job: Job, chunk: Chunk, rows: Array) -> dict[str, Any]:

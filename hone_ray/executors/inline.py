@@ -7,11 +7,11 @@ import sys
 import time
 from collections.abc import Iterator
 
-from hone_ray.executors.answers import Tally
-from hone_ray.executors.base import SCRATCH, Chunk, Executor, Job, Judge, Returned
+from hone_ray.core.table import Outcomes
+from hone_ray.executors.answers import ChunkResults
+from hone_ray.executors.base import SCRATCH, Chunk, Executor, Job, Returned, ShouldPrune
 from hone_ray.executors.evaluate import evaluate
 from hone_ray.executors.sweeper import FOLDER, MEMBERS, Sweeper, marking, set_mark, sweep
-from hone_ray.journal.table import Outcomes
 
 _HAND_BACK = 0.02  # short, since the driver can do nothing meanwhile
 
@@ -58,24 +58,24 @@ class InlineExecutor(Executor):
         self.workers = workers
         self._interrupted = False
         self._mark: int | None = None
-        self._current: tuple[Chunk, Tally] | None = None
+        self._current: tuple[Chunk, ChunkResults] | None = None
 
-    def start(self, job: Job, judge: Judge | None) -> None:
-        self._job, self._judge = job, judge
+    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
+        self._job, self._should_prune = job, should_prune
         self._in_worker = SCRATCH in os.environ  # whose own mark covers a run inside its evaluation
 
     def submit(self, chunk: Chunk) -> None:
         if chunk.delay:
             time.sleep(chunk.delay)
-        tally = Tally()
-        self._current = chunk, tally
+        results = ChunkResults()
+        self._current = chunk, results
         if self._in_worker:
-            outcomes = evaluate(self._job, chunk, tally, self._judge, _HAND_BACK)
+            outcomes = evaluate(self._job, chunk, results, self._should_prune, _HAND_BACK)
         else:
             self._mark, folder = _marks.begin()
             token = FOLDER.set(folder)
             try:
-                outcomes = evaluate(self._job, chunk, tally, self._judge, _HAND_BACK)
+                outcomes = evaluate(self._job, chunk, results, self._should_prune, _HAND_BACK)
             finally:
                 FOLDER.reset(token)
                 _marks.end()
@@ -88,8 +88,8 @@ class InlineExecutor(Executor):
         super().interrupt()
         self._interrupted = True
         if self._current:
-            chunk, tally = self._current
-            self._current = chunk, Tally(tally.answers[:], tally.stamps[:])
+            chunk, results = self._current
+            self._current = chunk, ChunkResults(results.answers[:], results.stamps[:])
 
     def partial(self) -> Outcomes | None:
         current = self._current

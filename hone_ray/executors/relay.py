@@ -65,7 +65,7 @@ def address_of(receive: Callable[[float, float], bool]) -> Address:
 def send(address: Address, step: Any, value: float) -> bool:
     """Whether the trial is pruned. A copy that has outlived its evaluation, as in a saved model, reports to nobody."""
     if address.node not in (None, node) and getattr(sys.modules.get("ray"), "is_initialized", bool)():
-        from hone_ray.executors.ray.cluster import call_on
+        from hone_ray.executors.ray.affinity import call_on
 
         answer = call_on(address.node, _exchange, address._replace(node=None), step, value)
     else:

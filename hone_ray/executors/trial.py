@@ -12,7 +12,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.executors import relay
 from hone_ray.executors.answers import Pruned, PrunedElsewhere, as_number
-from hone_ray.executors.base import Judge
+from hone_ray.executors.base import ShouldPrune
 
 
 class RunningTrial:
@@ -23,8 +23,8 @@ class RunningTrial:
 
     _home: relay.Address | None = None  # of the original, if this is a copy in another process
 
-    def __init__(self, id: Any, seed: Any, judge: Judge | None = None) -> None:
-        self.id, self.seed, self._judge = id, seed, judge
+    def __init__(self, id: Any, seed: Any, should_prune: ShouldPrune | None = None) -> None:
+        self.id, self.seed, self._should_prune = id, seed, should_prune
         self.curve: list[tuple[float, float]] = []
         self.pruned = False  # it stays pruned even if the objective, or a library in it, swallows the exception
 
@@ -48,7 +48,7 @@ class RunningTrial:
                 f"trial.report(step, value) needs the step first, rising from 0 or more, and got {step!r}{after}."
             )
         self.curve.append((int(step) if step == int(step) else float(step), value))
-        self.pruned = bool(self._judge and self._judge(self.id, *self.curve[-1]))
+        self.pruned = bool(self._should_prune and self._should_prune(self.id, *self.curve[-1]))
 
     def _take(self, step: float, value: float) -> bool:
         """A report from a copy."""

@@ -12,24 +12,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
 from hone_ray.space import SearchSpace
 
 Config = TypeVar("Config", bound=OptimizerConfig)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What is known when a run first starts. It is stored, so defaults that derive from it survive a resume."""
-
-    space: SearchSpace
-    starts: Array  # (k, dimension) the starting points. The loop issues them to shard 0 before it asks for any.
-    seed: int  # for what must be the same at every step; all other randomness comes from the generator passed in
-    budget: int | None  # the first max_evaluations
-    workers: int  # the first number of workers
-    context_size: int = 0
-    shard: int = 0
-    shards: int = 1
 
 
 @state

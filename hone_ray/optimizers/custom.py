@@ -8,9 +8,10 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
 from hone_ray.errors import ExhaustedSearchSpaceError
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.optimizers.base import Method, Proposal, Request, Told
 
 RunStep = Callable[[int, np.random.Generator, Array], Any]  # (batch size, generator, the ids told) to parameter dicts
 

@@ -10,8 +10,9 @@ import scipy
 from pydantic import Field
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Method, Proposal, Request
 from hone_ray.space import SearchSpace
 from hone_ray.space.grid import walk
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import OK, OUTPUT, STATUS_NAMES, Table
+from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
 from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter
 from hone_ray.space.parameters import MAX_INTEGER
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import Table
+from hone_ray.core.table import Table
 from hone_ray.optimizers import pareto
 from hone_ray.space.rules import innermost
 
@@ -18,8 +18,8 @@ def front(table: Table, ids: Array) -> tuple[Array, Array]:
     """
     ids = np.sort(table.contenders(ids))
     values, feasible = table.values[ids], table.penalty[ids] == 0
-    if (table.twin[ids] != ids).any():
-        _, first, group, counts = np.unique(table.twin[ids], True, True, True)
+    if (table.first_id[ids] != ids).any():
+        _, first, group, counts = np.unique(table.first_id[ids], True, True, True)
         columns = np.hstack([values, table.excess(ids)]) if table.space.limits else values
         means = np.column_stack([np.bincount(group, column) / counts for column in columns.T])
         ids, (values, excess) = ids[first], np.hsplit(means, [len(table.signs)])

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from hone_ray.codec import Array
+from hone_ray.core.table import OK, PRUNED, Table
 from hone_ray.errors import suggest
-from hone_ray.journal.table import OK, PRUNED, Table
 from hone_ray.results.projection import final_costs
 from hone_ray.results.trend import Trend
 from hone_ray.space import SearchSpace
 
 if TYPE_CHECKING:
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the model learns from
 _COLUMNS, _BINS = 100, 8  # the most columns that it gets, and into how many parts each is cut to choose them
@@ -25,7 +25,7 @@ _MANY_FAILURES = 0.2  # the share of the rows beyond which the others alone give
 _ONE_HOT = 50  # the most choices that get a feature each
 
 
-def objective_index(result: Result, objective: str | None) -> int:
+def objective_index(result: RunView, objective: str | None) -> int:
     """The column of `Table.values` for an objective's name; the first by default."""
     names = list(result.objectives)
     if objective is not None and objective not in names:
@@ -33,13 +33,13 @@ def objective_index(result: Result, objective: str | None) -> int:
     return names.index(objective) if objective else 0
 
 
-def importance(result: Result, objective: str | None = None) -> pd.Series:
+def importance(result: RunView, objective: str | None = None) -> pd.Series:
     """Shares that sum to 1, or are all 0 if the value never changes. An interaction counts for all its parameters."""
     from sklearn.ensemble import GradientBoostingRegressor
 
-    table, space, rng = result._table, result.search_space, np.random.default_rng(0)
+    table, space, rng = result.table, result.search_space, np.random.default_rng(0)
     column = objective_index(result, objective)
-    ids, costs = _evidence(table, np.sort(result._ids), column, rng)
+    ids, costs = _evidence(table, np.sort(result.ids), column, rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
     kept = _promising(space.to_unit(table.points[ids]), costs)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
-from hone_ray.journal.study import Study
+from hone_ray.core.study import Study
 from hone_ray.optimizers.cma.region import Region
 from hone_ray.optimizers.policies.features import features
 

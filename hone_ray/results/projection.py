@@ -8,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.journal.table import PRUNED, Table
+from hone_ray.core.table import PRUNED, Table
 
 _MOST_STEPS, _MOST_PEERS = 32, 500  # at which rows are compared, and with how many others at each
 

@@ -82,7 +82,7 @@ def _figures(result: Result) -> Iterator[str]:
     if len(names) > 1 and (ranked := list(plots._importance(None))):
         yield _image("Importance", plots.importance(ax=axes(height=min(1.2 + 0.3 * len(ranked), 3.9))))
         yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
-    yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result._table.workers), 3.9))))
+    yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result.table.workers), 3.9))))
     if "temperatures" in result.info:
         yield _image("Ladder", plots.ladder(ax=axes()))
     size = 12.5 if len(names) > 2 else 8, 0.6 + 2.6 * -(-len(names) // 4)
@@ -100,8 +100,8 @@ def _image(caption: str, ax: Any, wide: bool = False) -> str:
 
 
 def _best_rows(result: Result) -> str:
-    table, several, noisy = result._table, len(result.objectives) > 1, result._study.averages
-    ids = np.sort(front(table, result._ids)[0] if several else result._ids[table.penalty[result._ids] == 0])
+    table, several, noisy = result.table, len(result.objectives) > 1, result.study.averages
+    ids = np.sort(front(table, result.ids)[0] if several else result.ids[table.penalty[result.ids] == 0])
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
     heading = f"Front: {len(ids):,} rows" if several else "Best single rows" if noisy else "Best rows"
     if several and len(ids) > _MOST_ROWS:
@@ -111,8 +111,8 @@ def _best_rows(result: Result) -> str:
 
 
 def _rows(result: Result, ids: Array) -> str:
-    frame = to_frame(result._table, ids, result._study.imported)
-    parameters = {column: result.search_space[name] for name, column in column_names(result._table).items()}
+    frame = to_frame(result.table, ids, result.study.imported)
+    parameters = {column: result.search_space[name] for name, column in column_names(result.table).items()}
     bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
     others = [name for name in frame if name not in result.objectives and name not in bookkeeping]
     names = [*result.objectives, *others][:_MOST_COLUMNS]
@@ -130,7 +130,7 @@ def _failures(result: Result) -> str:
     groups = summary.common_errors(result)
     rows = []
     for (status, error), ids in groups[:_MOST_ROWS]:
-        params = result.search_space.decode(result._table.points[ids[:1]])[0]
+        params = result.search_space.decode(result.table.points[ids[:1]])[0]
         example = ", ".join(f"{name}={summary.shown(value)}" for name, value in params.items())
         text = error if len(error) <= 3000 else f"{error[:1000]} … {error[-2000:]}"
         blocks = (f"<pre>{escape(each)}</pre>" for each in (text, f"id {ids[0]}: {example:.400}"))

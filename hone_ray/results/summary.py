@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hone_ray import codec
-from hone_ray.journal.table import OK, STATUS_NAMES
+from hone_ray.core.table import OK, STATUS_NAMES
 from hone_ray.space import ChoiceParameter, Parameter
 
 if TYPE_CHECKING:
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 _MOST_PARAMETERS = 20
 _ENDINGS = {
@@ -26,26 +26,26 @@ _ENDINGS = {
 }
 
 
-def text(result: Result) -> str:
+def text(result: RunView) -> str:
     facts = _facts(result)
     width = max((len(label) for label, _ in facts), default=0)
     return "\n".join([_headline(result), *(f"{label:{width}}  {fact}" for label, fact in facts)])
 
 
-def html(result: Result) -> str:
+def html(result: RunView) -> str:
     cell = 'style="text-align: left; white-space: pre-wrap"'
     rows = "".join(f"<tr><th {cell}>{escape(a)}</th><td {cell}>{escape(b)}</td></tr>" for a, b in _facts(result))
     return f"<div><p><strong>{escape(_headline(result))}</strong></p><table>{rows}</table></div>"
 
 
-def _headline(result: Result) -> str:
+def _headline(result: RunView) -> str:
     spent = f" in {span(result.elapsed)}" if result.elapsed else ""
     count = f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}"
     return f"Result of {result.method}: {count}{spent}, {_ENDINGS.get(result.stop_reason, result.stop_reason)}"
 
 
-def _facts(result: Result) -> list[tuple[str, str]]:
-    table, ids = result._table, result._ids
+def _facts(result: RunView) -> list[tuple[str, str]]:
+    table, ids = result.table, result.ids
     if not len(ids):
         return []
     counts = [f"{count:,} {name}" for name, count in status_counts(result).items()]
@@ -61,8 +61,8 @@ def _facts(result: Result) -> list[tuple[str, str]]:
     return facts
 
 
-def _best(result: Result) -> list[tuple[str, str]]:
-    table, ids = result._table, result._ids
+def _best(result: RunView) -> list[tuple[str, str]]:
+    table, ids = result.table, result.ids
     feasible = ids[table.penalty[ids] == 0]
     if not (table.status[ids] == OK).any():
         return [("best", "none: no evaluation has succeeded")]
@@ -75,7 +75,7 @@ def _best(result: Result) -> list[tuple[str, str]]:
         rules = [*table.space.constraints, *table.space.conditions] * bool(len(table.barred)) + table.space.limits
         return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, rules)), 200)}")]
     ((name, way),) = result.objectives.items()
-    facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result._study.config.noise})")]
+    facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})")]
     for key, value in list(params.items())[:_MOST_PARAMETERS]:
         facts.append((f"  {plain(key)}", shown(told_apart(table.space[key], value))))
     if len(params) > _MOST_PARAMETERS:
@@ -83,18 +83,18 @@ def _best(result: Result) -> list[tuple[str, str]]:
     return facts
 
 
-def status_counts(result: Result) -> Counter[str]:
+def status_counts(result: RunView) -> Counter[str]:
     """How many of the run's own evaluations have each status."""
-    ids = result._ids
+    ids = result.ids
     counts: Counter[str] = Counter()
-    for status, count in enumerate(np.bincount(result._table.status[ids[ids >= result._study.imported]]).tolist()):
+    for status, count in enumerate(np.bincount(result.table.status[ids[ids >= result.study.imported]]).tolist()):
         counts[STATUS_NAMES[status]] += count
     return +counts
 
 
-def common_errors(result: Result) -> list[tuple[tuple[str, str], list[int]]]:
+def common_errors(result: RunView) -> list[tuple[tuple[str, str], list[int]]]:
     """The ids of the rows with each status and error, the most frequent first."""
-    table, ids = result._table, result._ids
+    table, ids = result.table, result.ids
     groups: dict[tuple[str, str], list[int]] = {}
     if "error" in table.extras:
         ids = np.sort(ids[table.status[ids] != OK])

@@ -119,7 +119,7 @@ class HoneSearchCV(BaseSearchCV):
         result = self._search(CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited))
 
         folds = self._folds(result, len(splits))
-        points = candidates.space.decode(result._table.points[result.df.index])
+        points = candidates.space.decode(result.table.points[result.df.index])
         results = self._format_results(list(map(candidates, points)), len(splits), folds)
         self.multimetric_ = isinstance(folds[0]["test_scores"], dict)
         if callable(self.scoring) and self.multimetric_:

@@ -158,7 +158,7 @@ def test_a_worker_that_cannot_load_ends_the_run_with_the_cause(executor, loader,
         def __reduce__(self):
             return loader
 
-    monkeypatch.setattr("hone_ray.run.dispatch.FALSE_STARTS", 2)
+    monkeypatch.setattr("hone_ray.session.driver.dispatch.FALSE_STARTS", 2)
     part, seen = Unloadable(), []
     with pytest.raises(RuntimeError, match=cause):
         search(lambda x: part and x, executor, 5, workers=1, callback=seen.append)

@@ -131,7 +131,7 @@ def test_a_pruned_row_gets_the_value_that_it_would_have_ended_with(seed):
     result = pruned_run("falling", ASHA(max_step=27), seed, noise=0)
     expected = (np.log10(result.df["lr"].to_numpy(float)) + 2.5) ** 2 + 10 / 27
     assert (result.df["status"] == "pruned").sum() > 25
-    assert final_costs(result._table, result.df.index.to_numpy(), 0) == pytest.approx(expected)
+    assert final_costs(result.table, result.df.index.to_numpy(), 0) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("noise", [0, 1])

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from hone_ray import ChoiceParameter, GeneticOptimizer, RandomSearch, RangeParameter, Result, optimize
-from hone_ray.cli.export import export
+from hone_ray.tables.export import export
 from tests.space.old_runs import BUDGET, FOLDER, ORDERED, SCRIPTS, clients, prompt
 
 

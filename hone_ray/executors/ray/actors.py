@@ -15,11 +15,11 @@ import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hone_ray.executors.base import ActorLost, Judge, LoadError
+from hone_ray.core.table import Outcomes
+from hone_ray.executors.base import ActorLost, LoadError, ShouldPrune
 from hone_ray.executors.ray import bootstrap
 from hone_ray.executors.shipping import sources
 from hone_ray.executors.shipping.packing import pack
-from hone_ray.journal.table import Outcomes
 
 
 def cause_of(error: BaseException) -> BaseException:
@@ -41,9 +41,9 @@ def own_code() -> bootstrap.Code:
 
 class RayActor:
     def __init__(self, instance: Any, what: str, **options: Any) -> None:
-        parcel = pack(instance, what.capitalize())
+        packed = pack(instance, what.capitalize())
         holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
-        self.given = [ray.put((own_code(), parcel, what))]
+        self.given = [ray.put((own_code(), packed, what))]
         self.handle = holder.remote()
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
@@ -67,12 +67,12 @@ class RayActor:
             ray.kill(self.handle)
 
 
-class RemoteJudge(RayActor):
+class RemotePruner(RayActor):
     """Ray restarts it as it was at first, under the same handle. It is then told the curves since."""
 
-    def __init__(self, judge: Judge, **options: Any) -> None:
+    def __init__(self, should_prune: ShouldPrune, **options: Any) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        super().__init__(judge, "the pruner", max_restarts=-1, scheduling_strategy=here, **options)
+        super().__init__(should_prune, "the pruner", max_restarts=-1, scheduling_strategy=here, **options)
         self._curves: list[tuple[int, Any]] = []
         self._born: bytes | None = None
         self._asked = self.handle.born.remote().future()

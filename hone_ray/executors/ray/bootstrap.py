@@ -43,10 +43,10 @@ class Holder:
         if self._instance is None:
             if not given:
                 return None
-            code, parcel, what = ray.get(given[0])
+            code, packed, what = ray.get(given[0])
             install(code)
             unpack = importlib.import_module("hone_ray.executors.shipping.unpacking").unpack
-            self._instance = unpack(parcel, what, self._kept, _folder(self._born.hex()))[0]
+            self._instance = unpack(packed, what, self._kept, _folder(self._born.hex()))[0]
         return [getattr(self._instance, method)(*pickle.loads(arguments)) for arguments in calls][-1]
 
     def born(self) -> bytes:

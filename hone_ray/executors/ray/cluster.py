@@ -8,16 +8,15 @@ import shlex
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 from ray._private.services import canonicalize_bootstrap_address
 from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hone_ray.executors.processes import usable_cpus
+from hone_ray.executors.processes.pool import usable_cpus
 from hone_ray.executors.ray import sharing
 from hone_ray.executors.ray.embedded import connect, embedded
 from hone_ray.executors.ray.options import RayExecutor
@@ -57,12 +56,6 @@ def _connected(address: str, plain: bool, options: RayExecutor, workers: int | N
         yield
     finally:
         ray.shutdown()
-
-
-def call_on(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function of hone_ray's on one node."""
-    here: Any = NodeAffinitySchedulingStrategy(node, soft=True)
-    return ray.get(ray.remote(num_cpus=0, scheduling_strategy=here)(function).remote(*arguments))
 
 
 def _knock(address: str) -> None:

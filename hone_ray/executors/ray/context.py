@@ -18,17 +18,17 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from hone_ray.executors import relay
-from hone_ray.executors.answers import Tally
-from hone_ray.executors.base import SCRATCH, Chunk, Job, Judge, Returned
-from hone_ray.executors.child import Child, WorkerLimits
+from hone_ray.executors.answers import ChunkResults
+from hone_ray.executors.base import SCRATCH, Chunk, Job, Returned, ShouldPrune
 from hone_ray.executors.evaluate import evaluate
 from hone_ray.executors.interruption import Interrupted, on_sigterm
 from hone_ray.executors.output import RECORDS, Output, Spool, redirected
+from hone_ray.executors.processes.child import Child, WorkerLimits
+from hone_ray.executors.processes.worker import load_job
 from hone_ray.executors.ray.mailbox import Mailbox, Note
-from hone_ray.executors.shipping.parcel import store
+from hone_ray.executors.shipping.packed import store
 from hone_ray.executors.shipping.settings import variables
 from hone_ray.executors.sweeper import Sweeper, set_mark
-from hone_ray.executors.worker import load_job
 from hone_ray.introspection import is_own_module
 
 _TICK = 0.02  # seconds between looks at whether the run goes on, just after a chunk, when its end is most likely
@@ -71,7 +71,9 @@ class WorkerContext:
                 self._note = note
                 self._mailbox.note(self._id, note)
 
-    def evaluate(self, chunk: Chunk, judge: Judge | None, supervised: bool, retired: Collection[str]) -> Returned:
+    def evaluate(
+        self, chunk: Chunk, should_prune: ShouldPrune | None, supervised: bool, retired: Collection[str]
+    ) -> Returned:
         self._changed = began = time.monotonic()
         self._idle.clear()
         try:
@@ -81,18 +83,22 @@ class WorkerContext:
                 time.sleep(_TICK)
             if self.stopping:
                 return Returned(chunk)
-            return self._in_child(chunk, judge) if supervised or self._child else self._in_worker(chunk, judge)
+            return (
+                self._in_child(chunk, should_prune)
+                if supervised or self._child
+                else self._in_worker(chunk, should_prune)
+            )
         finally:
             self._changed = time.monotonic()
             self.seconds = self._changed - began
             self._idle.set()
 
-    def _in_worker(self, chunk: Chunk, judge: Judge | None) -> Returned:
+    def _in_worker(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
         before = set_mark(self._sweeper.mark)
         try:
             with redirected(self._streams), contextlib.suppress(Interrupted), self._interruptible() as signalled:
                 job = self._job = self._job or self._load()
-                outcomes = evaluate(job, chunk, Tally(), judge, self._limits.hand_back)
+                outcomes = evaluate(job, chunk, ChunkResults(), should_prune, self._limits.hand_back)
                 if not signalled:
                     return Returned(chunk, outcomes)
         finally:
@@ -125,13 +131,13 @@ class WorkerContext:
                 self._here = False
             signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
-    def _in_child(self, chunk: Chunk, judge: Judge | None) -> Returned:
+    def _in_child(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
         if self._child is None:
             self._stored = self._stack.enter_context(store(ray.get(self._reference)))
         if self._child is None or not self._child.alive:
             self._child = Child(self._stored, self._limits, self._sweeper, 1, self._keep, relay.node, self._lend)
         try:
-            return self._child.run(chunk, judge)
+            return self._child.run(chunk, should_prune)
         except BaseException:
             self._child.close()
             raise

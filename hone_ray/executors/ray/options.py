@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from hone_ray.optimizers.config import Settings
+from hone_ray.core.settings import Settings
 
 
 class RayExecutor(Settings):

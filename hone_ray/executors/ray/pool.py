@@ -20,11 +20,11 @@ import ray
 from ray import exceptions
 
 from hone_ray.executors import output
-from hone_ray.executors.base import Chunk, Executor, Job, Judge, Returned
-from hone_ray.executors.child import THREAD_VARIABLES, WorkerLimits
+from hone_ray.executors.base import Chunk, Executor, Job, Returned, ShouldPrune
 from hone_ray.executors.interruption import Deadline
+from hone_ray.executors.processes.child import THREAD_VARIABLES, WorkerLimits
 from hone_ray.executors.ray import bootstrap, cluster
-from hone_ray.executors.ray.actors import RayActor, RemoteJudge, cause_of, own_code
+from hone_ray.executors.ray.actors import RayActor, RemotePruner, cause_of, own_code
 from hone_ray.executors.ray.mailbox import Mailbox
 from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.executors.ray.tasks import Reply, Request
@@ -62,7 +62,7 @@ class RayPool(Executor):
         self._mailbox = Mailbox(self._run)
         self._after_mail: queue.SimpleQueue[Any] = queue.SimpleQueue()  # chunks whose earlier output must come first
         self._actors: list[RayActor] = []
-        self._judge: RemoteJudge | None = None
+        self._should_prune: RemotePruner | None = None
         self._alive: set[str] = set()
         self._stranded: list[int] = []  # the chunks that were out when a node was lost
         self._fits = True
@@ -71,9 +71,9 @@ class RayPool(Executor):
         if options.gpus:
             self.chunk_seconds = _GPU_CHUNK_SECONDS, _GPU_CHUNK_SECONDS
 
-    def start(self, job: Job, judge: Judge | None) -> None:
+    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
         options: Any = self._options
-        parcel = pack(job, "The objective")
+        packed = pack(job, "The objective")
         self._own = self._stack.enter_context(cluster.joined(options, self._wanted))
         self._survey(first=True)
         self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
@@ -89,11 +89,11 @@ class RayPool(Executor):
             runtime_env=self._runtime_env,
             max_retries=0,
         )(bootstrap.run_chunk)
-        if judge:
-            self._judge = RemoteJudge(judge, runtime_env=self._runtime_env)
-            self._actors.append(self._judge)
-        asked = self._judge and (self._judge.handle, self._judge.given)
-        self._references = [ray.put(own_code()), ray.put(parcel), asked]
+        if should_prune:
+            self._should_prune = RemotePruner(should_prune, runtime_env=self._runtime_env)
+            self._actors.append(self._should_prune)
+        asked = self._should_prune and (self._should_prune.handle, self._should_prune.given)
+        self._references = [ray.put(own_code()), ray.put(packed), asked]
         self._mailbox.open()
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
@@ -156,8 +156,8 @@ class RayPool(Executor):
         returned = Returned(chunk, *reply.fields)
         if returned.suspects is not None and not returned.killed:
             self._supervised = True  # this objective crashes, and a child's crash costs less than a Ray worker's
-        if self._judge and returned.outcomes:
-            self._judge.remember(returned.outcomes)
+        if self._should_prune and returned.outcomes:
+            self._should_prune.remember(returned.outcomes)
         return returned
 
     def actor(self, instance: Any) -> RayActor:
@@ -173,8 +173,8 @@ class RayPool(Executor):
                 if time.monotonic() - surveyed > _SURVEY and not self._closing.is_set():
                     self._abandon_stranded()
                     self._survey()
-                    if self._judge:
-                        self._judge.check()
+                    if self._should_prune:
+                        self._should_prune.check()
                     surveyed = time.monotonic()
             self._leave()
         except Exception as error:

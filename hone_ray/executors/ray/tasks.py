@@ -12,8 +12,8 @@ import ray
 
 from hone_ray.executors.answers import worker_name
 from hone_ray.executors.base import Chunk, Returned
-from hone_ray.executors.child import WorkerLimits
 from hone_ray.executors.output import Output
+from hone_ray.executors.processes.child import WorkerLimits
 from hone_ray.executors.ray.context import WorkerContext
 from hone_ray.executors.ray.mailbox import Mailbox
 
@@ -39,7 +39,7 @@ class Reply(NamedTuple):
     posted: bool  # earlier output is in the mailbox
 
 
-def run_chunk(run: str, job: Any, judge: Any, pickled: bytes) -> bytes:
+def run_chunk(run: str, job: Any, should_prune: Any, pickled: bytes) -> bytes:
     """A pickled Reply to a pickled Request."""
     global _context
     request: Request = pickle.loads(pickled)
@@ -57,7 +57,7 @@ def run_chunk(run: str, job: Any, judge: Any, pickled: bytes) -> bytes:
             _context = WorkerContext(run, job, request.limits, request.embedded or has_gpus, _lock)
         if not (request.one_node and _context.seconds < _SHORT):
             _context.announce(request.number)
-        asking = partial(_ask, *judge) if judge else None
+        asking = partial(_ask, *should_prune) if should_prune else None
         returned: Returned = _context.evaluate(request.chunk, asking, request.supervised, request.retired)
         if has_gpus or _context.stopping:
             _context.leave()
@@ -65,10 +65,10 @@ def run_chunk(run: str, job: Any, judge: Any, pickled: bytes) -> bytes:
         return pickle.dumps(Reply(fields, *_context.take_output()), protocol=5)
 
 
-def _ask(judge: Any, given: list[Any], *report: Any) -> bool:
+def _ask(should_prune: Any, given: list[Any], *report: Any) -> bool:
     call = "__call__", [pickle.dumps(report)]
     try:
-        answer = ray.get(judge.call.remote([], *call))  # a reference would nearly double the cost of each report
-        return ray.get(judge.call.remote(given, *call)) if answer is None else answer
+        answer = ray.get(should_prune.call.remote([], *call))  # a reference would nearly double the cost of each report
+        return ray.get(should_prune.call.remote(given, *call)) if answer is None else answer
     except ray.exceptions.RayActorError:  # it is restarting; to go on is always safe
         return False

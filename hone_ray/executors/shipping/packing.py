@@ -17,7 +17,7 @@ import cloudpickle
 
 from hone_ray import codec
 from hone_ray.executors.shipping import files, settings, sources
-from hone_ray.executors.shipping.parcel import Contents, Parcel
+from hone_ray.executors.shipping.packed import Contents, Packed
 from hone_ray.executors.shipping.pickler import Pickler, content_digest
 from hone_ray.executors.shipping.variables import (
     ATOMS,
@@ -35,7 +35,7 @@ _ANY_NAME = {"globals", "eval", "exec", "__main__"}  # with these, code may use 
 _ANY_CLASS = {"load", "loads", "read_pickle", "Unpickler"}  # and a pickle may hold any of its classes
 
 
-def pack(value: Any, what: str) -> Parcel:
+def pack(value: Any, what: str) -> Packed:
     packer = _Packer()
     try:
         with _by_value(packer.scripts - {"__main__"}):
@@ -74,7 +74,7 @@ class _Packer:
         self._numbers: dict[int, tuple[int, Any]] = {}  # by id; with the object, so that the id stays its own
         self._under_way: set[int] = set()
 
-    def pack(self, value: Any) -> Parcel:
+    def pack(self, value: Any) -> Packed:
         buffers: list[Any] = []
         pickler = _Referring(file := io.BytesIO(), buffers, self)
         pickler.dump(value)

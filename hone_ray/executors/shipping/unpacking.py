@@ -17,24 +17,24 @@ from typing import Any
 
 from hone_ray.executors.base import LoadError
 from hone_ray.executors.shipping import files, generators, settings
-from hone_ray.executors.shipping.parcel import Contents, Parcel
+from hone_ray.executors.shipping.packed import Contents, Packed
 from hone_ray.executors.shipping.sources import Importer
 from hone_ray.executors.shipping.variables import ABSENT
 
 
-def unpack(parcel: Parcel, what: str, stack: contextlib.ExitStack, folder: str) -> tuple[Any, Importer]:
+def unpack(packed: Packed, what: str, stack: contextlib.ExitStack, folder: str) -> tuple[Any, Importer]:
     """The object, and the importer that now serves this process. Closing `stack` leaves the process as it was.
 
     `folder` is for source files that this machine lacks.
     """
     try:
-        contents: Contents = pickle.loads(parcel[0])
+        contents: Contents = pickle.loads(packed[0])
         importer = Importer(contents.sources, folder)
         stack.enter_context(_surroundings(contents))
         stack.enter_context(importer.installed())
         stack.callback(files.flush_all)
         stack.enter_context(settings.applied(contents.settings, importer))  # a module may use them as it is imported
-        value = _Unpacker(contents, parcel[1:]).load()
+        value = _Unpacker(contents, packed[1:]).load()
         stack.enter_context(settings.applied(contents.settings, importer))  # or change what the script has set since
         generators.reseed_globals()
         return value, importer
@@ -64,7 +64,7 @@ def _surroundings(contents: Contents) -> Iterator[None]:
 
 
 class _Unpacker:
-    def __init__(self, contents: Contents, buffers: Parcel) -> None:
+    def __init__(self, contents: Contents, buffers: Packed) -> None:
         self._contents, self._buffers = contents, buffers
         self._values: dict[int, Any] = {}  # of the variables, by number
         self._namespaces: dict[str, dict[str, Any]] = {}

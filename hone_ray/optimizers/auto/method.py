@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array, state
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
 from hone_ray.optimizers.auto.portfolio import Portfolio
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.base import Method, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
 from hone_ray.optimizers.cma.acmes import ACMESConfig, SurrogateCMA
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerConfig
 
 _RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices

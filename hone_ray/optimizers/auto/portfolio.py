@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array, state
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
 from hone_ray.optimizers.auto.bfgs import BFGS
 from hone_ray.optimizers.auto.sweep import Sweep
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.optimizers.base import Method, Proposal, Request, Told
 from hone_ray.optimizers.cma.acmes import SurrogateStrategy
 from hone_ray.optimizers.cma.generation import SIZE, STAMP, WORST, Score, new_best, stamped
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
-from hone_ray.optimizers.config import OptimizerConfig
 
 _WIDE, _NEAR, _POLISH = 0.2, 0.1, 1e-3  # first steps: of the first descent, of one from the best row, and after a sweep
 _QUICK = 0.02, 0.15  # the range of a quick descent's first step

@@ -7,14 +7,15 @@ import numpy as np
 from pydantic import field_validator
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Method, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalSearch
 from hone_ray.optimizers.bayesian.gp import Fit
 from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, TrustRegion
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space.unit import filled
 
 _GLOBAL = 0  # in the memo; a region's points carry its number

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Method, Proposal, Request, Told, require_ranges
 from hone_ray.optimizers.cma.generation import WORST, EvolutionConfig, Score, new_best
 from hone_ray.optimizers.cma.strategy import Descent, Strategy
 from hone_ray.space import SearchSpace

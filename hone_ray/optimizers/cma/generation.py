@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.optimizers.base import Proposal, Told, ranking
-from hone_ray.optimizers.config import OptimizerConfig
 from hone_ray.space import SearchSpace
 
 STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation's number (stamp) and size, and the unclipped row

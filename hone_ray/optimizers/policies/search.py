@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.optimizers.base import Method, Problem, Proposal, Request, Told, require_ranges
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Method, Proposal, Request, Told, require_ranges
 from hone_ray.optimizers.cma.gaussian import Gaussian, clip_lengths
 from hone_ray.optimizers.cma.generation import ROW, SIZE, STAMP, WORST, EvolutionConfig, Score, scaled_costs, stamped
 from hone_ray.optimizers.cma.region import Region

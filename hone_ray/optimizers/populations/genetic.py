@@ -11,8 +11,9 @@ from pydantic import Field
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Exchange, Problem, Proposal, Request, Told
-from hone_ray.optimizers.config import OptimizerConfig
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Exchange, Proposal, Request, Told
 from hone_ray.optimizers.populations.breeding import CROSSOVER, LEAP, OPERATORS, Breeder
 from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_count
 from hone_ray.optimizers.populations.survival import Members, compete, fittest

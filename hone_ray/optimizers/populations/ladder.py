@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, field_validator, mode
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.optimizers.base import Exchange
-from hone_ray.optimizers.config import OptimizerConfig
 
 # Step sizes are logarithms of a share of the ranges.
 FIRST_STEP, _ROAMING, _FROZEN = math.log(0.15), math.log(0.25), math.log(1e-9)

@@ -1,6 +1,7 @@
 """What the genetic optimizer and parallel tempering share: how many shards, and how many rows at a time."""
 
-from hone_ray.optimizers.base import Config, Method, Problem, Request
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Config, Method, Request
 
 _USUAL_BUDGET = 10_000  # stands in when only the time is limited
 

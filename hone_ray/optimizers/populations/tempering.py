@@ -8,7 +8,8 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.optimizers.base import Exchange, Problem, Proposal, Request, Told, ranking
+from hone_ray.core.study import Problem
+from hone_ray.optimizers.base import Exchange, Proposal, Request, Told, ranking
 from hone_ray.optimizers.populations.ladder import FIRST_STEP, Ladder, ParallelTemperingConfig, Report, Tuning
 from hone_ray.optimizers.populations.repair import repaired
 from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_count

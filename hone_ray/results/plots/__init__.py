@@ -10,6 +10,7 @@ from matplotlib import ticker
 
 from hone_ray.codec import Array
 from hone_ray.results.front import front
+from hone_ray.results.importance import importance
 from hone_ray.results.plots import parameters
 from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
 from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, drawable, literal, thin
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 _MOST_PARAMETERS, _MOST_BARS, _MOST_LABELS = 12, 20, 12
 
@@ -30,7 +31,7 @@ class Plots:
     `objective` picks one of several; the default is the first. Of very many rows, a sample is drawn with the best.
     """
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: RunView) -> None:
         self._result = result
         self._shares: dict[str | None, dict[str, float]] = {}
 
@@ -42,11 +43,11 @@ class Plots:
         if len(ids := rows.feasible):
             best = np.minimum.accumulate(rows.values[ids] * rows.sign)
             steps = np.flatnonzero(np.concatenate([[True], best[1:] < best[:-1]]))
-            x, y = [*ids[steps], self._result._ids.max()], best[[*steps, -1]] * rows.sign
+            x, y = [*ids[steps], self._result.ids.max()], best[[*steps, -1]] * rows.sign
             ax.step(x, y, where="post", color=ORANGE, lw=2, label="best so far")
         else:
             remark(ax, parameters.NO_ROWS)
-        if imported := self._result._study.imported:
+        if imported := self._result.study.imported:
             ax.axvspan(-0.5, imported - 0.5, color=GREY, alpha=0.15, lw=0, label="from history")
         ax.set_xlabel("evaluation")
         ax.xaxis.set(major_locator=ticker.MaxNLocator(6, integer=True), major_formatter="{x:,.0f}")
@@ -91,7 +92,7 @@ class Plots:
         a = a or next(name for name in names if name != b)
         x, y = Rows(result, a), Rows(result, b or next(name for name in names if name != a))
         ax = prepare(ax, 6, 4.6)
-        best, means = front(result._table, result._ids)
+        best, means = front(result.table, result.ids)
         for rows in x, y:  # with noise, a point of the front is drawn at its means
             rows.values[best] = drawable(means[:, rows.column])
         beaten, infeasible = thin(np.setdiff1d(x.feasible, best), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
@@ -136,7 +137,7 @@ class Plots:
         if objective not in self._shares:
             rows = Rows(self._result, objective)
             enough = len(rows.feasible) + len(rows.infeasible) + len(rows.pruned) >= 2
-            self._shares[objective] = self._result.importance(objective).to_dict() if enough else {}
+            self._shares[objective] = importance(self._result, objective).to_dict() if enough else {}
         return self._shares[objective]
 
     def _names(self, names: Sequence[str] | None, objective: str | None) -> list[str]:

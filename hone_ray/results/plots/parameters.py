@@ -30,7 +30,7 @@ from hone_ray.results.projection import final_costs
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 NO_ROWS = "No evaluation is feasible and successful."
 _BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
@@ -38,11 +38,11 @@ _MOST_LINES, _MOST_MARKS, _MOST_FITTED = 600, 400, 50_000
 _NEIGHBOURS = 4  # so many of the nearest cells must have no value for a contour plot to be blank
 
 
-def _scale(result: Result, name: str, *ids: Array) -> ParameterScale:
-    return ParameterScale(result.search_space, name, result._table.points, np.concatenate(ids))
+def _scale(result: RunView, name: str, *ids: Array) -> ParameterScale:
+    return ParameterScale(result.search_space, name, result.table.points, np.concatenate(ids))
 
 
-def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
+def slices(result: RunView, rows: Rows, names: list[str], figure: Any) -> Array:
     kinds = drawn(rows)
     scales = [_scale(result, name, *kinds) for name in names]
     down = math.ceil(len(names) / 4)
@@ -63,7 +63,7 @@ def slices(result: Result, rows: Rows, names: list[str], figure: Any) -> Array:
     return np.fromiter(axes, object)
 
 
-def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
+def contour(result: RunView, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
     ids = np.concatenate([rows.sample(_MOST_FITTED), thin(rows.pruned, _MOST_FITTED // 10)])
@@ -72,14 +72,14 @@ def contour(result: Result, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes
     x, y = (_scale(result, name, ids, valueless, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
-        costs = drawable(final_costs(result._table, ids, rows.column))
+        costs = drawable(final_costs(result.table, ids, rows.column))
         order = np.argsort(costs, kind="stable")
         ids, costs = ids[order], costs[order]
         leaders, unit = _cell_leaders(x, y, np.concatenate([ids, valueless]))
         valued, on = leaders < len(ids), (unit >= 0).all(axis=1)
         shading = Shading(rows, costs[leaders[valued]])
         if len(fitted := thin(np.flatnonzero(valued & on), (_BINS + 1) ** 2)) > 2 and max(x.cells, y.cells) <= _GRID:
-            exact = result.search_space.dimension == 2 and not result._study.config.noise and not len(rows.pruned)
+            exact = result.search_space.dimension == 2 and not result.study.config.noise and not len(rows.pruned)
             ranks = shading.ranks(costs[leaders[fitted]])
             _surface(ax, x, y, unit[fitted], ranks, unit[on & ~valued], smoothing=1e-4 if exact else 0.05)
         shading.add_bar(ax)
@@ -133,7 +133,7 @@ def _surface(
         ax.contourf(*surface, levels=np.linspace(0, 1, 15), cmap=SHADES)
 
 
-def parallel(result: Result, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
+def parallel(result: RunView, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
     ids, infeasible, pruned, failed = kinds = drawn(rows, _MOST_LINES)
     parameters = [_scale(result, name, *kinds) for name in names]
     ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)

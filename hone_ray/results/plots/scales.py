@@ -10,8 +10,8 @@ from matplotlib import colormaps, ticker
 from matplotlib.cm import ScalarMappable
 
 from hone_ray.codec import Array
+from hone_ray.core.table import OK, PRUNED
 from hone_ray.errors import suggest
-from hone_ray.journal.table import OK, PRUNED
 from hone_ray.results.importance import objective_index
 from hone_ray.results.summary import plain, shown
 from hone_ray.space import RangeParameter, SearchSpace
@@ -19,7 +19,7 @@ from hone_ray.space import RangeParameter, SearchSpace
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 BLUE, ORANGE, RED, GREY, AMBER = "#3b75af", "#e8710a", "#d1344b", "#9aa0a6", "#d9b44a"
 SHADES = colormaps["viridis_r"]  # from the best to the worst
@@ -44,8 +44,8 @@ def thin(ids: Array, most: int) -> Array:
 class Rows:
     """A result's ids by kind, each in rising order, and one objective's values by id."""
 
-    def __init__(self, result: Result, objective: str | None) -> None:
-        table, ids, column = result._table, np.sort(result._ids), objective_index(result, objective)
+    def __init__(self, result: RunView, objective: str | None) -> None:
+        table, ids, column = result.table, np.sort(result.ids), objective_index(result, objective)
         status, met = table.status[ids], table.penalty[ids] == 0
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
@@ -53,7 +53,7 @@ class Rows:
         self.column, self._count = column, len(ids)
         self.values = drawable(table.values[:, column])
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
-        if len(table.signs) == 1 and (leader := result._best()):  # with noise, not the luckiest row
+        if len(table.signs) == 1 and (leader := result.best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
 
     def some(self, ids: Array, most: int) -> Array:

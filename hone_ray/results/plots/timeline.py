@@ -16,15 +16,15 @@ from hone_ray.results.plots.scales import AMBER, BLUE, RED, Rows, literal, thin
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from hone_ray.results.result import Result
+    from hone_ray.results.view import RunView
 
 _MOST_BARS, _BINS, _MOST_LABELS = 2000, 600, 16
 _UNITS = ((3 * 3600, 3600, "hours"), (300, 60, "minutes"), (0, 1, "seconds"))  # from which length, seconds, name
 
 
-def timeline(result: Result, ax: Axes | None) -> Axes:
-    table, rows = result._table, Rows(result, None)
-    ids = result._ids[(result._ids >= result._study.imported) & np.isfinite(table.start[result._ids])]
+def timeline(result: RunView, ax: Axes | None) -> Axes:
+    table, rows = result.table, Rows(result, None)
+    ids = result.ids[(result.ids >= result.study.imported) & np.isfinite(table.start[result.ids])]
     ids = ids[np.argsort(table.start[ids], kind="stable")]
     workers, first, lanes = np.unique(table.worker[ids], return_index=True, return_inverse=True)
     workers, lanes = workers[np.argsort(first)], np.argsort(np.argsort(first))[lanes]  # in the order they joined

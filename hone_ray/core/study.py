@@ -1,0 +1,94 @@
+"""What a run is about: the first record of its journal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.space import SearchSpace
+from hone_ray.space.stored import dump_space, load_space
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+    method: str
+    settings: dict[str, Any]
+    given: list[str]
+    seed: NonNegativeInt
+    budget: PositiveInt | None
+    workers: int = Field(ge=1, le=10**8)
+    context_size: NonNegativeInt
+    imported: NonNegativeInt
+    format_1: bool = True
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is known when a run first starts. It is stored, so defaults that derive from it survive a resume."""
+
+    space: SearchSpace
+    starts: Array  # (k, dimension) the starting points. The loop issues them to shard 0 before it asks for any.
+    seed: int  # for what must be the same at every step; all other randomness comes from the generator passed in
+    budget: int | None  # the first max_evaluations
+    workers: int  # the first number of workers
+    context_size: int = 0
+    shard: int = 0
+    shards: int = 1
+
+
+@dataclass(frozen=True)
+class Study:
+    method: str
+    settings: dict[str, Any]  # the config, encoded
+    given: list[str]  # the settings that the script named; the others are the defaults of their day
+    problem: Problem
+    imported: int = 0  # how many rows came from `history`; they have the first ids
+    format_1: bool = False  # as that format stored it: < reads as <=, and labels are those of `codec.revealing_label`
+
+    @cached_property
+    def config(self) -> OptimizerConfig:
+        """The settings that every method has."""
+        return OptimizerConfig(
+            **{key: codec.decode(self.settings[key]) for key in OptimizerConfig.model_fields if key in self.settings}
+        )
+
+    @property
+    def averages(self) -> bool:
+        """Whether a point is judged by the mean of its rows."""
+        return self.config.noise or self.method == "none"
+
+    def dump(self) -> dict[str, Any]:
+        problem = self.problem
+        return {
+            "method": self.method,
+            "settings": self.settings,
+            "given": self.given,
+            "space": dump_space(problem.space),
+            "starts": codec.encode(problem.starts),
+            "seed": problem.seed,
+            "budget": problem.budget,
+            "workers": problem.workers,
+            "context_size": problem.context_size,
+            "imported": self.imported,
+            "format_1": self.format_1,
+        }
+
+    @classmethod
+    def load(cls, data: dict[str, Any], functions: dict[str, Any] | None = None) -> Study:
+        _Stored.model_validate(data)
+        numbers = {key: data[key] for key in ("seed", "budget", "workers", "context_size")}
+        space, starts = load_space(data["space"], functions), codec.decode(data["starts"])
+        if starts.shape[1:] != (space.dimension,) or starts.dtype.kind != "f":
+            raise ValueError("the starting points do not fit the space")
+        codec.decode(data["settings"])
+        problem = Problem(space, starts, **numbers)
+        return cls(
+            data["method"], data["settings"], data["given"], problem, data["imported"], data.get("format_1", True)
+        )

@@ -1,0 +1,178 @@
+"""Every row of a run, as columns indexed by evaluation id."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.core.study import Study
+from hone_ray.space import SearchSpace
+from hone_ray.space.programs import is_finite
+
+# Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
+# A WITHDRAWN row was barred before it ran. It costs no budget, and users never see it.
+PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED, WITHDRAWN = range(8)
+STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned", "withdrawn")
+# A row of the finals measures a leader of a noisy run again, or begins to measure the method's own favourite.
+FINAL, FAVOURITE = 1, 2
+OUTPUT = "output:"  # the prefix of an output's key among the extras
+_UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
+
+
+@dataclass(slots=True)
+class Outcomes:
+    """What n evaluations gave."""
+
+    ids: Array  # (n,)
+    values: Array  # (n, objectives) in the user's sign; NaN for a failure
+    status: Array  # (n,)
+    start: Array  # (n,) seconds since the epoch
+    duration: Array  # (n,) seconds
+    worker: str = ""
+    extras: dict[str, list[Any]] = field(default_factory=dict)  # "error", "curve", "variance", outputs; None if absent
+    traceback: str = ""  # of the last row that raised
+
+    def __getitem__(self, rows: Array) -> Outcomes:
+        extras = {key: [column[i] for i in rows.tolist()] for key, column in self.extras.items()}
+        arrays = (self.ids, self.values, self.status, self.start, self.duration)
+        ids, values, status, start, duration = (array[rows] for array in arrays)
+        return Outcomes(ids, values, status, start, duration, self.worker, extras, self.traceback)
+
+
+class Table:
+    """A row is issued with its point and finished later, once. The columns have room beyond `issued`."""
+
+    _COLUMNS = ("points", "contexts", "first_id", "final", "values", "status", "start", "duration", "worker", "penalty")
+
+    def __init__(self, study: Study) -> None:
+        problem = study.problem
+        self.space = problem.space
+        self.objectives = list(study.config.signs)
+        self.signs = np.array(list(study.config.signs.values()))
+        self.issued = self.finished = self.reopenings = 0
+        self.order = np.zeros(0, np.int64)  # order[:finished] are the ids in the order they finished
+        self.points = np.zeros((0, self.space.dimension))
+        self.contexts = np.zeros((0, problem.context_size))
+        self.first_id = np.zeros(0, np.int64)  # the first row with the same point
+        self.final = np.zeros(0, np.int8)  # 0, FINAL or FAVOURITE
+        self.values = np.zeros((0, len(self.signs)))
+        self.status = np.zeros(0, np.int8)
+        self.start, self.duration = np.zeros(0), np.zeros(0)
+        self.worker = np.zeros(0, np.int32)  # a number in `workers`
+        self.penalty = np.zeros(0)  # as in `Told`
+        self.workers: dict[str, int] = {}
+        self.extras: dict[str, Array] = {}
+        self.moved: set[int] = set()
+        self.barred = np.zeros(0, np.int64)  # the ids of rows that format 1 allowed, and that break a rule now
+
+    def reserve(self, rows: int) -> None:
+        if rows > len(self.status):
+            for name in (*self._COLUMNS, "order"):
+                old = getattr(self, name)
+                new = np.zeros((rows, *old.shape[1:]), old.dtype)
+                new[: self.issued] = old[: self.issued]
+                setattr(self, name, new)
+            self.extras = {
+                key: np.concatenate([old, np.empty(rows - len(old), object)]) for key, old in self.extras.items()
+            }
+
+    def issue(
+        self, points: Array, contexts: Array | None = None, first_id: Array | None = None, final: Any = None
+    ) -> Array:
+        """Add pending rows and return their ids."""
+        first, end = self.issued, self.issued + len(points)
+        if end > len(self.status):
+            self.reserve(max(end, 2 * first, 64))
+        ids = np.arange(first, end)
+        self.points[first:end] = points
+        self.first_id[first:end] = ids if first_id is None else first_id
+        if contexts is not None:
+            self.contexts[first:end] = contexts
+        if final is not None:
+            self.final[first:end] = final
+        self.issued = end
+        return ids
+
+    def move(self, id: int, point: Array) -> None:
+        """Give a pending row another point, at which it was measured by hand."""
+        left_behind = np.flatnonzero(self.first_id[id + 1 : self.issued] == id) + id + 1
+        self.first_id[left_behind], self.points[id] = left_behind[:1], point
+        alike = self.rows_at(point)
+        self.first_id[alike] = alike[0]
+        self.moved.add(id)
+
+    def finish(self, outcomes: Outcomes) -> None:
+        """Fill in pending rows."""
+        ids, status = outcomes.ids, outcomes.status
+        self.values[ids], self.status[ids] = outcomes.values, status
+        self.start[ids], self.duration[ids] = outcomes.start, outcomes.duration
+        self.worker[ids] = self.workers.setdefault(outcomes.worker, len(self.workers))
+        for key, column in outcomes.extras.items():
+            if key not in self.extras:
+                self.extras[key] = np.empty(len(self.status), object)
+            self.extras[key][ids] = np.fromiter(column, object, len(column))
+        if self.space.limits or len(self.barred) or self.reopenings or status.tobytes().count(OK) < len(ids):
+            self.penalty[ids] = self._penalty(ids, status)
+        self.order[self.finished : self.finished + len(ids)] = ids
+        self.finished += len(ids)
+
+    def _penalty(self, ids: Array, status: Array) -> Array:
+        penalty = np.where(status == OK, 0.0, np.inf)
+        if self.space.limits:
+            with np.errstate(over="ignore"):
+                penalty += np.fmin(np.maximum(self.excess(ids), 0).sum(axis=1), _UNMEASURED)
+        for row in np.flatnonzero(status == PRUNED).tolist():  # the further it got, the better
+            penalty[row] = 1 / (2 + self.extras["curve"][ids[row]][-1][0])
+        if len(self.barred):  # methods take them as failures, and so never search from them
+            penalty[np.isin(ids, self.barred)] = np.inf
+        return penalty
+
+    def judge_by(self, space: SearchSpace, barred: Array) -> None:
+        """Judge the finished rows again, by a space with the same columns and stricter rules."""
+        self.space, self.barred = space, barred
+        ids = self.order[: self.finished]
+        self.penalty[ids] = self._penalty(ids, self.status[ids])
+
+    def evaluated(self, ids: Array) -> Array:
+        """Finished rows without those that were withdrawn."""
+        return ids[self.status[ids] != WITHDRAWN] if len(self.barred) else ids
+
+    def contenders(self, ids: Array) -> Array:
+        """The rows that succeeded and are not barred."""
+        ids = ids[self.status[ids] == OK]
+        return ids[~np.isin(ids, self.barred)] if len(self.barred) else ids
+
+    def reopen(self, ids: Array) -> None:
+        """Make finished rows pending again. Results that were handed out earlier keep their own `order`."""
+        self.status[ids], self.reopenings = PENDING, self.reopenings + 1  # a replay still needs their penalties
+        for column in self.extras.values():
+            column[ids] = None
+        kept = self.order[: self.finished][self.status[self.order[: self.finished]] != PENDING]
+        self.order = np.concatenate([kept, np.zeros(len(self.order) - len(kept), np.int64)])
+        self.finished = len(kept)
+
+    def rows_at(self, point: Array) -> Array:
+        """The ids of the rows with this point. Its other values decide which parameters are off."""
+        return np.flatnonzero(((self.points[: self.issued] == point) | np.isnan(point)).all(axis=1))
+
+    def having(self, status: int) -> Array:
+        """The ids of the rows with a status."""
+        return np.flatnonzero(self.status[: self.issued] == status)
+
+    def numbers(self, key: str, ids: Array) -> Array:
+        """An extra column as floats, NaN where it holds no number."""
+        if key not in self.extras:
+            return np.full(len(ids), np.nan)
+        return np.array([v if type(v) is float or is_finite(v) else np.nan for v in self.extras[key][ids]], float)
+
+    def excess(self, ids: Array) -> Array:
+        """(n, limits) how far rows are beyond each limit on outputs; NaN unless they succeeded."""
+        limits, points = self.space.limits, self.points[ids]
+        outputs = {name: self.numbers(OUTPUT + name, ids) for limit in limits for name in limit.outputs}
+        outputs.update({name: self.values[ids, i] for i, name in enumerate(self.objectives) if name in outputs})
+        excess = np.array([limit.excess(self.space, points, outputs) for limit in limits]).T
+        excess[self.status[ids] != OK] = np.nan
+        return excess

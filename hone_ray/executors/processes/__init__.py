@@ -1,0 +1,1 @@
+"""Supervised worker processes, for local runs and for Ray tasks that need a timeout."""

@@ -1,0 +1,203 @@
+"""A supervised process that evaluates chunks: the one way to enforce a timeout and to blame a crash on its row."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+from hone_ray.core.table import TIMEOUT, Outcomes
+from hone_ray.executors.answers import worker_name
+from hone_ray.executors.base import SCRATCH, Chunk, Job, Returned, ShouldPrune
+from hone_ray.executors.evaluate import HAND_BACK
+from hone_ray.executors.interruption import PATIENCE, TERMINATED, Deadline
+from hone_ray.executors.output import RECORDS, STDERR, STDOUT, Output, Spool, shared_file
+from hone_ray.executors.processes.progress_buffer import CLEANING, STOPPED, USES_RAY, ProgressBuffer
+from hone_ray.executors.sweeper import Sweeper, environment, sweep
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+_POLL = 0.1  # the most seconds between looks at the worker
+_AFTER_TIMEOUT = 4.0, 0.5  # the grace and the patience for a row that has already had its time
+# The path comes as an argument: in PYTHONPATH it would also reach other Pythons that the objective starts.
+_PROGRAM = """import json, sys
+sys.path[:], given = json.loads(sys.argv[1])
+from hone_ray.executors.processes.worker import serve
+serve(*given)"""
+
+
+@dataclass(frozen=True)
+class WorkerLimits:
+    """What a supervisor must know of a job, which it never unpacks."""
+
+    objectives: int
+    vectorized: bool
+    timeout: float | None
+    renew_after: int | None
+    grace: float
+    variables: dict[str, str]  # for the worker's environment
+    streams: tuple[int, ...]  # those that go through the supervisor; the worker inherits the others
+    hand_back: float = HAND_BACK
+
+    @classmethod
+    def of(cls, job: Job, *more: Any) -> WorkerLimits:
+        return cls(len(job.objectives), job.vectorized, job.timeout, job.renew_after, job.grace, *more)
+
+
+class Child:
+    """Starts at once. `job` holds a stored parcel, and `member` tells it from the sweeper's other children.
+
+    `deliver` takes its output. On Ray, `node` is where it runs, and `lend` frees the task's CPUs for some seconds.
+    """
+
+    def __init__(
+        self,
+        job: IO[bytes],
+        limits: WorkerLimits,
+        sweeper: Sweeper,
+        member: int,
+        deliver: Callable[[Output], None],
+        node: str | None = None,
+        lend: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._limits, self._left = limits, limits.renew_after or sys.maxsize
+        self._mark, self._scratch = sweeper.mark + member, os.path.join(sweeper.folder, str(member))
+        self._deliver, self._lend, self._spool = deliver, lend, Spool(limits.streams)
+        ours, theirs = socket.socketpair()
+        with ours, theirs, shared_file() as shared:
+            self._progress, channels = ProgressBuffer.create(shared), self._spool.descriptors
+            files = [theirs.fileno(), shared.fileno(), job.fileno(), channels[RECORDS]]
+            given = [list(map(os.path.abspath, sys.path)), [files, self._mark, limits.hand_back, node]]
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, json.dumps(given)],
+                stdin=subprocess.DEVNULL,
+                stdout=channels.get(STDOUT),
+                stderr=channels.get(STDERR),
+                pass_fds=files,
+                start_new_session=True,  # so that Ctrl+C reaches only the driver
+                env={**os.environ, **limits.variables, **environment(self._mark), SCRATCH: self._scratch},
+            )
+            self._connection = Connection(ours.detach())
+        self._poller = select.poll()
+        self._poller.register(self._connection, select.POLLIN)
+        self.name = worker_name(self._process.pid)
+        self.alive, self._loaded, self._busy = True, False, False
+
+    @property
+    def cleaning(self) -> bool:
+        """Whether it has been asked to stop, and its `finally` blocks or exit handlers are running."""
+        return self._progress[CLEANING] and self._process.returncode is None
+
+    def run(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
+        """Evaluate a chunk. After a timeout, a crash or its last evaluation, the whole process tree is gone."""
+        self._progress.clear()
+        try:
+            self._busy = True
+            self._loaded = self._loaded or self._receive()
+            self._connection.send((_head(chunk, self._left), should_prune is not None))
+            while isinstance(message := self._receive(), tuple):
+                self._connection.send(should_prune and should_prune(*message))
+        except TimeoutError:
+            stopped, self._progress[STOPPED] = time.monotonic(), True
+            self.close(min(self._limits.grace, _AFTER_TIMEOUT[0]), _AFTER_TIMEOUT[1])
+            return Returned(chunk, self._salvage(chunk, stopped))
+        except (EOFError, OSError):
+            return self._death(chunk)
+        self._busy = False
+        self._deliver(self._spool.take(everything=True))
+        self._left -= len(message.ids)
+        if not self._left:
+            self.close()
+        return Returned(chunk, message)
+
+    def _receive(self) -> Any:
+        """The worker's next message. Raises TimeoutError if the current row runs out of time first."""
+        timeout = self._limits.timeout or float("inf")
+        while True:
+            began = self._progress.began()
+            left = began + timeout - time.monotonic() if began else timeout
+            if left <= 0:
+                raise TimeoutError
+            if self._progress[USES_RAY] and not self._poller.poll(1):  # it may be waiting for tasks of its own
+                self._lend(min(left, _POLL / 5))
+                left = 0
+            ready = self._poller.poll(1000 * min(left, _POLL))
+            if self._progress[STOPPED] or not (ready or self._process.poll() is None):  # a fork may hold the connection
+                raise EOFError
+            if ready:
+                break
+            self._deliver(self._spool.take())
+        message = self._connection.recv()
+        if isinstance(message, tuple):
+            self._deliver(self._spool.take())
+        elif isinstance(message, Exception):
+            raise message
+        return message
+
+    def _death(self, chunk: Chunk) -> Returned:
+        self._busy, self._loaded = False, True  # it is on its way out, and a signal of ours would hide the cause
+        self.close()
+        outcomes, code = self._salvage(chunk), self._process.returncode
+        code = -signal.SIGTERM if self._progress[STOPPED] or code == TERMINATED else code
+        done = len(outcomes.ids) if outcomes else 0
+        running = chunk.ids[done : self._left if self._limits.vectorized else done + 1]
+        names = {-number.value: number.name for number in signal.Signals}
+        reason = f"the worker was ended by {names[code]}" if code in names else f"the worker exited with status {code}"
+        suspects = running if self._progress.began() and len(running) else None
+        return Returned(chunk, outcomes, suspects, reason, killed=-code in (signal.SIGKILL, signal.SIGTERM))
+
+    def _salvage(self, chunk: Chunk, timed_out_at: float = 0) -> Outcomes | None:
+        results, began, timeout = self._progress.read(), self._progress.began(), self._limits.timeout or 0
+        # The row may have finished just as it was stopped; the next one has then had no time yet.
+        if timed_out_at and began and timed_out_at - began >= timeout and len(results.answers) < len(chunk.ids):
+            results.answers.append((TIMEOUT, None, {"error": f"it ran for more than {timeout:g} s"}))
+            results.stamps[len(results.answers) :] = [results.stamps[-1] + timed_out_at - began]
+        return results.outcomes(chunk.ids, self._limits.objectives, self.name)
+
+    def stop(self) -> None:
+        """Ask the worker to leave its evaluation. Any thread may call this."""
+        self._progress[STOPPED] = True
+        if self._busy or not self._loaded:
+            self._busy, self._loaded = False, True
+            self._process.terminate()
+
+    def kill(self) -> None:
+        """Any thread may call this."""
+        self._process.kill()
+
+    def close(self, grace: float | None = None, patience: float = PATIENCE) -> None:
+        """Let the worker exit in order, kill it if it does not, and end what is left of its process tree."""
+        if not self.alive:
+            return
+        self.alive, deadline = False, Deadline(self._limits.grace if grace is None else grace, patience)
+        if self._busy or not self._loaded:
+            self.stop()
+        with socket.socket(fileno=os.dup(self._connection.fileno())) as link, contextlib.suppress(OSError):
+            link.shutdown(socket.SHUT_RDWR)  # a mere close would go unnoticed while a fork of ours has a copy
+        self._connection.close()
+        while self._process.poll() is None and not deadline.passed(self.cleaning):
+            self._deliver(self._spool.take())
+            time.sleep(0.002)
+        self.kill()
+        self._process.wait()
+        sweep(self._mark, self._scratch)
+        self._deliver(self._spool.take(everything=True))
+        self._spool.close()
+
+
+def _head(chunk: Chunk, rows: int) -> Chunk:
+    if len(chunk.ids) <= rows:
+        return chunk
+    columns = {name: getattr(chunk, name) for name in ("ids", "points", "contexts", "final")}
+    return dataclasses.replace(chunk, **{name: each[:rows] for name, each in columns.items() if each is not None})

@@ -1,1 +1,0 @@
-"""What a run has done: its table in memory, and its journal on disk."""

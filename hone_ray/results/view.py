@@ -1,0 +1,161 @@
+"""A run's finished rows and the best of them: what summaries, plots and analyses read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.core import outdated
+from hone_ray.core.ranking import rank_points
+from hone_ray.core.study import Study
+from hone_ray.core.table import Table
+from hone_ray.space import SearchSpace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MaybeNone: TypeAlias = Any  # None is so rare that a type checker should not make every script test for it
+
+
+class RunView:
+    """With `live` it follows the run. `study`, `table`, `notes`, `ids` and `ranked` are for hone_ray's own modules."""
+
+    def __init__(
+        self,
+        study: Study,
+        table: Table,
+        notes: dict[str, Any],
+        live: bool = False,
+        functions: dict[str, Any] | None = None,
+    ) -> None:
+        self.study, self.table = study, table
+        self._stamp: tuple[Any, ...] = ()  # what the live table was when `_leader` and `_frame` were made
+        self.notes = notes if live else dict(notes)
+        self._rows = None if live else table.evaluated(table.order[: table.finished])
+        if not live and notes.get("cutoff") is not None:
+            self._rows = self.ids[self.ids < notes["cutoff"]]
+        self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
+        self._scanned = 0
+        self._functions = functions or {}  # the objects behind stored labels
+        self._frame: pd.DataFrame | None = None
+
+    @property
+    def ids(self) -> Array:
+        """Those of the finished rows, in the order in which they finished."""
+        return self.table.evaluated(self.table.order[: self.table.finished]) if self._rows is None else self._rows
+
+    @property
+    def ranked(self) -> Table:
+        """The table by which the best is chosen."""
+        return outdated.as_measured_now(self.table, self.notes.get("outdated"))
+
+    def _forget_if_rewritten(self) -> None:
+        """A live table can lose rows, which run again after an outage."""
+        stamp = self.table.reopenings, id(self.notes.get("outdated"))
+        if stamp != self._stamp:
+            self._stamp, self._leader, self._scanned, self._frame = stamp, None, 0, None
+
+    @property
+    def search_space(self) -> SearchSpace:
+        return self.table.space
+
+    @property
+    def method(self) -> str:
+        return self.study.method
+
+    @property
+    def objectives(self) -> dict[str, str]:
+        """Each objective's column, and "minimize" or "maximize"."""
+        return {name: "maximize" if sign < 0 else "minimize" for name, sign in self.study.config.signs.items()}
+
+    @property
+    def evaluations(self) -> int:
+        """How many evaluations have finished, in any way. Rows from `history` do not count."""
+        return len(self.ids) - self.study.imported
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the run ended; None while it goes on, or if its driver was killed."""
+        return self.notes.get("stop_reason")
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds of running, over all resumes."""
+        return self.notes.get("elapsed", 0.0)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the method reports of itself."""
+        return self.notes.get("info", {})
+
+    @property
+    def feasible(self) -> bool:
+        """Whether any row succeeded within the limits on outputs."""
+        return bool((self.ranked.penalty[self.ids] == 0).any())
+
+    @property
+    def best_params(self) -> dict[str, Any] | MaybeNone:
+        """The best feasible point, or None if there is none."""
+        best = self.best()
+        return None if best is None else self.search_space.decode(self.table.points[[best[1]]])[0]
+
+    @property
+    def best_value(self) -> float | MaybeNone:
+        """The value at `best_params`; with noise, its mean."""
+        best = self.best()
+        return None if best is None else float(best[0] * self.table.signs[0])
+
+    def best(self) -> tuple[float, int] | None:
+        """The lowest feasible cost, and its row's id."""
+        table, ids = self.table, self.ids
+        if len(table.signs) > 1:
+            raise ValueError(f"With several objectives ({', '.join(table.objectives)}) no row is best: see front.")
+        self._forget_if_rewritten()
+        if self._scanned < len(ids):
+            self._leader = self._best_mean(ids) if self.study.averages else self._best_row(ids[self._scanned :])
+            self._scanned = len(ids)
+        return self._leader
+
+    def _best_row(self, ids: Array) -> tuple[float, int] | None:
+        table = self.ranked
+        ids = ids[table.penalty[ids] == 0]
+        if not len(ids):
+            return self._leader
+        costs = table.values[ids, 0] * table.signs[0]
+        best = float(costs.min()), int(ids[costs == costs.min()].min())
+        return min(best, self._leader or best)
+
+    def _best_mean(self, ids: Array) -> tuple[float, int] | None:
+        first_ids, costs, _ = rank_points(self.study, self.ranked, ids)
+        return (float(costs[0]), int(first_ids[0])) if len(first_ids) else None
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """A row for each finished evaluation, indexed by its id."""
+        from hone_ray.results.frame import to_frame  # pandas is slow to import
+
+        self._forget_if_rewritten()
+        if self._frame is None or (self._rows is None and len(self._frame) != len(self.ids)):
+            self._frame = to_frame(self.table, np.sort(self.ids), self.study.imported)
+            if earlier := self.notes.get("outdated"):
+                self._frame["outdated"] = outdated.among(self._frame.index.to_numpy(), earlier)
+        return self._frame
+
+    @property
+    def front(self) -> pd.DataFrame:
+        """The feasible rows that no other beats in every objective; with noise, each point once, with its means."""
+        from hone_ray.results.frame import to_frame
+        from hone_ray.results.front import front
+
+        ids, values = front(self.ranked, self.ids)
+        frame = to_frame(self.ranked, ids, self.study.imported)
+        frame[self.table.objectives] = values
+        return frame
+
+    def hypervolume(self, reference: Any) -> float:
+        """The volume that `front` dominates up to `reference`: a value for each objective, as a list or a dict."""
+        from hone_ray.results.front import hypervolume
+
+        return hypervolume(self.ranked, self.ids, reference)

@@ -1,1 +1,0 @@
-"""The loop that joins a method to an executor and a journal."""

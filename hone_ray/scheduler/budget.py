@@ -1,0 +1,159 @@
+"""Which rows a run has and may have: ids, repeats, the budget, the threshold, and the finals of a noisy run."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.core.ranking import CONFIRMED, evidence
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.study import Study
+from hone_ray.core.table import FINAL, PENDING, WITHDRAWN, Outcomes, Table
+from hone_ray.scheduler import finals
+from hone_ray.scheduler.ready import Ready
+from hone_ray.scheduler.seen import Seen
+
+
+class Rows:
+    """Only rows with ids below `limit` run. Later ones stay pending, so a larger budget continues the same sequence.
+
+    With `every_row`, a point that is proposed again gets a row of its own.
+    """
+
+    def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
+        self._study, self._table, self._config, self._every_row = study, table, config, every_row
+        self.reached = False  # the threshold
+        self.closing = False  # a noisy run is near its max_time
+        self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
+        if len(table.barred) and config.max_evaluations:
+            withdrawn = table.having(WITHDRAWN)
+            self.limit += int(np.count_nonzero(withdrawn - np.arange(len(withdrawn)) < self.limit))
+        self.has_finals = config.noise and len(table.signs) == 1 and not study.problem.context_size
+        self.reserve = finals.reserve(config.max_evaluations or 0) if self.has_finals else 0
+        self.seen = Seen(table.space)
+        # Barred rows are no points of the space, so they must not count toward using it up.
+        for after, end in itertools.pairwise([-1, *table.barred.tolist(), table.issued]):
+            for first in range(after + 1, end, 1 << 16):
+                self.seen.add(table.points[first : min(first + (1 << 16), end)], first, every_row=True)
+        self.used_up = len(self.seen) >= table.space.size and not every_row
+        self._check_threshold(table.order[: table.finished])
+        self.requeue()
+
+    def requeue(self, asked: int | None = None) -> None:
+        """Queue every unfinished row within the budget; for a run by hand, those from the id `asked` on."""
+        self._by_hand = asked is not None  # then rows go out in the order of their ids, and come back in any
+        self.ordered = self._config.ordered and not self._by_hand  # whether results are used in the order of their ids
+        self.ready = Ready()
+        pending = self._table.having(PENDING)
+        self.ready.push(pending[(pending >= (asked or 0)) & (pending < self.limit)])
+
+    @property
+    def room(self) -> int:
+        """How many more rows the search may have, before the finals or the end."""
+        return max(self.limit - self.reserve - self._table.issued, 0)
+
+    @property
+    def searching(self) -> bool:
+        return self._table.issued < self.limit - self.reserve and not (self.used_up or self.closing or self.reached)
+
+    @property
+    def settled(self) -> bool:
+        """Whether every row that may run has finished."""
+        return PENDING not in self._table.status[: min(self._table.issued, self.limit)].tobytes()
+
+    def issue(self, points: Array, contexts: Array | None = None, final: Array | int | None = None) -> Array:
+        """Each point's id: that of a new row, which is queued, or of the row that it repeats."""
+        table = self._table
+        first_ids = self.seen.add(points, table.issued, self._every_row)
+        if first_ids is None or self._every_row:
+            ids = new = table.issue(points, contexts, first_ids, final)
+        else:
+            distinct, first = np.unique(first_ids, return_index=True)
+            ids, new = first_ids, table.issue(points[first[distinct >= table.issued]])
+        urgent = final is not None and not self._by_hand
+        self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=urgent)
+        if len(self.seen) >= table.space.size and not self._every_row:
+            self.used_up = True
+        return ids
+
+    def fill_in(self, workers: int, rng: np.random.Generator) -> Array:
+        """The ids of some new random points, for a method that is stuck. With none, the space is used up."""
+        n = max(workers, self._table.issued // 100)
+        fresh = self.seen.fresh(min(n, max(self.room, 1)) if self.reserve else n, rng)
+        self.used_up = not len(fresh)
+        return self.issue(fresh) if len(fresh) else np.zeros(0, np.int64)
+
+    def hold_finals(self, workers: int, wait: bool, favourites: Callable[[], Array]) -> None:
+        """Issue the next round, if the search has ended and, with `wait`, the round before has too."""
+        table = self._table
+        if not self.has_finals or self.reached or table.issued >= self.limit or (self.room and not self.closing):
+            return
+        final, pending = table.final[: table.issued] > 0, table.status[: table.issued] == PENDING
+        if wait and (pending & final if self.closing else pending).any():
+            return
+        total, left = self.reserve, self.limit - table.issued
+        if self.closing:  # how much time is left is unknown here, so each round is like one in the middle
+            total = max(4, int(finals.SHARE * table.finished))
+            left = min(left, max(total - int(final.sum()), total // 4, 2))
+        points, marks = finals.next_round(self._study, table, total, left, workers, favourites)
+        if len(points):
+            self.issue(points, final=marks)
+        elif not self.closing:  # nothing has succeeded, so the search gets the rest
+            self.reserve = 0
+
+    def move(self, id: int, point: Array) -> None:
+        self.seen.move(id, self._table.points[id], point)
+        self._table.move(id, point)
+        self.used_up = len(self.seen) >= self._table.space.size and not self._every_row
+
+    def record(self, outcomes: Outcomes) -> Outcomes | None:
+        """Take results, and return those that were not already known."""
+        status = self._table.status[outcomes.ids]
+        if np.count_nonzero(status):
+            outcomes = outcomes[np.flatnonzero(status == PENDING)]
+            if not len(outcomes.ids):
+                return None
+        self._table.finish(outcomes)
+        self._check_threshold(outcomes.ids)
+        return outcomes
+
+    def _check_threshold(self, ids: Array) -> None:
+        if self._config.threshold is None:
+            return
+        ids = ids[ids < self.limit]
+        hits = self._confirmed(ids) if self._study.averages else ids[self._reach(ids)]
+        if len(hits):
+            self.reached, self.limit = True, max(int(hits.min()) + 1, self._study.imported)
+
+    def _reach(self, ids: Array) -> Array:
+        table = self._table
+        return (table.penalty[ids] == 0) & (
+            (table.values[ids, 0] - (self._config.threshold or 0)) * table.signs[0] <= 0
+        )
+
+    def _confirmed(self, ids: Array) -> Array:
+        """For each of these rows' points, the first row at which the mean of its rows so far reaches the threshold."""
+        table, hits = self._table, []
+        for first_id in np.unique(table.first_id[ids[(table.first_id[ids] != ids) | self._reach(ids)]]):
+            rows = np.flatnonzero(table.first_id[: table.issued] == first_id)
+            rows = evidence(table, rows[np.cumprod(table.status[rows] != PENDING, dtype=bool)])
+            excess = np.cumsum(table.values[rows, 0] - (self._config.threshold or 0)) * table.signs[0]
+            reached = (excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)
+            hits += rows[reached][:1].tolist()
+        return np.array(hits, np.int64)
+
+    @property
+    def confirms(self) -> bool:
+        return self.has_finals and self._config.threshold is not None
+
+    def confirm(self, ids: Array) -> None:
+        """Measure again the points of the rows that reach the threshold, since one value may be luck."""
+        table = self._table
+        for first_id in np.unique(table.first_id[ids[self._reach(ids)]]):
+            missing = min(1 + CONFIRMED - int(np.count_nonzero(table.first_id[: table.issued] == first_id)), self.room)
+            if missing > 0:
+                self.issue(table.points[[first_id] * missing], final=FINAL)

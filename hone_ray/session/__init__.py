@@ -1,0 +1,1 @@
+"""A run in progress, and its two clients: the driver, and ask and tell."""

@@ -1,0 +1,1 @@
+"""Carries a session's rows to workers and their results back."""

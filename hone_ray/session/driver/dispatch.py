@@ -1,0 +1,147 @@
+"""Cuts the waiting rows into chunks, and decides what a worker's death means."""
+
+import dataclasses
+import time
+from collections import Counter, deque
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.core.table import CRASHED, PENDING, Outcomes, Table
+from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
+from hone_ray.scheduler.scheduler import Scheduler
+
+CRASHES = 3  # a point is blamed once its worker has crashed so often
+# A kill, as for want of memory, may be the fault of the point's neighbours or of nobody. After ALONE kills a point
+# gets the machine to itself, and after KILLS it is blamed.
+ALONE, KILLS = 4, 6
+_QUEUE_BELOW = 0.5  # seconds; beyond it, the wait between two chunks is too small a share to matter
+_MAX_CELLS = 1 << 17  # of a chunk's points
+
+
+class Dispatcher:
+    """With `single`, each row is a chunk. With `vectorized`, a chunk is as large as the waiting rows allow."""
+
+    def __init__(self, scheduler: Scheduler, executor: Executor, single: bool, vectorized: bool) -> None:
+        self._scheduler, self._executor, self._vectorized = scheduler, executor, vectorized
+        self._largest = 1 if single else max(1, _MAX_CELLS // scheduler.space.dimension)
+        self._size = self._largest if vectorized else 1
+        self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
+        self._probes: deque[Chunk] = deque()  # evaluations of finished rows, which go first
+        self.probing = 0  # how many of those are waiting or out
+        self.paused = False  # no rows are handed out, while others are under way
+        self.one_by_one = False
+        self._alone = False  # the one chunk that is out must stay the only one
+        self._crashes: Counter[int] = Counter()
+        self._kills: Counter[int] = Counter()
+        self._false_starts: Counter[int] = Counter()  # by a chunk's first id, since a row last finished
+        self._rows_out = 0
+        self._worked = 0.0  # seconds for each worker
+        self.chunks_out = 0
+        self.cost = 0.0  # seconds for a row, lately
+
+    @property
+    def _slots(self) -> int:
+        executor = self._executor
+        if not executor.parallel or self._alone:
+            return 1
+        ahead = executor.queues_ahead and 0 < self.cost < _QUEUE_BELOW and not self.probing
+        return executor.workers * (2 if ahead else 1)
+
+    @property
+    def demand(self) -> int:
+        """How many rows it could use, running and queued."""
+        return self._slots * self._size
+
+    def probe(self, id: int, delay: float = 0) -> Chunk:
+        """Queue one more evaluation of a row's point, with its id and seed. It is never pruned, and makes no row."""
+        self._probes.append(dataclasses.replace(self._chunk(np.array([id])), final=np.ones(1), delay=delay))
+        self.probing += 1
+        return self._probes[-1]
+
+    def next_probe(self) -> Chunk | None:
+        if not self._probes or self.chunks_out >= self._slots:
+            return None
+        self.chunks_out += 1
+        return self._probes.popleft()
+
+    def probe_returned(self) -> None:
+        self.chunks_out, self.probing = self.chunks_out - 1, self.probing - 1
+
+    def next_chunk(self) -> Chunk | None:
+        """A chunk to submit, if there are rows and room."""
+        scheduler, ready, executor = self._scheduler, self._scheduler.rows.ready, self._executor
+        if self._probes:
+            return self.next_probe()
+        while (ready.count or self._again) and self.chunks_out < (1 if self.paused else self._slots):
+            alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
+            if alone and self.chunks_out:
+                break
+            parts = (
+                self._slots if scheduler.rows.ordered else executor.workers
+            )  # in order, a long chunk holds up the others
+            share = -(-(ready.count + self._rows_out) // parts) if executor.parallel else self._size
+            ids = self._again.popleft() if self._again else ready.take(1 if self.one_by_one else min(self._size, share))
+            if scheduler.rows.reached:
+                ids = ids[ids < scheduler.rows.limit]
+            if len(ids):
+                self.chunks_out, self._rows_out, self._alone = self.chunks_out + 1, self._rows_out + len(ids), alone
+                return self._chunk(ids)
+        return None
+
+    def _chunk(self, ids: Array) -> Chunk:
+        scheduler, table = self._scheduler, self._scheduler.table
+        contexts = table.contexts[ids] if scheduler.method.contextual else None
+        return Chunk(
+            ids, table.points.take(ids, axis=0), contexts, table.final[ids] if scheduler.rows.has_finals else None
+        )
+
+    def returned(self, event: Returned) -> Outcomes | None:
+        """Queue the rows that have no outcome again. Returns the outcome of a row that is blamed for a crash."""
+        ids, outcomes, blamed = event.chunk.ids, event.outcomes, None
+        self.chunks_out, self._rows_out, self._alone = self.chunks_out - 1, self._rows_out - len(ids), False
+        if outcomes:
+            self._false_starts.clear()
+            self._resize(outcomes, len(ids))
+            if len(outcomes.ids) == len(ids):
+                return None
+            ids = ids[~np.isin(ids, outcomes.ids)]
+        if event.suspects is not None:
+            self._false_starts.clear()
+            blamed = self._suspect(event.suspects, event)
+            ids = np.setdiff1d(ids, event.suspects)
+        elif event.reason and not outcomes:
+            self._false_starts[ids[0]] += 1
+            if self._false_starts[ids[0]] >= FALSE_STARTS:
+                raise LoadError(f"Workers keep dying before they start an evaluation: {event.reason}")
+        self._scheduler.rows.ready.push(ids[self._scheduler.table.status[ids] == PENDING], first=True)
+        return blamed
+
+    def _resize(self, outcomes: Outcomes, sent: int) -> None:
+        done = len(outcomes.ids)
+        seconds = sum(outcomes.duration.tolist())
+        cost, self._worked = max(seconds / done, 1e-7), self._worked + seconds / self._executor.workers
+        # A killed driver loses the chunks under way, so they stay small beside the work that is done.
+        least, most = self._executor.chunk_seconds
+        wanted = min(max(least, self._worked / 3), most)
+        self.cost = (self.cost + cost) / 2 if self.cost else cost
+        fits = self._largest if self._vectorized else int(wanted / max(cost, self.cost))
+        grown = done if outcomes.traceback and done < sent else max(self._size, 2 * done)
+        self._size = max(1, min(grown, fits, self._largest))
+
+    def _suspect(self, ids: Array, event: Returned) -> Outcomes | None:
+        if len(ids) > 1:
+            self._again.extend(np.array_split(ids, 2))
+            return None
+        deaths, most = (self._kills, KILLS) if event.killed else (self._crashes, CRASHES)
+        deaths[ids[0]] += 1
+        if deaths[ids[0]] < most:
+            self._again.append(ids)
+            return None
+        del deaths[ids[0]]  # it may yet be cleared, and run again
+        return crashed(self._scheduler.table, ids[0], f"{event.reason}, {most} times")
+
+
+def crashed(table: Table, id: int, error: str) -> Outcomes:
+    values, status = np.full((1, len(table.signs)), np.nan), np.array([CRASHED], np.int8)
+    return Outcomes(np.array([id]), values, status, np.array([time.time()]), np.zeros(1), "", {"error": [error]})

@@ -1,0 +1,127 @@
+"""How a run is carried out, and the job that its workers get."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.core.settings import OptimizerConfig, Settings
+from hone_ray.errors import suggest
+from hone_ray.executors.base import Job
+from hone_ray.scheduler.pruning import Pruner
+from hone_ray.scheduler.scheduler import Contexts
+from hone_ray.space import SearchSpace
+from hone_ray.space.rules import Arguments
+
+
+class RunOptions(Settings):
+    """These may change from one resume to the next.
+
+    Attributes:
+        workers: how many evaluations run at once.
+        executor: "inline", "processes", "ray" or a RayExecutor.
+        timeout: seconds after which one evaluation is ended.
+        renew_after: evaluations after which a worker is replaced, for an objective that leaks memory.
+        grace: seconds in which an evaluation that is stopped may clean up, before it is killed.
+        checkpoint: the folder that stores the run; running again resumes it.
+        callback: gets the live Result as rows arrive, and returns True to stop.
+        progress: False shows none; True also reports a short run in a log.
+        on_error: "raise" stops at the objective's first unexpected exception.
+        vectorized: the objective takes and returns arrays.
+        pruner: stops poor evaluations by what they report.
+        contexts: rows to draw contexts from, or a function from a numpy generator to one row.
+        depends_on: files or folders whose change means that the objective has changed.
+        keep_results: resume although the objective has changed.
+    """
+
+    workers: int | None = Field(default=None, ge=1, le=100_000)
+    executor: Any = None
+    timeout: float | None = Field(default=None, gt=0)
+    renew_after: int | None = Field(default=None, ge=1)
+    grace: float = Field(default=Job.grace, ge=0)
+    checkpoint: Any = None
+    callback: Callable[[Any], Any] | None = None
+    progress: bool | None = None
+    on_error: Literal["continue", "raise"] = "continue"
+    vectorized: bool = False
+    pruner: Pruner | None = None
+    contexts: Any = None
+    depends_on: list[Path] = Field(default_factory=list)
+    keep_results: bool = False
+
+    @field_validator("depends_on", mode="before")
+    @classmethod
+    def _one_path_is_a_list(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str | os.PathLike) else paths or []
+
+
+def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, options: RunOptions, seed: int) -> Job:
+    """Raises before any evaluation if the objective does not fit the space."""
+    if not callable(objective):
+        raise TypeError(f"The objective must be a plain function that takes parameters by name, not {objective!r}.")
+    if callable(check := getattr(objective, "check_space", None)):
+        check(space)
+    arguments, name = Arguments(objective), codec.label(objective)
+    takes_trial = "trial" in arguments.named and "trial" not in space.names
+    given = space.names + ["trial"] * takes_trial + ["context"] * (options.contexts is not None)
+    if len(set(given)) < len(given):
+        raise ValueError("In a contextual run, no parameter can be called 'context'.")
+    for needed in arguments.required:
+        if needed not in given:
+            raise ValueError(
+                f"The objective {name} requires {needed!r}, which is not in the search space. {suggest(needed, given)}"
+            )
+        if needed in space.tests:
+            raise ValueError(
+                f"{needed!r} is left out while it is switched off, so {name} must give it a default: {needed}=None."
+            )
+    for passed in () if arguments.takes_all else given:
+        if passed not in arguments.named:
+            raise ValueError(f"The objective {name} does not take {passed!r}. Add it, or **params.")
+    if options.pruner and (not takes_trial or options.vectorized or len(config.signs) > 1):
+        raise ValueError("A pruner needs one objective, not vectorized, that declares `trial` and calls trial.report.")
+    sign = next(iter(config.signs.values()))
+    return Job(
+        objective,
+        SearchSpace(space.parameters, conditions=space.conditions),
+        seed,
+        objectives=list(config.signs),
+        outputs=space.required_outputs,
+        takes_trial=takes_trial,
+        vectorized=options.vectorized,
+        target=None if config.threshold is None else (sign, sign * config.threshold),
+        stops_at_error=options.on_error == "raise",
+        timeout=options.timeout,
+        renew_after=options.renew_after,
+        grace=options.grace,
+    )
+
+
+def context_rows(contexts: Any, size: int | None = None) -> Array:
+    """Contexts as a matrix. A flat list holds contexts of one number each."""
+    try:
+        rows = np.array(contexts, float)
+    except (TypeError, ValueError):
+        raise ValueError(f"Contexts must be rows of numbers, all of one length, not {contexts!r:.200}.") from None
+    rows = rows.reshape(-1, 1) if rows.ndim < 2 else rows
+    if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all() or rows.shape[1] != (size or rows.shape[1]):
+        raise ValueError(f"Contexts must be rows of {size or 'equally many'} finite numbers, not {contexts!r:.200}.")
+    return rows
+
+
+def context_source(contexts: Any) -> tuple[Contexts | None, int]:
+    """What draws the contexts of a run, and how many numbers each has."""
+    if contexts is None:
+        return None, 0
+    if callable(contexts):
+        size = context_rows([contexts(np.random.default_rng(0))]).shape[1]
+        return (lambda n, rng: context_rows([contexts(rng) for _ in range(n)], size)), size
+    rows = context_rows(contexts)
+    return (lambda n, rng: rows[rng.integers(len(rows), size=n)]), rows.shape[1]

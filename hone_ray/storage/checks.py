@@ -1,0 +1,120 @@
+"""What a reader demands of records whose checksums hold. Each check raises ValueError."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+
+from hone_ray.codec import Array
+from hone_ray.core.table import FAVOURITE, OK, WITHDRAWN, Table
+
+Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
+
+
+class Shape(BaseModel):
+    """The types of an object's keys. Unknown keys are passed over: a later release may add some within a format."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class Budgets(Shape):
+    max_evaluations: int | None = Field(default=None, ge=0)  # sys.maxsize is a way to say no end
+    max_time: float | None = Field(default=None, gt=0, allow_inf_nan=True)
+
+
+class Objective(Shape):
+    name: str
+    salt: str = ""  # format 1 has none of these
+    functions: dict[str, str] = Field(default_factory=dict)
+    values: list[str] = Field(default_factory=list)
+    files: dict[str, str] = Field(default_factory=dict)
+
+
+class Measurement(Shape):
+    id: Count
+    values: InstanceOf[np.ndarray]
+    outputs: dict[str, Any]
+
+
+class EarlierRows(Shape):
+    end: Count
+    pending: InstanceOf[np.ndarray]
+    measured: list[Measurement] = Field(default_factory=list)
+
+
+class Notes(Shape):
+    elapsed: float = Field(default=0, ge=0, le=LATEST)
+    stop_reason: str | None = None
+    cutoff: Count | None = None
+    asked: Count = 0
+    settings: Budgets = Field(default_factory=Budgets)
+    objective: Objective | None = None
+    doubted: EarlierRows | None = None
+    outdated: EarlierRows | None = None
+    running: list[int] | None = Field(default=None, min_length=2, max_length=2)
+    info: dict[str, Any] = Field(default_factory=dict)
+    snapshots: list[str] = Field(default_factory=list)
+
+
+def require(true: Any, what: str) -> None:
+    if not true:
+        raise ValueError(what)
+
+
+def column(columns: dict[str, Any], name: str, kinds: str, *shape: int) -> Array:
+    """An array of one of numpy's `kinds`. -1 in the shape is any length."""
+    array = columns[name]
+    fits = type(array) is np.ndarray and array.dtype.kind in kinds and array.ndim == len(shape)
+    if not (fits and all(wanted in (-1, found) for wanted, found in zip(shape, array.shape, strict=True))):
+        raise ValueError(f"{name} is not an array of the right type and shape")
+    return array
+
+
+def indices(columns: dict[str, Any], name: str, end: int, length: int = -1) -> Array:
+    array = column(columns, name, "i", length)
+    require(not len(array) or 0 <= array.min() <= array.max() < end, f"{name} is out of range")
+    return array
+
+
+def extras(columns: dict[str, Any], n: int) -> dict[str, list[Any]]:
+    found = columns["extras"]
+    for key, items in found.items():
+        require(type(key) is str and type(items) is list and len(items) == n, "an extra is not a list with all rows")
+    require(all(isinstance(each, str | None) for each in found.get("error", ())), "an error is not text")
+    require(all(isinstance(each, float | None) for each in found.get("variance", ())), "a variance is not a number")
+    for curve in found.get("curve", ()):
+        require(curve is None or type(curve) is list, "a curve is not a list")
+        require(all(0 <= step < np.inf and type(value) is float for step, value in curve or ()), "a curve is malformed")
+    return found
+
+
+def whole_table(table: Table, imported: int) -> None:
+    """The checks that cost less once for all rows than for each record."""
+    n = table.issued
+    status, first_id = table.status[:n], table.first_id[:n]
+    require(np.count_nonzero(status) == table.finished, "a row is finished twice, or without a status")
+    require(imported <= n and status[:imported].all(), "rows of the history are missing")
+    require(((status >= 0) & (status <= WITHDRAWN)).all(), "a status is unknown")
+    require(np.isin(table.having(WITHDRAWN), table.barred).all(), "a row is withdrawn without being barred")
+    require((np.isfinite(table.values[:n]) | (status != OK)[:, None]).all(), "a success has no value")
+    require(((first_id >= 0) & (first_id <= np.arange(n))).all(), "twin is out of range")
+    require(((table.final[:n] >= 0) & (table.final[:n] <= FAVOURITE)).all(), "final is out of range")
+    require(not (np.fmax(abs(table.start[:n]), abs(table.duration[:n])) > LATEST).any(), "a time is out of range")
+    require(np.isfinite(table.contexts[:n]).all(), "a context is not finite")
+    require(not n or _in_space(table), "a point is outside the space")
+
+
+def _in_space(table: Table) -> bool:
+    space, points = table.space, table.points[: table.issued]
+    ends = np.array([points.min(axis=0), points.max(axis=0)])
+    never_on = np.zeros(space.dimension, bool)
+    for columns in map(space.columns.__getitem__, space.tests):
+        ends[:, columns] = np.fmin.reduce(points[:, columns]), np.fmax.reduce(points[:, columns])
+        never_on[columns] = np.isnan(ends[0, columns])
+    for columns, n in space.subsets:
+        block = points[~np.isnan(points[:, columns.start]), columns]
+        if (np.count_nonzero(block, axis=1) != n).any():
+            return False
+    with np.errstate(all="ignore"):
+        return bool((never_on | (abs(space.to_unit(ends) - 0.5) < 0.5 + 1e-6)).all())

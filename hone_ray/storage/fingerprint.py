@@ -1,0 +1,247 @@
+"""Digests of an objective: of its code, of the values that it can reach, and of the files that it depends on.
+
+They only raise a doubt, which `Recheck` settles, so a value that differs at each start does no harm. Whatever may hold
+a secret gets a slow, salted digest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import io
+import logging
+import marshal
+import math
+import os
+import random
+import secrets
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hone_ray import codec
+from hone_ray.codec import as_array
+from hone_ray.introspection import captured, is_own_module, mentioned
+from hone_ray.space import SearchSpace
+from hone_ray.space.objects import slow_digest
+from hone_ray.storage.code_hash import instructions, source
+
+Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
+
+_DEPTH, _VISITS = 30, 100_000  # how far the values are followed
+_SAMPLE = 100_000  # items that are read of a larger array
+_OPAQUE = (logging.Logger, io.IOBase, random.Random, np.random.Generator, np.random.RandomState)
+
+
+class Changes(NamedTuple):
+    certain: str | None = None  # of what the user has said that the objective is: `identity()`, or `depends_on`
+    code: str | None = None
+    values: bool = False
+
+
+class Fingerprint:
+    """An object can define `identity()`, which returns the text that stands for its code and settings."""
+
+    def __init__(self, objective: Callable[..., Any], space: SearchSpace, files: dict[str, str]) -> None:
+        """`files` is from `file_digests`. The source is read now, as it may be edited in mid-run."""
+        # A label does not show an object's code or settings.
+        labelled: list[Any] = [each for each in space if codec.labels_in(getattr(each, "stored", None))]
+        self._roots = [objective, *(getattr(each, "choices", None) or each.value for each in labelled)]
+        owner, function = _unwrapped(objective)
+        name = getattr(function, "__name__", "__call__")
+        self.name = type(owner).__name__ if owner is not None and name == "__call__" else name
+        self._declared = _has_identity(owner)
+        self._source = str(owner.identity()) if self._declared else source(getattr(function, "__code__", None))
+        self._home = "" if self._declared else str(getattr(function, "__module__", "")).partition(".")[0]
+        self._files, self._walk, self._salt = files, _Walk(self._roots, self._home), secrets.token_hex(8)
+
+    def note(self, after_run: bool = False) -> Note:
+        """`after_run` adds the values as they are now: the run may have changed a counter, a log or a cache."""
+        values = dict.fromkeys(
+            [self._walk.values, _Walk(self._roots, self._home).values if after_run else self._walk.values]
+        )
+        return {
+            "name": self.name,
+            "salt": self._salt,
+            "source": self._source and slow_digest(self._source, self._salt),
+            "functions": self._walk.functions,
+            "values": [slow_digest(each, self._salt) for each in values],
+            "files": {name: slow_digest(digest, self._salt) for name, digest in self._files.items()},
+        }
+
+    def compare(self, stored: Note) -> Changes:
+        if "salt" not in stored:
+            return self._compare_format_1(stored)
+        self._salt = stored["salt"]
+        now = self.note()
+        new = [name for name, digest in now["files"].items() if digest not in stored["files"].values()]
+        if new and set(stored["files"].values()) - set(now["files"].values()):
+            return Changes(certain=f"{new[0]}, which it depends on, has changed")
+        edited = [name for name, digest in now["functions"].items() if stored["functions"].get(name, digest) != digest]
+        return self._changes(stored, now["source"], now["values"][0] not in stored["values"], edited)
+
+    def _compare_format_1(self, stored: Note) -> Changes:
+        """Its digests of values cannot be made any more, nor the identity of a HoneSearchCV, which held some."""
+        comparable = self._source and self.name != "CrossValidation"
+        return self._changes(stored, _digest(str(self._source)) if comparable else None, values=True, edited=[])
+
+    def _changes(self, stored: Note, digest: str | None, values: bool, edited: list[str]) -> Changes:
+        change = None
+        if stored["name"] != self.name:
+            change = f"the objective was {stored['name']} and is now {self.name}"
+        elif digest and stored.get("source") not in (None, digest):
+            change = f"the code of the objective {self.name} has changed"
+        elif edited:
+            change = f"the code of {edited[0].split()[0]} has changed"
+        return Changes(change, None, values) if self._declared else Changes(None, change, values)
+
+
+class _Walk:
+    """Follows all that some objects refer to, into the user's own code and not into libraries'."""
+
+    def __init__(self, roots: Any, home: str) -> None:
+        """`home` is the objective's package, which is the user's own even if it is installed."""
+        self._home = home
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, Any] = {}
+        self._code: dict[str, set[str]] = {}
+        self._visit(roots, _DEPTH)
+        self.values = self._hash.hexdigest()
+        # By name, digests that leave out strings, which is why they may be quick ones.
+        self.functions = {name: _digest(str(sorted(texts))) for name, texts in self._code.items()}
+
+    def _is_own(self, module: Any) -> bool:
+        return module not in sys.modules or is_own_module(module) or module.partition(".")[0] == self._home
+
+    def _own_modules(self, values: Iterable[Any]) -> list[ModuleType]:
+        return [each for each in values if type(each) is ModuleType and self._is_own(each.__name__)]
+
+    def _add(self, part: Any) -> None:
+        self._hash.update(part if type(part) is bytes else ascii(part).encode())
+
+    def _visit(self, value: Any, depth: int) -> None:
+        if type(value) in (type(None), bool, int, float, str, bytes):
+            return self._add(marshal.dumps(value, 2))
+        self._add(type(value).__name__)
+        if depth and id(value) not in self._seen and len(self._seen) < _VISITS:
+            self._seen[id(value)] = value
+            with contextlib.suppress(Exception):  # an object that resists being looked at must not stop the run
+                for part in list(self._parts(value)):
+                    self._visit(part, depth - 1)
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        kind = type(value)
+        if _has_identity(value):
+            return [str(value.identity()), getattr(value, "beyond_identity", None)]
+        if issubclass(kind, _OPAQUE):
+            return []
+        if kind is FunctionType:
+            return self._parts_of_function(value)
+        if kind is MethodType:
+            return value.__self__, value.__func__
+        if kind is functools.partial:
+            return value.func, value.args, value.keywords
+        if kind in (staticmethod, classmethod, property):
+            return [getattr(value, "__func__", None) or value.fget]
+        if issubclass(kind, ModuleType):
+            return [value.__name__]
+        if issubclass(kind, type):
+            members = vars(value).items() if self._is_own(value.__module__) else ()
+            own = [item for item in members if not item[0].startswith("__") or callable(item[1])]
+            return [value.__name__, *(part for item in own for part in item), *(value.__bases__ if members else ())]
+        if hasattr(kind, "__array__") and kind.__module__.partition(".")[0] in ("numpy", "pandas", "torch"):
+            return _sample(value)
+        attributes = [kind, _attributes(value)]
+        if issubclass(kind, set | frozenset):
+            return [*sorted(value, key=codec.label), *attributes]
+        if issubclass(kind, dict | list | tuple):
+            with contextlib.suppress(ValueError):  # a quick way for plain data, however long
+                return [marshal.dumps(value, 2)]
+            return [*(value.items() if issubclass(kind, dict) else value), *attributes]
+        return attributes if attributes[1] else [kind, str(codec.label(value))]
+
+    def _parts_of_function(self, function: FunctionType) -> Iterable[Any]:
+        enclosed, used = captured(function)
+        code, home = function.__code__, function.__globals__.get("__name__")
+        if not self._is_own(home):
+            return [function.__qualname__, *filter(callable, enclosed.values()), vars(function)]
+        text = source(code, strings=False)
+        name = code.co_qualname if text else "{} {}.{}".format(code.co_qualname, *sys.version_info)
+        self._code.setdefault(name, set()).add(text or instructions(code, strings=False))
+        names = sorted(mentioned(code))
+        # A module that the function imports is followed only if it is loaded, and then as far as the code names it.
+        modules = self._own_modules([*used.values(), *enclosed.values(), *map(sys.modules.get, names)])
+        members = []
+        for module in modules:
+            members += (found := [vars(module)[name] for name in names if name in vars(module)])
+            modules += [each for each in self._own_modules(found) if each not in modules]
+        return [instructions(code), *enclosed.values(), *used.values(), *members, vars(function)]
+
+
+def _attributes(value: Any) -> Any:
+    with contextlib.suppress(TypeError):  # it has state in C
+        return object.__getstate__(value)
+    return getattr(value, "__dict__", None)
+
+
+def _sample(array: Any) -> list[Any]:
+    """Its shape, and some of its rows, evenly spaced."""
+    shape = tuple(array.shape)
+    step = 1 + math.prod(shape) // _SAMPLE
+    rows = as_array(getattr(array, "iloc", array)[::step] if step > 1 else array)
+    labels = list(map(str, getattr(array, "columns", ())))
+    return [shape, labels, rows.tolist() if rows.dtype.hasobject else rows.tobytes()]
+
+
+def _unwrapped(value: Any) -> tuple[Any, Any]:
+    """The object and the function behind partials and decorators. Either may be None."""
+    owner = None
+    while True:
+        if isinstance(value, functools.partial):
+            value = value.func
+        elif inspect.ismethod(value):
+            owner, value = value.__self__, value.__func__
+        elif "__wrapped__" in getattr(value, "__dict__", ()):
+            value = value.__wrapped__
+        elif owner is None and not (inspect.isroutine(value) or isinstance(value, type | np.ufunc)):
+            owner, value = value, type(value).__call__
+        else:
+            return owner, value
+
+
+def _has_identity(owner: Any) -> bool:
+    method = getattr(type(owner), "identity", None)
+    return inspect.isfunction(method) and method.__code__.co_argcount == 1
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def file_digests(paths: Iterable[str | os.PathLike[str]], checkpoint: Any) -> dict[str, str]:
+    """By its last name, a digest of each file, or of a folder's files but for hidden ones and the run's own."""
+    skipped = Path(checkpoint).expanduser().resolve() if isinstance(checkpoint, str | os.PathLike) else None
+    digests: dict[str, str] = {}
+    for given in paths:
+        path, digest = Path(given).expanduser().resolve(), hashlib.sha256()
+        if not (path.is_file() or path.is_dir()):
+            raise ValueError(f"depends_on names {os.fspath(given)!r}, which is not a file or a folder.")
+        files = [path] if path.is_file() else []
+        for folder, inner, names in os.walk(path):
+            inner[:] = sorted(name for name in inner if _counts(name) and Path(folder, name) != skipped)
+            files += sorted(filter(Path.is_file, (Path(folder, name) for name in names if _counts(name))))
+        for file in files:
+            with file.open("rb") as content:
+                digest.update(os.fsencode(file.relative_to(path)) + hashlib.file_digest(content, "sha256").digest())
+        digests[path.name if path.name not in digests else os.fspath(given)] = digest.hexdigest()
+    return digests
+
+
+def _counts(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"

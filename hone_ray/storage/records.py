@@ -1,0 +1,184 @@
+"""The table as journal records, and a run read back from them. docs/checkpoint-format.md describes the records."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.core.study import Study
+from hone_ray.core.table import PENDING, Outcomes, Table
+from hone_ray.errors import CheckpointError
+from hone_ray.storage import checks, files
+from hone_ray.storage.files import Record
+
+_RESULTS = ("values", "status", "start", "duration", "worker")
+_ROWS_PER_RECORD = 50_000  # in a saved result
+
+
+@dataclass
+class Stored:
+    """A run as its journal holds it."""
+
+    study: Study
+    table: Table
+    notes: dict[str, Any] = field(default_factory=dict)  # the latest of each; see `Result`
+    steps: list[Record] = field(default_factory=list)  # the loop's records since its method last started, undecoded
+    lines: int = 0
+
+
+def study_record(study: Study) -> Record:
+    return {"format": files.FORMAT, "study": study.dump()}
+
+
+def issued_record(table: Table, first: int, end: int) -> Record:
+    """Columns that hold just their defaults are left out."""
+    columns: dict[str, Array] = {"points": table.points[first:end]}
+    if table.contexts.shape[1]:
+        columns["contexts"] = table.contexts[first:end]
+    if (table.first_id[first:end] != np.arange(first, end)).any():
+        columns["twin"] = table.first_id[first:end]
+    if table.final[first:end].any():
+        columns["final"] = table.final[first:end]
+    return codec.encode(columns)
+
+
+def finished_record(table: Table, ids: Array, known_workers: int) -> Record:
+    extras = {key: column[ids].tolist() for key, column in table.extras.items()}
+    extras = {key: column for key, column in extras.items() if any(item is not None for item in column)}
+    columns = {name: getattr(table, name)[ids] for name in _RESULTS}
+    if table.moved and len(moved := ids[[id in table.moved for id in ids.tolist()]]):
+        columns["moved"] = {"ids": moved, "points": table.points[moved]}
+    return _finished(table, columns, ids, extras, known_workers)
+
+
+def early_record(table: Table, outcomes: Outcomes, known_workers: int) -> Record:
+    """A finished record for rows that are not in the table yet. The usual one will follow, and be passed over."""
+    worker = table.workers.setdefault(outcomes.worker, len(table.workers))
+    columns = {name: getattr(outcomes, name) for name in _RESULTS} | {"worker": np.full(len(outcomes.ids), worker)}
+    return _finished(table, columns, outcomes.ids, outcomes.extras, known_workers)
+
+
+def _finished(table: Table, columns: dict[str, Any], ids: Array, extras: dict[str, Any], known_workers: int) -> Record:
+    workers = list(itertools.islice(table.workers, known_workers, None)) if len(table.workers) > known_workers else []
+    return codec.encode({"ids": ids, **columns, "extras": extras, "workers": workers})
+
+
+def load(path: Path, functions: dict[str, Any] | None = None, steps_from: int = sys.maxsize) -> Stored | None:
+    """The run in a checkpoint or a saved result, or None if nothing has been written yet.
+
+    Its steps are complete from record `steps_from` on.
+    """
+    records = files.read(path, steps_from)
+    if (first := next(records, None)) is None:
+        return None
+    with _blaming(lambda: f'The record with "line":0 in {path} does not describe a run'):
+        study = Study.load(first["study"], functions)
+        stored = Stored(study, Table(study))
+    with _blaming(
+        lambda: f'The record with "line":{stored.lines} in {path} does not fit those before it', files.WAY_OUT
+    ):
+        for record in itertools.chain([first], records):
+            stored.lines = record["line"]
+            _apply(stored, record)
+    stored.lines += 1
+    with _blaming(lambda: f"{path} is damaged"):
+        if restated := stored.notes.get("restated"):
+            study = stored.study = Study.load(first["study"] | restated["study"], functions)
+            checks.require(study.problem.space.columns == stored.table.space.columns, "the space has other columns")
+            stored.table.judge_by(study.problem.space, checks.indices(restated, "barred", stored.table.issued))
+        checks.whole_table(stored.table, study.imported)
+        checks.Notes.model_validate(stored.notes)
+        checks.require(stored.notes.get("asked", 0) <= stored.table.issued, "more trials are out than rows exist")
+        cutoff = stored.notes.get("cutoff")
+        checks.require(cutoff is None or cutoff >= study.imported, "cutoff is out of range")
+    return stored
+
+
+@contextlib.contextmanager
+def _blaming(what: Callable[[], str], way_out: str = "Restore it from a copy.") -> Iterator[None]:
+    """A record of the wrong form can raise anything."""
+    try:
+        yield
+    except (CheckpointError, OSError):
+        raise
+    except Exception as error:
+        cause = str(error) if type(error) is ValueError else repr(error)
+        if isinstance(error, ValidationError):
+            cause = "{loc}: {msg}".format(**error.errors()[0])
+        raise CheckpointError(f"{what()}: {cause.rstrip('.'):.300}. {way_out}") from error
+
+
+def _apply(stored: Stored, record: Record) -> None:
+    table = stored.table
+    if "issued" in record:
+        _issue(table, codec.decode(record["issued"]))
+    if "finished" in record:
+        _finish(table, codec.decode(record["finished"]))
+    if "reopened" in record:
+        table.reopen(checks.indices({"reopened": codec.decode(record["reopened"])}, "reopened", table.issued))
+    if "steps" in record:
+        epoch = record["steps"]["epoch"]
+        checks.require(type(epoch) is int, "the epoch is not a whole number")
+        if stored.steps and stored.steps[-1]["epoch"] != epoch:
+            stored.steps.clear()
+        stored.steps.append(record["steps"])
+    stored.notes.update(codec.decode(record.get("notes", {})))
+
+
+def _issue(table: Table, columns: dict[str, Any]) -> None:
+    points = checks.column(columns, "points", "f", -1, table.space.dimension)
+    size = table.contexts.shape[1]
+    contexts = checks.column(columns, "contexts", "f", len(points), size) if size else None
+    first_id, final = (
+        checks.column(columns, key, "i", len(points)) if key in columns else None for key in ("twin", "final")
+    )
+    table.issue(points, contexts, first_id, final)
+
+
+def _finish(table: Table, columns: dict[str, Any]) -> None:
+    checks.require(type(columns["workers"]) is list, "workers is not a list")
+    for name in columns["workers"]:
+        checks.require(type(name) is str and name not in table.workers, "a worker has no name of its own")
+        table.workers[name] = len(table.workers)
+    ids = checks.indices(columns, "ids", table.issued)
+    n = len(ids)
+    values, status = (
+        checks.column(columns, "values", "f", n, len(table.signs)),
+        checks.column(columns, "status", "i", n),
+    )
+    start, duration = (checks.column(columns, key, "f", n) for key in ("start", "duration"))
+    workers = checks.indices(columns, "worker", len(table.workers), n)
+    outcomes = Outcomes(ids, values, status, start, duration, next(iter(table.workers)), checks.extras(columns, n))
+    if moved := columns.get("moved"):
+        points = checks.column(moved, "points", "f", -1, table.space.dimension)
+        for id, point in zip(checks.indices(moved, "ids", table.issued).tolist(), points, strict=True):
+            table.move(id, point)
+    new = table.status[ids] == PENDING
+    table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
+    table.worker[ids[new]] = workers[new]
+
+
+def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
+    """Write the finished rows `ids` as a journal of one file."""
+
+    def records() -> Iterator[Record]:
+        yield study_record(study)
+        end = int(max(ids.max(initial=-1), table.barred.max(initial=-1))) + 1
+        for first in range(0, end, _ROWS_PER_RECORD):
+            yield {"issued": issued_record(table, first, min(first + _ROWS_PER_RECORD, end))}
+        for first in range(0, len(ids), _ROWS_PER_RECORD):
+            known = len(table.workers) if first else 0
+            yield {"finished": finished_record(table, ids[first : first + _ROWS_PER_RECORD], known)}
+        yield {"notes": codec.encode({**notes, "saved": True})}
+
+    files.replace(path, (files.to_line({**record, "line": line}) for line, record in enumerate(records())))

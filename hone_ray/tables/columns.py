@@ -1,0 +1,82 @@
+"""Which column of a table holds what: in our own tables, Optuna's, Ray Tune's, or one that somebody typed."""
+
+import re
+
+import pandas as pd
+
+from hone_ray.results.frame import RESERVED
+from hone_ray.space import SearchSpace
+from hone_ray.tables.tuners import objective_columns
+
+_PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
+_SCORE_PREFIXES = ("output_", "", "value_", "values_", "user_attrs_")
+_ROW_NUMBERS = re.compile(r"id|index|level_\d+|Unnamed: \d+|")
+
+
+def spellings(name: str) -> list[str]:
+    """What a parameter's column may be called. Ray Tune joins the keys of a nested config with slashes."""
+    return [*(prefix + name for prefix in _PREFIXES), f"config/{name.replace('.', '/')}", name]
+
+
+def is_ours(names: list[str]) -> bool:
+    return {"status", "duration", "worker"} <= set(names)
+
+
+def score_names(space: SearchSpace, objectives: list[str]) -> list[str]:
+    """The numbers that a run needs of each row: its objectives, and the outputs that limits use."""
+    return list(dict.fromkeys([*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)]))
+
+
+class Columns:
+    """Each role takes the first column left that has one of its names. The columns that remain are outputs.
+
+    Attributes:
+        parameters: also those that the space lacks. A Result says in `known` which columns they have.
+        notes: what a run records of a row, such as "status" and "curve".
+        same_objective: whether the notes are about this run's first objective, and not about another column.
+    """
+
+    def __init__(
+        self, frame: pd.DataFrame, space: SearchSpace, objectives: list[str], known: dict[str, str] | None = None
+    ) -> None:
+        names = ["_".join(map(str, filter(None, n))) if type(n) is tuple else str(n) for n in frame.columns]
+        names = [name if known or name in space.columns else name.strip() for name in names]
+        left = dict(frame.set_axis(names, axis=1).items())
+        if len(left) < len(names):
+            raise ValueError(f"history has two columns called {max(names, key=names.count)!r}.")
+
+        def take(roles: dict[str, list[str]]) -> dict[str, pd.Series]:
+            free = ((role, [name for name in options if name in left]) for role, options in roles.items())
+            return {role: left.pop(options[0]) for role, options in free if options}
+
+        # In our own tables the parameters come first, then the objectives, the notes and the outputs.
+        ours, scores = is_ours(names), score_names(space, objectives)
+        front = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
+        if known:
+            self.parameters = take({name: [column] for name, column in known.items()})
+        else:
+            taken = {*objectives, *(RESERVED if ours else ())}
+            own = {n: [c for c in spellings(n) if c == n or c not in space.columns] for n in space.names}
+            self.parameters = take({name: [c for c in own[name] if c not in taken] for name in own})
+            prefixed = any(name != column.name for name, column in self.parameters.items())
+            end = next((i for i, name in enumerate(front) if name in (*objectives, "value")), -1)
+            marked = front[:end] if ours else [name for name in names if prefixed and name.startswith(_PREFIXES)]
+            self.parameters |= take({n: [n] for n in marked if n not in own and not _ROW_NUMBERS.fullmatch(n)})
+        self.contexts: list[pd.Series] = []
+        while (name := f"context_{len(self.contexts)}") in left:
+            self.contexts.append(left.pop(name))
+        noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
+        self.notes = take({name: [f"run_{name}", name] if ours and name in front else [name] for name in noted})
+        others = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
+        theirs = {} if ours else objective_columns(others, objectives)
+        called = {name: [*(prefix + name for prefix in _SCORE_PREFIXES), theirs.get(name, name)] for name in scores}
+        self.scores = take({name: [name, *called[name]] if name in front else called[name] for name in scores})
+        if len(frame) and (missing := [name for name in scores if name not in self.scores]):
+            raise ValueError(
+                f"history has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
+                f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
+            )
+        self.same_objective = all(column.name in front for column in list(self.scores.values())[:1])
+        self.ours = ours
+        clashes = {f"output_{name}": name for name in {*RESERVED, *front} - {*left, *scores} if ours}
+        self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}

@@ -1,0 +1,175 @@
+"""The rows of a table that belong to a search space, and what they gave."""
+
+import contextlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hone_ray import codec
+from hone_ray.codec import Array
+from hone_ray.core.history import History
+from hone_ray.core.settings import OptimizerConfig
+from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAMES, Outcomes
+from hone_ray.results.frame import column_names
+from hone_ray.results.result import Result
+from hone_ray.space import SearchSpace
+from hone_ray.storage.checks import LATEST
+from hone_ray.tables.columns import Columns
+from hone_ray.tables.error_context import about
+from hone_ray.tables.sheets import read_sheet
+from hone_ray.tables.sources import checked, open_history
+from hone_ray.tables.spelling import is_blank
+from hone_ray.tables.tuners import OPTUNA_STATES, judged
+from hone_ray.tables.values import convert, numbers, shown, to_points
+
+log = logging.getLogger("hone_ray")
+
+
+class Sieve:
+    """Which rows are still in, and why the others are out."""
+
+    def __init__(self, n: int) -> None:
+        self.kept = np.ones(n, bool)
+        self.reasons: list[str] = []
+
+    def drop(self, rows: Array, reason: str, column: pd.Series | None = None) -> None:
+        """`column` gives an example of what is wrong."""
+        if (rows := rows & self.kept).any():
+            self.reasons.append(f"{rows.sum()} {reason}{'' if column is None else f', such as {shown(column[rows])}'}")
+            self.kept &= ~rows
+
+
+def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool) -> History | None:
+    objectives = list(config.signs)
+    history = open_history(history, space, objectives)
+    result, frame = (history, history.df) if isinstance(history, Result) else (None, history)
+    for name, direction in result.objectives.items() if result else ():
+        if name in objectives and (direction == "maximize") != (config.signs[name] < 0):
+            raise ValueError(
+                f"history was run to {direction} {name!r}, and this run does the opposite. If that is meant, pass "
+                f"history=result.df, with the sign of {name!r} turned if the objective has turned it."
+            )
+    columns = Columns(frame, space, objectives, column_names(result.table) if result else None)
+    if not (n := len(frame)):
+        return None
+    if contextual and not columns.contexts:
+        raise ValueError("A contextual run needs each row's context in history, as the columns context_0, context_1...")
+    if columns.contexts and not contextual:
+        raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
+    sieve, final = Sieve(n), result.table.final[frame.index] if result else np.zeros(n, int)
+    if result:
+        sieve.drop(frame.index.isin(result.table.barred), "break a rule of their own run")
+    notes, rejected = (columns.notes, np.zeros(n, bool)) if columns.ours else judged(columns.outputs, columns.notes, n)
+    outcomes = _outcomes(columns, notes, objectives, sieve)
+    points = _points(columns, space, result.search_space if result else None, sieve)
+    contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
+    sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")
+    kept, reasons = np.flatnonzero(sieve.kept), "; ".join(sieve.reasons)
+    if not len(kept):
+        raise ValueError(f"No row of history can be used: {reasons}.")
+    if reasons:
+        log.warning("Using %d of %d rows of history. Of the others, %s.", len(kept), n, reasons)
+    outcomes = outcomes[kept]
+    outcomes.ids = np.arange(len(kept))
+    return History(points[kept], outcomes, contexts[kept], final[kept], points[rejected])
+
+
+def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
+    """A parameter dict for each row of a CSV file. Other columns are passed over, so an export will do."""
+    with about(path):
+        sheet = read_sheet(checked(path).read_bytes().decode(), space, [])
+        columns = {name: each for name, each in Columns(sheet, space, []).parameters.items() if name in space.columns}
+        points, lacking = to_points(space, columns, len(sheet))
+    rows: list[dict[str, Any]] = [{} for _ in points]
+    for name, column in columns.items():
+        known = space.is_on(name, points) & ~lacking[name]
+        values = iter(space.values(name, points[known]))
+        for row, cell, ok in zip(rows, column, known, strict=True):
+            if ok or not is_blank(cell):  # a wrong cell stays, for the space to refuse
+                row[name] = next(values) if ok else cell
+    for line, row in zip(sheet.index, rows, strict=True):
+        with about(f"{path}: line {line}"):
+            space.encode(row)
+    return rows
+
+
+def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, sieve: Sieve) -> Array:
+    points, lacking = to_points(space, columns.parameters, len(sieve.kept), earlier)
+    for name, rows in lacking.items():
+        if (column := columns.parameters.get(name)) is None:
+            sieve.drop(rows, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
+        elif rows.any():
+            sieve.drop(rows & convert(column, is_blank, bool), f"have no value for {name!r}", column)
+            sieve.drop(rows, f"have a value for {name!r} that is not in the space", column)
+    for name, column in columns.parameters.items():
+        if name not in space.columns:
+            # The objective now uses some value of its own for it, and there is no telling which rows had that one.
+            on = convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
+            if (earlier[name].count if earlier else len(set(convert(column, repr, object)))) > 1:
+                way = "keep it as a fixed parameter or, if it has no effect, remove its column"
+                sieve.drop(on, f"depend on {name!r}, which the space lacks ({way})")
+    broken = np.zeros(len(points), bool)
+    broken[sieve.kept] = ~space.feasible(points[sieve.kept])
+    sieve.drop(broken, "break a constraint")
+    return points
+
+
+def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], sieve: Sieve) -> Outcomes:
+    n, scores = len(sieve.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
+    notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | notes
+    values, status = np.column_stack([scores.pop(name) for name in objectives]), convert(notes["status"], _status, "i1")
+    outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
+    extras: dict[str, Any] = {OUTPUT + name: _plain(column) for name, column in outputs.items()}
+    if "variance" in notes and columns.same_objective:
+        variances = numbers(notes["variance"], strict=True)
+        if len(wrong := notes["variance"][(variances < 0) | np.isinf(variances)]):
+            raise ValueError(f"In history, 'variance' holds {shown(wrong)}. It must be a finite number of 0 or more.")
+        extras["variance"] = _plain(pd.Series(variances))
+    curves = np.full(n, None)
+    if "curve" in notes and len(objectives) == 1 and columns.same_objective:
+        curves = extras["curve"] = convert(notes["curve"], _curve, object)
+    way = " (if Ray Tune's shorter trials did, pass what Tuner.fit() returned)" * ("training_iteration" in outputs)
+    sieve.drop(status == PENDING, f"have not finished{way}")
+    sieve.drop((status == PRUNED) & ~curves.astype(bool), "were pruned and have no curve of this objective")
+    unscored = np.isin(status, (OK, PRUNED)) & ~np.isfinite(values).all(axis=1)
+    # A row whose status says that it succeeded did so at something else.
+    sieve.drop(unscored & notes["status"].notna().to_numpy(), f"have no score for {' or '.join(objectives)}")
+    status[unscored] = FAILED
+    if (failed := ~np.isin(status, (OK, PRUNED))).any():
+        values[failed], errors = np.nan, _plain(notes["error"].astype("string"))
+        extras["error"] = np.where(failed & ~errors.astype(bool), "it has no score in history", errors)
+    duration = numbers(notes["duration"])
+    duration[abs(duration) > LATEST] = np.nan  # it is not in seconds
+    extras = {key: column.tolist() for key, column in extras.items()}
+    return Outcomes(np.arange(n), values, status, np.full(n, np.nan), duration, "history", extras)
+
+
+def _status(cell: Any) -> int:
+    word = "ok" if is_blank(cell) else str(cell).strip().lower()
+    if (word := OPTUNA_STATES.get(word, word)) not in STATUS_NAMES:
+        raise ValueError(f"history has the status {cell!r}. Use one of {sorted({*STATUS_NAMES})}, or drop that column.")
+    return STATUS_NAMES.index(word)
+
+
+def _curve(cell: Any) -> list[tuple[float, float]] | None:
+    """A row's reports, or None if the cell holds none."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
+        if type(cell) is str:  # as JSON it is read 20 times faster than as Python
+            cell = json.loads(cell.replace("(", "[").replace(")", "]").replace("nan", "NaN").replace("inf", "Infinity"))
+        pairs = [(int(x) if x == int(x) else float(x), np.nan if y is None else float(y)) for x, y in cell]
+        return pairs if pairs and min(pairs)[0] >= 0 else None
+    return None
+
+
+def _plain(column: pd.Series) -> Array:
+    """(n,) an output's cells as objects that can be stored, with None where there is none."""
+    if column.dtype.kind in "iufbmM":
+        cells = (column.astype(str) if column.dtype.kind in "mM" else column).to_numpy(object, copy=True)
+    else:
+        cells = convert(column, lambda cell: codec.decode(codec.encode(cell, labels=True)), object)
+    cells[column.isna().to_numpy()] = None
+    return cells
