@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack, overload
 
 from hone_ray import codec
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
 from hone_ray.errors import ExhaustedSearchSpaceError, suggest
+from hone_ray.keywords import Keywords, spelled_out
 from hone_ray.optimizer import Optimizer, Points
 from hone_ray.optimizers.auto.method import Auto
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
@@ -50,7 +52,7 @@ class RandomSearch(Optimizer):
         points = []
         with contextlib.suppress(ExhaustedSearchSpaceError):
             points = super().run_step(batch_size, **options)
-        if self._open_desk().run.scheduler.rows.used_up:
+        if self._ask_tell().session.scheduler.budget.used_up:
             points += self.search_space.sample(batch_size - len(points), self.rng)
         return points
 
@@ -118,6 +120,29 @@ def choose_optimizer(search_space: SearchSpace | Iterable[Parameter], **settings
     return AutoOptimizer(search_space, **settings)
 
 
+@overload
+def optimize(
+    objective: Callable[..., Any],
+    search_space: SearchSpace | Iterable[Parameter],
+    *,
+    method: str = "auto",
+    initial_points: Points | None = None,
+    history: Any = None,
+    **settings: Unpack[Keywords],
+) -> Result: ...
+
+
+@overload  # a class of the user's may have settings of its own
+def optimize(
+    objective: Callable[..., Any],
+    search_space: SearchSpace | Iterable[Parameter],
+    *,
+    method: type[Optimizer],
+    **settings: Any,
+) -> Result: ...
+
+
+@spelled_out(OptimizerConfig, RunOptions)
 def optimize(
     objective: Callable[..., Any],
     search_space: SearchSpace | Iterable[Parameter],
@@ -131,8 +156,14 @@ def optimize(
 
         optimize(lambda x: (x - 2) ** 2, [RangeParameter("x", -5, 5)], max_evaluations=50).best_params
 
-    `settings` holds the method's settings (see OptimizerConfig) and the run's options (see RunOptions). `history` holds
-    rows that are already scored: a Result, a table, or the path of one.
+    Each method's config, such as CMAESConfig, has further settings, which are keywords here too.
+
+    Args:
+        objective: takes the parameters by name, and returns a number or a dict with "value" and other outputs.
+        search_space: a SearchSpace, or a list of parameters.
+        method: the name of a method, such as "bayesian" or "cmaes", or an Optimizer class.
+        initial_points: parameter dicts to evaluate first.
+        history: rows that are already scored: a Result, a table, or the path of one.
     """
     cls = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
     if cls is None:
@@ -147,7 +178,7 @@ def optimize(
     if initial_points is not None and options.get("checkpoint") and isinstance(search_space, SearchSpace):
         initial_points = _still_allowed(initial_points, search_space, options["checkpoint"])
     optimizer = cls._make(search_space, settings, initial_points, history)
-    optimizer._conductor.reusable = False
+    optimizer._used_once = True
     return optimizer.optimize(objective, **options)
 
 

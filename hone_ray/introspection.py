@@ -1,15 +1,23 @@
-"""Which modules are the user's own, and what a function refers to."""
+"""Which modules are the user's own, their source text, and what a function refers to."""
 
 import contextlib
+import dis
 import functools
 import inspect
 import os
+import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
+
+Sources = dict[str, tuple[str, bytes | None]]  # by module: its file and text, or a bare package's folder and None
+
+_IMPORTED = re.compile(rb"(?:^|[;:])\s*(?:from\s+(\w+)|import\s+([\w., ]+))|import\w*\(\s*f?['\"](\w+)", re.MULTILINE)
 
 
 @functools.cache
@@ -42,6 +50,56 @@ def is_own_module(name: str | None) -> bool:
     return name == "__main__" or bool(path and os.path.isabs(path) and is_own_path(path))
 
 
+def own_sources(modules: Iterable[str], words: Iterable[str]) -> Sources:
+    """The packages of some loaded modules, those that `words` name, and all that their text imports, however late."""
+    sources: Sources = {}
+    wanted, seen = {*words, *(name.partition(".")[0] for name in modules)}, {"__main__", "hone_ray"}
+    while wanted := wanted - seen:
+        seen.add(name := wanted.pop())
+        if path := _find(name):
+            found = dict(read_sources(name, path))
+            sources |= found
+            lines = b" ".join(
+                part for _, text in found.values() for hit in _IMPORTED.findall(text or b"") for part in hit
+            )
+            wanted.update(re.findall(r"(?<![\w.])\w+", lines.decode()))
+    for name in modules:  # one that was loaded by its path is in no package
+        if name not in sources and (path := location(sys.modules[name])) and path.endswith(".py"):
+            sources |= read_sources(name, path)
+    return sources
+
+
+def _find(name: str) -> str | None:
+    """The file or folder of a top-level module of the user's."""
+    if name in sys.modules:
+        path = location(sys.modules[name]) if is_own_module(name) else None
+    else:
+        spec = PathFinder.find_spec(name) if name.isidentifier() else None
+        path = (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
+        path = path if path and is_own_path(path) else None
+    return path and os.path.abspath(path.removesuffix("/__init__.py"))
+
+
+def read_sources(name: str, path: str) -> Iterator[tuple[str, tuple[str, bytes | None]]]:
+    """The entries of `Sources` for a module's file, or for all that a package's folder holds."""
+    with contextlib.suppress(OSError):  # what cannot be read here cannot be imported inline either
+        if path.endswith(".py"):
+            yield name, (path, Path(path).read_bytes())
+        elif os.path.isdir(path):
+            inner = sorted((each.removesuffix(".py"), os.path.join(path, each)) for each in os.listdir(path))
+            found = {
+                key: source
+                for stem, file in inner
+                if stem.isidentifier() and stem != "__pycache__" and not (os.path.islink(file) and _loops(file))
+                for key, source in read_sources(name if stem == "__init__" else f"{name}.{stem}", file)
+            }
+            yield from ({name: (path, None)} | found).items() if found else ()
+
+
+def _loops(link: str) -> bool:
+    return Path(link).parent.resolve().is_relative_to(Path(link).resolve())
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     """Code, and that of the functions, classes and comprehensions within it."""
     yield code
@@ -52,6 +110,17 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 def mentioned(code: CodeType) -> set[str]:
     """The globals, attributes and imported modules that code names."""
     return {name for each in nested_code(code) for name in each.co_names}
+
+
+def imported(code: CodeType) -> set[str]:
+    """The words in the names of the modules that code imports, by a statement or by `import_module`."""
+    names: list[str] = []
+    for each in nested_code(code):
+        if {"import_module", "__import__"}.intersection(each.co_names):
+            names += [text for text in each.co_consts if type(text) is str]
+        if dis.opmap["IMPORT_NAME"] in each.co_code[::2]:
+            names += [step.argval for step in dis.get_instructions(each) if step.opname.startswith("IMPORT_")]
+    return {word for name in names for word in name.split(".")}
 
 
 def captured(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 
@@ -17,15 +18,20 @@ from hone_ray.codec import Array
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem
 from hone_ray.core.table import PENDING
-from hone_ray.errors import suggest
+from hone_ray.errors import CheckpointError, suggest
+from hone_ray.executors.output import open_standard_descriptors
+from hone_ray.keywords import RunKeywords, spelled_out
 from hone_ray.optimizers.base import Method
 from hone_ray.optimizers.custom import Custom
 from hone_ray.results.result import Result
 from hone_ray.session.ask_tell import AskTell, Trial, trials_of
 from hone_ray.session.options import RunOptions, context_rows
-from hone_ray.session.search import Conductor
-from hone_ray.session.session import Run, RunSpec
+from hone_ray.session.resume import resume
+from hone_ray.session.search import search
+from hone_ray.session.session import Session
+from hone_ray.session.spec import RunSpec
 from hone_ray.space import Parameter, SearchSpace
+from hone_ray.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +59,7 @@ class Optimizer:
     method_class: ClassVar[type[Method[Any]] | None] = None
     config_class: ClassVar[type[OptimizerConfig]] = OptimizerConfig
     _given: tuple[dict[str, Any], Points | None, Any] | None = None  # see `_make`
+    _used_once = False  # nobody can call `optimize` a second time
 
     def __init__(
         self,
@@ -88,8 +95,9 @@ class Optimizer:
             scored = read_history(history, space, self.config, self._method.contextual)
         name = self.name or type(self).__name__
         self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored)
-        self._conductor = Conductor(self._spec)
-        self._desk: AskTell | None = None
+        self._session: Session | None = None
+        self._checkpoint: Checkpoint | None = None  # while it is open
+        self._by_hand: AskTell | None = None
         self._running = False
         self._first_state: dict[str, Any] | None = None
         self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
@@ -129,26 +137,74 @@ class Optimizer:
         finally:
             self._told = None
 
-    def optimize(self, objective: Callable[..., Any], **run_options: Any) -> Result:
-        """Evaluate `objective` until a stop rule holds. `RunOptions` lists the options."""
-        options, name = self._run_options(run_options), type(self).__name__
+    @spelled_out(RunOptions)
+    def optimize(self, objective: Callable[..., Any], **run_options: Unpack[RunKeywords]) -> Result:
+        """Evaluate `objective` until a stop rule holds. Calling it again goes on where it stopped."""
+        options, name = self._run_options(dict(run_options)), type(self).__name__
         if self.method_class and not self.run_step.__module__.startswith("hone_ray."):
             raise TypeError(f"optimize would not call {name}.run_step. Subclass Optimizer itself.")
         if self._in_mid_run:
             raise RuntimeError("optimize cannot be called from its own callback, objective or run_step.")
-        self._desk, self._running = None, True
+        self._by_hand, self._running = None, True
         try:
-            result = self._conductor.optimize(objective, options)
+            existing = functools.partial(self._existing, options.checkpoint)
+            continuable = options.checkpoint is not None or not self._used_once
+            result = search(self._spec, objective, options, existing, self._begin, continuable)
         finally:
             self._running = False
-        if (run := self._conductor.run) and isinstance(run.scheduler.method, Custom):
-            run.scheduler.method.restore(run.scheduler.counters[0].cursor)
+        if self._session and isinstance(method := self._session.scheduler.method, Custom):
+            method.restore(self._session.scheduler.counters[0].cursor)
         if result.stop_reason == "converged" and not result.evaluations and not self._spec.history:
             raise ValueError(f"{name}.run_step proposed no points, or only ones that break a constraint.")
         limits = self.search_space.limits
         if limits and result.evaluations and not result.feasible:
             log.warning("No row is feasible under %s, so there is no best point.", ", ".join(map(repr, limits)))
         return result
+
+    @contextlib.contextmanager
+    def _existing(self, path: Any, context_size: int) -> Iterator[Session | None]:
+        """The session that `optimize` goes on with: this optimizer's, or the one stored at `path`."""
+        with contextlib.nullcontext() if path is None else self._stored_at(path, context_size):
+            if self._session:
+                self._session.mend_state()
+                self._session.path = self._session.path if self._checkpoint else None
+            yield self._session
+
+    def _begin(self, workers: int, context_size: int, seed: int) -> Session:
+        self._session = Session.start(self._spec, workers, context_size, seed)
+        if self._checkpoint:
+            self._session.attach(self._checkpoint)
+        return self._session
+
+    @contextlib.contextmanager
+    def _stored_at(self, path: Any, context_size: int | None = None) -> Iterator[Session | None]:
+        """Gives the session that it has resumed, if any."""
+        if self._checkpoint:
+            raise CheckpointError(f"This optimizer already writes to {self._checkpoint.path}.")
+        open_standard_descriptors()
+        checkpoint, resumed = Checkpoint(path), None
+        with contextlib.closing(checkpoint):
+            if self._session and self._session.path is None:
+                if checkpoint.load()[0]:
+                    raise CheckpointError(f"{checkpoint.path} holds a run, and so does this optimizer. Call reset().")
+                self._session.mend_state()
+                self._session.attach(checkpoint)
+            else:
+                self._session = resumed = resume(self._spec, checkpoint, context_size)
+            self._checkpoint = checkpoint
+            try:
+                yield resumed
+            finally:
+                self._checkpoint = None
+                if self._session:
+                    self._session.detach()
+
+    def _check_open(self) -> None:
+        """What is done by hand to a stored run must be stored too."""
+        if self._session and self._session.path and not self._checkpoint:
+            raise CheckpointError(
+                f"This run is stored in {self._session.path}. Ask and tell inside `with optimizer.checkpoint(...)`."
+            )
 
     def _run_options(self, given: dict[str, Any]) -> RunOptions:
         cls = type(self)
@@ -180,27 +236,29 @@ class Optimizer:
                 )
         self._check_contexts(contexts)
         if contexts is not None:
-            run = self._conductor.run
+            session = self._session
             contexts = context_rows(
-                [contexts] if n == 1 and np.ndim(contexts) < 2 else contexts, run and run.study.problem.context_size
+                [contexts] if n == 1 and np.ndim(contexts) < 2 else contexts,
+                session and session.study.problem.context_size,
             )
             if len(contexts) != n:
                 raise ValueError(f"ask({n}) needs {n} contexts, and got {len(contexts)}.")
-        self._conductor.check_open()
-        return self._open_desk(n, 0 if contexts is None else contexts.shape[1]).ask(int(n), contexts, options or None)
+        self._check_open()
+        return self._ask_tell(n, 0 if contexts is None else contexts.shape[1]).ask(int(n), contexts, options or None)
 
     @property
     def _in_mid_run(self) -> bool:
         """Whether the caller is a callback or a custom `run_step`."""
         return self._running or self._told is not None
 
-    def _open_desk(self, workers: int = 1, context_size: int = 0) -> AskTell:
+    def _ask_tell(self, workers: int = 1, context_size: int = 0) -> AskTell:
         if self._in_mid_run:
             raise RuntimeError("ask and tell cannot be called from a callback or from run_step.")
-        run = self._conductor.begin(workers, context_size)
-        if self._desk is None or self._desk.run is not run:
-            self._desk = AskTell(run)
-        return self._desk
+        session = self._session or self._begin(workers, context_size, self._spec.new_seed())
+        session.mend_state()
+        if self._by_hand is None or self._by_hand.session is not session:
+            self._by_hand = AskTell(session)
+        return self._by_hand
 
     def tell(
         self,
@@ -214,10 +272,10 @@ class Optimizer:
 
         A parameter dict, as from `run_step`, stands for the oldest pending trial with those parameters.
         """
-        if self._conductor.run is None:
+        if self._session is None:
             raise ValueError("No trial has been handed out. Call ask first.")
-        self._conductor.check_open()
-        self._open_desk().tell(trial_or_id, value, variance, failed)
+        self._check_open()
+        self._ask_tell().tell(trial_or_id, value, variance, failed)
 
     @_any_arguments
     def run_step(self, batch_size: int = 1, **options: Any) -> list[dict[str, Any]]:
@@ -227,37 +285,37 @@ class Optimizer:
     @property
     def pending(self) -> list[Trial]:
         """The trials that have been handed out and not told; in mid-run, all that have not finished."""
-        run = self._conductor.run
-        if run and self._in_mid_run:
-            return trials_of(run, run.table.having(PENDING))
-        return self._open_desk().pending if run else []
+        session = self._session
+        if session and self._in_mid_run:
+            return trials_of(session, session.table.having(PENDING))
+        return self._ask_tell().pending if session else []
 
     @property
     def done(self) -> bool:
         """Whether a stop rule holds."""
-        return not self._in_mid_run and self._conductor.run is not None and self._open_desk().stop_reason() is not None
+        return not self._in_mid_run and self._session is not None and bool(self._ask_tell().session.stop_reason())
 
     @property
     def history(self) -> pd.DataFrame:
         """The scored rows, as in `Result.df`. Inside a custom `run_step`, those that it has been told."""
         from hone_ray.results.frame import to_frame
 
-        run = self._conductor.run
-        if run is None or self._told is None:
+        session = self._session
+        if session is None or self._told is None:
             return self.result().df
-        return to_frame(run.table, np.unique(self._told), run.study.imported)
+        return to_frame(session.table, np.unique(self._told), session.study.imported)
 
     def result(self) -> Result:
         """The rows so far."""
-        run = self._conductor.run or Run.start(self._spec, 0, 1, 0)
-        if self._desk and self._desk.run is run and self._told is None:
-            run.conclude(self._desk.stop_reason())
-        return run.result()
+        session = self._session or Session.start(self._spec, 1, 0, 0)
+        if self._by_hand and self._by_hand.session is session and self._told is None:
+            session.conclude(session.stop_reason())
+        return session.result()
 
     @contextlib.contextmanager
     def checkpoint(self, path: str | os.PathLike[str]) -> Iterator[Optimizer]:
         """Store a run by hand in a folder, and resume the one that is there."""
-        with self._conductor.checkpoint(path) as resumed:
+        with self._stored_at(path) as resumed:
             if resumed:
                 resumed.announce()
             yield self
@@ -267,8 +325,9 @@ class Optimizer:
         """Forget the run. A checkpoint on disk is left as it is."""
         if self._in_mid_run:
             raise RuntimeError("reset cannot be called from a callback or from run_step.")
-        self._conductor.forget()
-        self._desk = None
+        if self._checkpoint:
+            raise CheckpointError("reset() would part the run from its open checkpoint. Leave the with block first.")
+        self._session = self._by_hand = None
         if self._first_state is not None:
             self.state = copy.deepcopy(self._first_state)
 

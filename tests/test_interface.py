@@ -7,8 +7,10 @@ import time
 import pytest
 
 import hone_ray
-from hone_ray import RangeParameter, Result, optimize
+from hone_ray import RangeParameter, Result, catalog, optimize
 from hone_ray.executors.choose import choose_executor
+from hone_ray.keywords import Keywords, RunKeywords
+from hone_ray.session.options import RunOptions
 from tests.support import box
 
 EVERY_CONFIG = {"max_evaluations", "max_time", "threshold", "maximize", "objectives", "noise", "seed", "repeatable"}
@@ -51,6 +53,15 @@ def test_a_methods_name_and_its_class_give_one_run(method):
 def test_every_public_name_is_exported_and_documented():
     public = {name for name, value in vars(hone_ray).items() if name[0] != "_" and not inspect.ismodule(value)}
     assert public == set(hone_ray.__all__) and all(getattr(hone_ray, name).__doc__ for name in public)
+
+
+def test_the_typed_keywords_are_those_that_are_checked_at_run_time():
+    settings = {name for cls in catalog.METHODS.values() for name in cls.config_class.model_fields}
+    assert set(RunKeywords.__annotations__) == set(RunOptions.model_fields)
+    assert set(Keywords.__annotations__) == settings | set(RunOptions.model_fields)
+    for function, names in (optimize, EVERY_CONFIG), (hone_ray.Optimizer.optimize, set()):
+        for name in names | set(RunOptions.model_fields):
+            assert name in inspect.signature(function).parameters and f"\n    {name}: " in function.__doc__
 
 
 def test_the_executor_that_is_left_out(monkeypatch):

@@ -30,6 +30,12 @@ class Scatter(hr.Optimizer):
 
 result = hr.optimize(train, space, method=Scatter, executor=hr.RayExecutor(gpus=0.5), pruner=hr.ASHA(max_step=9))
 print(train(**result.best_params) - result.best_value, result.best_params["width"])
+hr.optimize(train, space, method="cmaes", max_evaluations=9, restarts="ipop", workers=2, depends_on=[Path("data")])
+# Each of these must be an error: `make lint` fails at an ignore that is not needed.
+hr.optimize(train, space, max_evals=9)  # type: ignore[call-overload]
+hr.optimize(train, space, workers="2")  # type: ignore[call-overload]
+hr.CMAES(space).optimize(train, worker=2)  # type: ignore[call-arg]
+hr.CMAESConfig(restart="ipop")  # type: ignore[call-arg]
 result.plot.history().set_title("History")
 hr.Result.load(Path("runs")).rebuild_optimizer().optimize(train).save("result.jsonl")
 

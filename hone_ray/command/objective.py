@@ -23,7 +23,7 @@ from hone_ray.errors import EvaluationFailed
 from hone_ray.executors.base import SCRATCH
 from hone_ray.executors.sweeper import FOLDER
 from hone_ray.space import SearchSpace
-from hone_ray.storage.code_hash import script
+from hone_ray.storage.code_hash import file_code
 
 Word = str | os.PathLike[str]
 _SCRIPTS = (".py", ".sh", ".r", ".jl", ".m", ".js", ".rb", ".pl", ".lua")
@@ -165,8 +165,7 @@ def _fingerprint(file: Path) -> str:
         return ""
     content = file.read_bytes()
     if file.suffix == ".py":  # without comments, docstrings and layout
-        with contextlib.suppress(SyntaxError, ValueError):
-            content = script(content).encode()
+        content = file_code(content)
     return hashlib.sha256(content).hexdigest()
 
 

@@ -1,6 +1,6 @@
 """The settings that every method has."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -13,19 +13,26 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    def __init__(self, **settings: Any) -> None:
-        cls = type(self)
-        for key, value in settings.items():
-            if key not in cls.model_fields:
-                raise ValueError(f"{cls.__name__} has no setting {key!r}. {suggest(key, cls.model_fields)}")
-            if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float, int | None, float | None):
-                raise ValueError(f"{cls.__name__}: {key}={value} must be a number.")
-        try:
-            super().__init__(**{key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            where = f"{problem['loc'][0]}={problem['input']!r}: " if problem["loc"] else ""
-            raise ValueError(f"{cls.__name__}: {where}{problem['msg'].removeprefix('Value error, ')}.") from None
+    if not TYPE_CHECKING:  # type checkers then see the fields as the keywords
+
+        def __init__(self, **settings: Any) -> None:
+            cls = type(self)
+            for key, value in settings.items():
+                if key not in cls.model_fields:
+                    raise ValueError(f"{cls.__name__} has no setting {key!r}. {suggest(key, cls.model_fields)}")
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (
+                    int,
+                    float,
+                    int | None,
+                    float | None,
+                ):
+                    raise ValueError(f"{cls.__name__}: {key}={value} must be a number.")
+            try:
+                super().__init__(**{key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()})
+            except ValidationError as error:
+                problem = error.errors()[0]
+                where = f"{problem['loc'][0]}={problem['input']!r}: " if problem["loc"] else ""
+                raise ValueError(f"{cls.__name__}: {where}{problem['msg'].removeprefix('Value error, ')}.") from None
 
 
 class OptimizerConfig(Settings):

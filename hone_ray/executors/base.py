@@ -46,7 +46,7 @@ class Chunk:
     ids: Array
     points: Array
     contexts: Array | None = None
-    final: Array | None = None  # not 0 for the rows that must not be pruned, such as those of the finals
+    unprunable: Array | None = None  # not 0 for the rows that must run to their end
     delay: float = 0.0  # seconds for which it holds its worker idle first
 
 

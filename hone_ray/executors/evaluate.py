@@ -68,7 +68,7 @@ def _evaluate_each(
     if job.takes_trial:
         for row, (id, seed) in enumerate(zip(chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True)):
             rows[row]["trial"] = RunningTrial(
-                id, seed, None if chunk.final is not None and chunk.final[row] else should_prune
+                id, seed, None if chunk.unprunable is not None and chunk.unprunable[row] else should_prune
             )
     objective, clock, add_answer, add_stamp = job.objective, time.time, results.answers.append, results.stamps.append
     bare = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)

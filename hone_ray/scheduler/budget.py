@@ -1,24 +1,23 @@
-"""Which rows a run has and may have: ids, repeats, the budget, the threshold, and the finals of a noisy run."""
+"""Which rows a run has and may have: ids, repeats, the budget and the threshold."""
 
 from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable
 
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core import outdated
 from hone_ray.core.ranking import CONFIRMED, evidence
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
-from hone_ray.core.table import FINAL, PENDING, WITHDRAWN, Outcomes, Table
-from hone_ray.scheduler import finals
+from hone_ray.core.table import PENDING, WITHDRAWN, Outcomes, Table
 from hone_ray.scheduler.ready import Ready
 from hone_ray.scheduler.seen import Seen
 
 
-class Rows:
+class Budget:
     """Only rows with ids below `limit` run. Later ones stay pending, so a larger budget continues the same sequence.
 
     With `every_row`, a point that is proposed again gets a row of its own.
@@ -27,13 +26,13 @@ class Rows:
     def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
         self._study, self._table, self._config, self._every_row = study, table, config, every_row
         self.reached = False  # the threshold
-        self.closing = False  # a noisy run is near its max_time
+        self.closing = False  # the search must end now, to leave time for the reserve
         self.limit = study.imported + config.max_evaluations if config.max_evaluations else sys.maxsize
         if len(table.barred) and config.max_evaluations:
             withdrawn = table.having(WITHDRAWN)
             self.limit += int(np.count_nonzero(withdrawn - np.arange(len(withdrawn)) < self.limit))
-        self.has_finals = config.noise and len(table.signs) == 1 and not study.problem.context_size
-        self.reserve = finals.reserve(config.max_evaluations or 0) if self.has_finals else 0
+        self._full_limit = self.limit
+        self.reserve = 0  # rows at the end that the search must leave
         self.seen = Seen(table.space)
         # Barred rows are no points of the space, so they must not count toward using it up.
         for after, end in itertools.pairwise([-1, *table.barred.tolist(), table.issued]):
@@ -87,24 +86,6 @@ class Rows:
         self.used_up = not len(fresh)
         return self.issue(fresh) if len(fresh) else np.zeros(0, np.int64)
 
-    def hold_finals(self, workers: int, wait: bool, favourites: Callable[[], Array]) -> None:
-        """Issue the next round, if the search has ended and, with `wait`, the round before has too."""
-        table = self._table
-        if not self.has_finals or self.reached or table.issued >= self.limit or (self.room and not self.closing):
-            return
-        final, pending = table.final[: table.issued] > 0, table.status[: table.issued] == PENDING
-        if wait and (pending & final if self.closing else pending).any():
-            return
-        total, left = self.reserve, self.limit - table.issued
-        if self.closing:  # how much time is left is unknown here, so each round is like one in the middle
-            total = max(4, int(finals.SHARE * table.finished))
-            left = min(left, max(total - int(final.sum()), total // 4, 2))
-        points, marks = finals.next_round(self._study, table, total, left, workers, favourites)
-        if len(points):
-            self.issue(points, final=marks)
-        elif not self.closing:  # nothing has succeeded, so the search gets the rest
-            self.reserve = 0
-
     def move(self, id: int, point: Array) -> None:
         self.seen.move(id, self._table.points[id], point)
         self._table.move(id, point)
@@ -121,39 +102,33 @@ class Rows:
         self._check_threshold(outcomes.ids)
         return outcomes
 
+    def disregard(self, rows: outdated.Rows | None) -> None:
+        """Take back a threshold that only these rows have reached."""
+        if rows and self.reached:
+            self.reached, self.limit, ids = False, self._full_limit, self._table.order[: self._table.finished]
+            self._check_threshold(ids[~outdated.among(ids, rows)])
+
     def _check_threshold(self, ids: Array) -> None:
         if self._config.threshold is None:
             return
         ids = ids[ids < self.limit]
-        hits = self._confirmed(ids) if self._study.averages else ids[self._reach(ids)]
+        hits = self._confirmed(ids) if self._study.averages else ids[self.reaching(ids)]
         if len(hits):
             self.reached, self.limit = True, max(int(hits.min()) + 1, self._study.imported)
 
-    def _reach(self, ids: Array) -> Array:
+    def reaching(self, ids: Array) -> Array:
+        """(n,) whether each row is feasible, and at least as good as the threshold."""
         table = self._table
-        return (table.penalty[ids] == 0) & (
-            (table.values[ids, 0] - (self._config.threshold or 0)) * table.signs[0] <= 0
-        )
+        excess = (table.values[ids, 0] - (self._config.threshold or 0)) * table.signs[0]
+        return (table.penalty[ids] == 0) & (excess <= 0)
 
     def _confirmed(self, ids: Array) -> Array:
         """For each of these rows' points, the first row at which the mean of its rows so far reaches the threshold."""
         table, hits = self._table, []
-        for first_id in np.unique(table.first_id[ids[(table.first_id[ids] != ids) | self._reach(ids)]]):
+        for first_id in np.unique(table.first_id[ids[(table.first_id[ids] != ids) | self.reaching(ids)]]):
             rows = np.flatnonzero(table.first_id[: table.issued] == first_id)
             rows = evidence(table, rows[np.cumprod(table.status[rows] != PENDING, dtype=bool)])
             excess = np.cumsum(table.values[rows, 0] - (self._config.threshold or 0)) * table.signs[0]
             reached = (excess <= 0) & (table.penalty[rows] == 0) & (np.arange(len(rows)) >= CONFIRMED - 1)
             hits += rows[reached][:1].tolist()
         return np.array(hits, np.int64)
-
-    @property
-    def confirms(self) -> bool:
-        return self.has_finals and self._config.threshold is not None
-
-    def confirm(self, ids: Array) -> None:
-        """Measure again the points of the rows that reach the threshold, since one value may be luck."""
-        table = self._table
-        for first_id in np.unique(table.first_id[ids[self._reach(ids)]]):
-            missing = min(1 + CONFIRMED - int(np.count_nonzero(table.first_id[: table.issued] == first_id)), self.room)
-            if missing > 0:
-                self.issue(table.points[[first_id] * missing], final=FINAL)

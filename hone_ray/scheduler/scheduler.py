@@ -1,4 +1,4 @@
-"""The loop: it decides what each shard is told and asked, and when. It has neither I/O nor a clock.
+"""The scheduler: it decides what each shard is told and asked, and when. It has neither I/O nor a clock.
 
 It plans a step for a shard, and applies the shard's reply; whoever drives it carries steps and rows about.
 """
@@ -19,7 +19,8 @@ from hone_ray.core.study import Problem, Study
 from hone_ray.core.table import PENDING, Table
 from hone_ray.optimizers.base import Method, Proposal, Request
 from hone_ray.optimizers.custom import Custom
-from hone_ray.scheduler.budget import Rows
+from hone_ray.scheduler.budget import Budget
+from hone_ray.scheduler.finals import Finals
 from hone_ray.scheduler.ledger import Counters, Event, Positions, Save, Untold, empty_memo
 from hone_ray.scheduler.shard import Reply, Shard, Step, Streams
 
@@ -50,9 +51,13 @@ class Scheduler:
         # Contexts are drawn at negative counters, fill-ins at the next id, and exchanges from _EXCHANGE_STREAMS on.
         self._streams = Streams(study.problem.seed, "loop")
         self._every_row = config.noise or kind.repeats or kind.contextual
-        self.rows = Rows(study, table, config, self._every_row)
-        self._tells = kind.adaptive or self.rows.confirms  # rows are confirmed as they are told, which is repeatable
+        self._open_budget()
+        self._tells = kind.adaptive or self._finals.confirms  # rows are confirmed as they are told, which is repeatable
         self.begin(0, study.imported)
+
+    def _open_budget(self) -> None:
+        self.budget = Budget(self.study, self.table, self.config, self._every_row)
+        self._finals = Finals(self.study, self.table, self.config, self.budget)
 
     def begin(self, epoch: int, known: int) -> None:
         """Start the method afresh, and let it learn from the first `known` rows."""
@@ -85,7 +90,7 @@ class Scheduler:
 
     def tighten(self, judged_anew: bool) -> None:
         """Go on under stricter rules. `judged_anew` says that these have barred rows, or made some infeasible."""
-        self.rows = Rows(self.study, self.table, self.config, self._every_row)
+        self._open_budget()
         learned = judged_anew and self._kind.adaptive and self._kind is not Custom  # whose state is the user's
         # Where a test no longer holds, a grid has points among those that it has passed.
         walked = self._kind.lists_space and self.space.size < math.inf
@@ -99,12 +104,16 @@ class Scheduler:
         """Whether a reply is awaited."""
         return len(self._out) > len(self._replies)
 
-    def plan(self, workers: int, demand: int) -> list[Step]:
-        """The steps that can start now. `demand` is how many rows the executor could use, running and queued."""
-        if not self.rows.searching:
+    def plan(self, workers: int, demand: int, time_spent: float = 0) -> list[Step]:
+        """The steps that can start now.
+
+        `demand` is how many rows the executor could use, running and queued. `time_spent` is a share of max_time.
+        """
+        self._finals.watch_time(time_spent)
+        if not self.budget.searching:
             if self.exchange or not self._out:  # the method must be at rest to name its favourites
-                self.rows.hold_finals(workers, wait=True, favourites=self._favourites)
-            if not self.rows.searching:  # with no finalist, the search gets the rest
+                self._finals.hold(workers, wait=True, favourites=self._favourites)
+            if not self.budget.searching:  # with no finalist, the search gets the rest
                 return []
         method, count = self.method, len(self.shards)
         if not self._tells:
@@ -112,9 +121,9 @@ class Scheduler:
             return [] if busy else [self._step(0, _NOTHING, 1, workers)]
         workers = -(-workers // count)
         window = method.window(workers)
-        if not self.rows.ordered:
+        if not self.budget.ordered:
             window = max(workers, min(window, -(-demand // count)))
-        choose = self._in_order if self.rows.ordered else self._on_arrival
+        choose = self._in_order if self.budget.ordered else self._on_arrival
         shards = range(count if self.counters[0].steps else 1)  # the starting points get the first ids
         choices = [(s, choose(s, window)) for s in shards if s not in self._out]
         return [self._step(s, *choice, workers) for s, choice in choices if choice]
@@ -150,14 +159,14 @@ class Scheduler:
 
     def plan_by_hand(self, n: int, workers: int, options: dict[str, Any] | None = None) -> Step | None:
         """A step toward n more rows, whatever is pending."""
-        if not self.rows.searching:
-            self.rows.hold_finals(workers, wait=False, favourites=self._favourites)
+        if not self.budget.searching:
+            self._finals.hold(workers, wait=False, favourites=self._favourites)
             return None
         count = len(self.shards)
         for s in ((self.turn + i) % count for i in range(count)):
             told, unfinished = self._finished(s)
             if not self.counters[s].waiting or unfinished < len(self.untold[s].ids):
-                n = min(n, self.rows.room)
+                n = min(n, self.budget.room)
                 return self._step(
                     s, told, n if self.method.contextual else -(-n // count), -(-workers // count), options
                 )
@@ -168,9 +177,11 @@ class Scheduler:
         step = Step(s, counters.steps, untold.told(self.table, told), None, counters.message, s in self._unsaved)
         self._unsaved.discard(s)
         if not self._tells:
-            ahead = counters.proposed // (16 if self.rows.reserve else 1)  # a lowered budget must leave room for finals
+            ahead = counters.proposed // (
+                16 if self.budget.reserve else 1
+            )  # a lowered budget must leave room for finals
             n = min(max(ahead, _BLOCKS[0]), _BLOCKS[1])
-            n = min(n, self.rows.room) if self.rows.reserve else n
+            n = min(n, self.budget.room) if self.budget.reserve else n
         if n:
             left = untold.without(told)
             points = self.table.points.take(untold.ids[left], axis=0)
@@ -194,7 +205,7 @@ class Scheduler:
         count = len(self.shards)
         while self._replies:
             s = next(iter(self._replies))
-            if self.rows.ordered and count > 1:
+            if self.budget.ordered and count > 1:
                 s = next(t % count for t in range(self.turn, self.turn + count) if not self._sits_out(t % count))
                 if s not in self._replies:
                     return
@@ -207,8 +218,8 @@ class Scheduler:
         step, told = self._out.pop(s)
         counters, untold = self.counters[s], self.untold[s]
         ids, memo = _NO_IDS, untold.memo[:0]
-        if step.told and self.rows.confirms:
-            self.rows.confirm(step.told.ids)
+        if step.told and self._finals.confirms:
+            self._finals.confirm(step.told.ids)
         if reply.proposal and step.request:
             ids, memo = self._admit(counters, reply.proposal, reply.rejected, step.request)
         if not self._tells:
@@ -225,33 +236,33 @@ class Scheduler:
 
     def _admit(self, counters: Counters, proposal: Proposal, rejected: int, request: Request) -> tuple[Array, Array]:
         """Give ids to a proposal's new points, and return the entries that the shard is to be told."""
-        method, rows, points, before = self.method, self.rows, proposal.points, self.table.issued
+        method, budget, points, before = self.method, self.budget, proposal.points, self.table.issued
         memo = empty_memo(len(points), method.memo_size) if proposal.memo is None else proposal.memo
-        if rows.reserve and len(points) > rows.room:
-            if not rows.room:
+        if budget.reserve and len(points) > budget.room:
+            if not budget.room:
                 return _NO_IDS, memo[:0]
-            points, memo = points[: rows.room], memo[: rows.room]
+            points, memo = points[: budget.room], memo[: budget.room]
         if proposal.cursor is not None:
             counters.cursor = proposal.cursor
         counters.proposed += len(points) + rejected
         counters.waiting = not len(points) + rejected
-        ids = rows.issue(points, request.contexts) if len(points) else _NO_IDS
+        ids = budget.issue(points, request.contexts) if len(points) else _NO_IDS
         new = self.table.issued - before
         credit = new * (_NEW_POINT_CREDIT if method.fills_in else sys.maxsize)
         counters.stale = max(0, counters.stale + len(points) + rejected - new - credit)
-        if counters.stale >= method.patience and not self.rows.used_up:
+        if counters.stale >= method.patience and not self.budget.used_up:
             if not method.fills_in:
                 counters.waiting = True
                 return _NO_IDS, memo[:0]
             counters.stale = 0
-            fresh = rows.fill_in(request.workers, self._streams[before])
+            fresh = budget.fill_in(request.workers, self._streams[before])
             ids, memo = np.concatenate([ids, fresh]), np.concatenate([memo, empty_memo(len(fresh), method.memo_size)])
         return ids, memo
 
     def _exchange_if_due(self) -> None:
         assert self.exchange
         shards = range(len(self.shards))
-        if self.rows.ordered:
+        if self.budget.ordered:
             due = all(map(self._sits_out, shards)) and not all(map(self._spent, shards))
         else:
             due = sum(counters.since_exchange for counters in self.counters) >= self.exchange.period * len(shards)
@@ -290,18 +301,28 @@ class Scheduler:
     @property
     def dry(self) -> bool:
         """Whether no new point will ever come."""
-        return self.rows.used_up or (self.counters[0].waiting and all(map(self._spent, range(len(self.shards)))))
+        return self.budget.used_up or (self.counters[0].waiting and all(map(self._spent, range(len(self.shards)))))
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the space has run out before the budget."""
+        return self.method.fills_in and self.dry and self.table.issued < self.budget.limit
+
+    @property
+    def waits_for_order(self) -> bool:
+        """Whether it has nothing to propose only because results are used in the order of their ids."""
+        return self.budget.ordered and self.budget.searching and not self.stepping
 
     def stop_reason(self) -> str | None:
         """Why the run is over, if it is."""
-        rows, spent = self.rows, self.table.issued >= self.rows.limit
-        if rows.reached and (not rows.ordered or rows.settled):
+        budget, spent = self.budget, self.table.issued >= self.budget.limit
+        if budget.reached and (not budget.ordered or budget.settled):
             return "threshold"
-        if rows.reached or not (spent or self.dry) or not rows.settled:
+        if budget.reached or not (spent or self.dry) or not budget.settled:
             return None
         if spent:
             return "budget"
-        left = not self.method.fills_in and len(rows.seen.fresh(1, self._streams[self.table.issued]))
+        left = not self.method.fills_in and len(budget.seen.fresh(1, self._streams[self.table.issued]))
         return "converged" if left else "exhausted"
 
     def info(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class RunOptions(Settings):
     vectorized: bool = False
     pruner: Pruner | None = None
     contexts: Any = None
-    depends_on: list[Path] = Field(default_factory=list)
+    depends_on: tuple[Path, ...] = ()
     keep_results: bool = False
 
     @field_validator("depends_on", mode="before")
@@ -68,7 +68,10 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         raise TypeError(f"The objective must be a plain function that takes parameters by name, not {objective!r}.")
     if callable(check := getattr(objective, "check_space", None)):
         check(space)
-    arguments, name = Arguments(objective), codec.label(objective)
+    arguments, name = (
+        Arguments(objective),
+        codec.label(getattr(objective, "func", objective)),
+    )  # a partial would show its arguments
     takes_trial = "trial" in arguments.named and "trial" not in space.names
     given = space.names + ["trial"] * takes_trial + ["context"] * (options.contexts is not None)
     if len(set(given)) < len(given):

@@ -20,15 +20,19 @@ from hone_ray.core.ranking import rank_points
 from hone_ray.core.table import FAILED, OK, OUTPUT, Outcomes, Table
 from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.front import front
-from hone_ray.session.session import Run
+from hone_ray.session.session import Session
 from hone_ray.storage.fingerprint import Changes, Fingerprint
 
 log = logging.getLogger("hone_ray")
 
 QUICK = 60.0  # seconds of an evaluation that is worth repeating at each resume
-_CALLS = 5  # equal values that show a change, since a random objective with few values may well repeat one
+_CALLS, _DEAR_CALLS = 5, 3  # the most at one point; a random objective with few values may well repeat one
+_ROWS = 200  # the most earlier rows that are measured again after a change, and for at most QUICK seconds
 _ROUNDING = 1e-6  # other threads or another CPU change a float32 by about this share
-_DEVIATIONS = 6  # by which a random objective's stored best, the luckiest of many values, may be off
+_LUCK, _ERRORS = 4.0, 3.5  # deviations by which the luckiest of many values may be off; standard errors for a mean
+
+# What repeated calls say of a stored value. SHIFTED is random and far from it. UNKNOWN is an exception or a crash.
+SAME, CHANGED, RANDOM, SHIFTED, UNKNOWN = "same", "changed", "random", "shifted", "unknown"
 
 Measure = Callable[[list[int]], list[Outcomes]]  # evaluates rows again, and records nothing
 
@@ -36,23 +40,21 @@ Measure = Callable[[list[int]], list[Outcomes]]  # evaluates rows again, and rec
 class Recheck:
     """Making it refuses what can be refused without an evaluation. It keeps the notes "doubted" and "outdated"."""
 
-    def __init__(self, run: Run, objective: Fingerprint, keep_results: bool) -> None:
-        self._run, self._objective = run, objective
+    def __init__(self, session: Session, objective: Fingerprint, keep_results: bool) -> None:
+        self._session, self._objective = session, objective
         self._leader: int | None = None  # the row that is evaluated at the start
-        stored: Any = run.notes.get("objective")
+        stored: Any = session.notes.get("objective")
         self._changes = objective.compare(stored) if stored else Changes()
-        self._from_format_1 = bool(stored) and "salt" not in stored  # then it is unknown whether values have changed
-        mended = any(self._changes) and run.retry_failures()
+        mended = any(self._changes) and session.retry_failures()
         if keep_results or mended or not stored:
             self._accept(doubt=False)
             return
         if self._changes.certain:
             raise self._refusal(self._changes.certain)
-        table = self._table
-        leaders = self._leaders(np.arange(max(run.study.imported, run.notes.get("asked", 0)), table.issued))
-        if not any(self._changes) and run.stop_reason(run.notes.get("elapsed", 0.0)):
+        table, leaders = self._table, self._leaders(self._own_ids)
+        if not any(self._changes) and session.stop_reason():
             if objective.note()["files"] != stored["files"]:  # the script has named other files
-                self._accept(doubt=bool(run.notes.get("doubted")), extend=False)
+                self._accept(doubt=bool(session.notes.get("doubted")), extend=False)
             return
         if len(leaders) and table.duration[leaders[0]] < QUICK:
             self._leader = int(leaders[0])
@@ -61,11 +63,17 @@ class Recheck:
 
     @property
     def _table(self) -> Table:
-        return outdated.as_measured_now(self._run.table, self._run.notes.get("outdated"))
+        return outdated.as_measured_now(self._session.table, self._session.notes.get("outdated"))
+
+    @property
+    def _own_ids(self) -> Array:
+        """Of the rows that the objective has evaluated, unlike those from a history or told by hand."""
+        session = self._session
+        return np.arange(max(session.study.imported, session.notes.get("asked", 0)), session.table.issued)
 
     def _leaders(self, ids: Array) -> Array:
         """The best of some rows or, with several objectives, their front. Without a feasible one, any success."""
-        table, study = self._table, self._run.study
+        table, study = self._table, self._session.study
         ids = table.contenders(ids)
         if len(table.signs) == 1 and study.averages:
             winner = rank_points(study, table, ids).first_ids[:1]
@@ -83,49 +91,65 @@ class Recheck:
         """Evaluate the best point again, if that is quick. Raises CheckpointError if the objective has changed."""
         if (id := self._leader) is None:
             return
-        changes, table = self._changes, self._table
-        verdict, now = self._compare(id, measure)
-        others = table.contenders(np.arange(self._run.notes.get("asked", 0), table.issued))
-        others = others[(others != id) & (others >= self._run.study.imported) & (table.duration[others] < QUICK)]
-        if verdict == "same" and any(changes) and len(others):  # a factor, for one, leaves a best of 0 as it is
-            id = int(others[np.argsort(table.values[others, 0])[len(others) // 2]])
-            verdict, now = self._compare(id, measure)
-        noise = self._run.study.averages
-        if verdict == "same":
-            return self._accept(doubt=False)
-        if verdict == "changed" and (any(changes) or not noise):
+        changes, noise = self._changes, self._session.study.averages
+        verdict, now = self._compare(id, measure, thorough=any(changes))
+        # A factor leaves a best of 0 as it is. And where values are few, one point's can repeat by chance.
+        second = verdict
+        if (verdict == CHANGED or (verdict == SAME and any(changes))) and (other := self._median_row(id)) is not None:
+            second, other_now = self._compare(other, measure, thorough=True)
+            if verdict == SAME:
+                id, now, verdict = other, other_now, second
+        if verdict == SAME:
+            return self._accept(doubt=changes.values and len(self._table.signs) > 1)  # a part of the front may differ
+        if verdict == second == CHANGED and (changes.code or not noise):
             gave = _text(self._stored(id))
             raise self._refusal(f"evaluation {id} gave {gave}, and its point now gives {_text(now)}")
-        if verdict in ("random", "shifted") and not noise:
+        if {verdict, second} & {RANDOM, SHIFTED} and not noise:
             log.warning("The objective gives other values each time at one point. Consider a run with noise=True.")
-        self._go_by_digests((changes.values and not self._from_format_1) or verdict in ("shifted", "changed"))
+        self._go_by_digests(verdict in (SHIFTED, CHANGED) or (verdict == UNKNOWN and changes.values))
 
-    def _compare(self, id: int, measure: Measure) -> tuple[str, Array]:
-        """A verdict: same, changed, random, shifted (random, and far from what is stored) or unknown. And a value."""
-        stored, seconds = self._stored(id), 0.0
+    def _median_row(self, id: int) -> int | None:
+        """The quick row with the median value, if there is one beside `id`."""
+        table = self._table
+        ids = table.contenders(self._own_ids)
+        ids = ids[(ids != id) & (table.duration[ids] < QUICK)]
+        return int(ids[np.argsort(table.values[ids, 0])[len(ids) // 2]]) if len(ids) else None
+
+    def _compare(self, id: int, measure: Measure, thorough: bool) -> tuple[str, Array]:
+        """What calls at a row's point say, and their mean. Unless `thorough`, it stops once chance explains them."""
+        table, self._error = self._table, ""
+        repeats = table.contenders(np.flatnonzero(table.first_id[: table.issued] == table.first_id[id]))
+        repeats = repeats[outdated.among(repeats, self._session.notes.get("doubted")) == self._is_doubted(id)]
+        stored = np.array([self._stored(each) for each in repeats])
         calls: list[Array] = []
-        while len(calls) < 2 or (len(calls) < _CALLS and seconds < QUICK):
+        while len(calls) < (_CALLS if table.duration[id] < QUICK else _DEAR_CALLS):
             (outcomes,) = measure([id])
             if outcomes.status[0] not in (OK, FAILED):  # an outage, or an objective that cannot run twice with one id
-                return "unknown", stored
+                self._error = outcomes.extras["error"][0]
+                return UNKNOWN, stored[0]
             calls.append(now := self._numbers(outcomes))
-            seconds += outcomes.duration[0]
-            if self._equal(now, stored) and len(calls) == 1:
-                return "same", now
+            if len(calls) == 1 and self._equal(now, self._stored(id)):
+                return SAME, now
             varies = not all(self._equal(now, each) for each in calls)
-            if varies and self._within(np.mean(calls, axis=0), stored, np.std(calls, axis=0, ddof=1)):
-                return "random", now
-        return "shifted" if varies else "changed", now
+            dear_and_steady = len(calls) == 2 and not varies and table.duration[id] >= QUICK
+            if dear_and_steady or (varies and not thorough and _is_chance(np.array(calls), stored)):
+                break
+        if (varies or np.ptp(stored, axis=0).any()) and _is_chance(np.array(calls), stored):
+            return RANDOM, np.mean(calls, axis=0)
+        return (SHIFTED, np.mean(calls, axis=0)) if varies else (CHANGED, now)
+
+    def _is_doubted(self, id: int) -> bool:
+        return bool(outdated.among(np.array([id]), self._session.notes.get("doubted"))[0])
 
     def _go_by_digests(self, doubt: bool) -> None:
         if self._changes.code:
             raise self._refusal(self._changes.code)
-        self._accept(doubt or bool(self._run.notes.get("doubted")), extend=doubt)
+        self._accept(doubt or bool(self._session.notes.get("doubted")), extend=doubt)
 
     def _accept(self, doubt: bool, extend: bool = True) -> None:
         """One record holds both, so that no crash can leave the new digests without the doubt."""
-        doubted = outdated.finished_rows(self._run.table) if extend else self._run.notes.get("doubted")
-        self._run.note(objective=self._objective.note(), doubted=doubted if doubt else None)
+        doubted = outdated.finished_rows(self._session.table) if extend else self._session.notes.get("doubted")
+        self._session.note(objective=self._objective.note(), doubted=doubted if doubt else None)
         self._changes, self._leader = Changes(), None
 
     @property
@@ -134,53 +158,68 @@ class Recheck:
         return not any(self._changes) and self._leader is None
 
     def _doubted_leaders(self) -> Array:
-        if not (doubted := self._run.notes.get("doubted")):
-            return np.zeros(0, np.int64)
-        leaders = self._leaders(np.arange(self._run.table.issued))
-        return leaders[outdated.among(leaders, doubted) & (leaders >= self._run.study.imported)]
+        """If a row from a history leads, the best of the run's own earlier rows stands in for it."""
+        doubted, own = self._session.notes.get("doubted"), self._own_ids
+        leaders = self._leaders(np.arange(self._session.table.issued)) if doubted else own[:0]
+        leaders = leaders[outdated.among(leaders, doubted)]
+        if len(leaders) and not np.isin(leaders, own).any():
+            return self._leaders(own[outdated.among(own, doubted)])
+        return leaders[np.isin(leaders, own)]
 
     @property
     def seconds_needed(self) -> float:
-        """About how long `before_end` would take now."""
-        return float(np.nan_to_num(self._run.table.duration[self._doubted_leaders()]).max(initial=0))
+        """About how long `before_end` would take now, after an evaluation that is under way."""
+        durations = np.nan_to_num(self._session.table.duration[self._doubted_leaders()])
+        return float(durations.sum() + _DEAR_CALLS * durations.max(initial=0))
 
-    def before_end(self, measure: Measure) -> None:
-        """Measure the earlier rows that still lead. If their values have changed, no other earlier row counts."""
-        if not len(ids := self._doubted_leaders().tolist()):
-            return
-        results = measure(ids[:1])
-        if results[0].status[0] == OK and self._agrees(ids[0], self._numbers(results[0])):
-            return self._run.note(doubted=None)
-        results += measure(ids[1:])
-        if failed := [each for each in results if each.status[0] not in (OK, FAILED)]:
-            raise ObjectiveError(
-                f"A value that the objective uses has changed, and measuring evaluation {failed[0].ids[0]} again has "
-                f"failed: {failed[0].extras['error'][0]}. Run again, or pass keep_results=True if the results "
-                "still hold."
-            )
-        table = self._run.table
-        outputs = [name for name in table.space.required_outputs if name not in table.objectives]
-        measured = [
-            {"id": id, "values": each.values[0], "outputs": {name: _output(each, name) for name in outputs}}
-            for id, each in zip(ids, results, strict=True)
-            if each.status[0] == OK
-        ]
+    def before_end(self, measure: Measure) -> bool:
+        """Measure the earlier rows that still lead. Returns whether they have turned out to be outdated."""
+        leaders = self._doubted_leaders().tolist()
+        for id in leaders:
+            verdict, now = self._compare(id, measure, thorough=True)
+            if verdict in (CHANGED, SHIFTED):
+                self._outdate(id, now, leaders, measure)
+                return True
+            if verdict == UNKNOWN and not self._error.startswith("FileExistsError"):
+                raise ObjectiveError(
+                    f"The objective may have changed, and measuring evaluation {id} again has failed: {self._error}. "
+                    "Run again, or pass keep_results=True if the results still hold."
+                )
+            if verdict != SAME:
+                break
+        if leaders:
+            self._session.note(doubted=None)
+        return False
+
+    def _outdate(self, id: int, now: Array, leaders: list[int], measure: Measure) -> None:
+        """Measure the leaders, and then the next best earlier rows: while that is quick, or none is feasible."""
+        table, doubted = self._table, self._session.notes["doubted"]
         log.warning(
-            "A value that the objective uses has changed. Evaluation %d gave %s, and its point now gives %s, so the "
-            "other rows from before the change stay in the table, but cannot be the best.",
-            *(ids[0], _text(self._stored(ids[0])), _text(self._numbers(results[0]))),
+            "The objective has changed: evaluation %d gave %s, and its point now gives %s. The earlier rows stay in "
+            "the table, but can be the best only by a new measurement.",
+            *(id, _text(self._stored(id)), _text(now)),
         )
-        self._run.note(outdated=self._run.notes["doubted"] | {"measured": measured}, doubted=None)
+        earlier = table.contenders(np.arange(table.issued))
+        earlier = earlier[outdated.among(earlier, doubted)]
+        earlier = earlier[np.lexsort((table.values[earlier, 0] * table.signs[0], table.penalty[earlier]))]
+        rows, seconds = doubted | {"measured": self._measurement(id, now)}, table.duration[id]
+        for other in [each for each in dict.fromkeys([*leaders, *earlier[:_ROWS].tolist()]) if each != id]:
+            if other not in leaders and (seconds >= QUICK or self._session.study.averages):
+                view = outdated.as_measured_now(self._session.table, rows)
+                if not view.penalty[view.contenders(np.arange(view.issued))].all():
+                    break
+            (outcomes,) = measure([other])
+            rows["measured"] += self._measurement(other, self._numbers(outcomes))
+            seconds += outcomes.duration[0]
+        self._session.outdate(rows)
 
-    def _agrees(self, id: int, now: Array) -> bool:
-        """With noise, a point's repeats show how far one more value may lie from their mean."""
-        table = self._table
-        repeats = table.contenders(np.flatnonzero(table.first_id[: table.issued] == table.first_id[id]))
-        repeats = repeats[outdated.among(repeats, self._run.notes["doubted"])]
-        stored = np.array([self._stored(each) for each in repeats])
-        return self._equal(now, self._stored(id)) or (
-            len(repeats) > 2 and self._within(now, stored.mean(axis=0), stored.std(axis=0, ddof=1) * 2 / 3)
-        )
+    def _measurement(self, id: int, numbers: Array) -> list[dict[str, Any]]:
+        """An entry of the note "outdated"; none for a failure."""
+        table = self._session.table
+        values, rest = np.split(numbers, [len(table.signs)])
+        named = zip(table.space.required_outputs, rest.tolist(), strict=True)
+        outputs = {name: output for name, output in named if name not in table.objectives}
+        return [{"id": id, "values": values, "outputs": outputs}] if np.isfinite(values).all() else []
 
     def _stored(self, id: int) -> Array:
         """A row's values, and the outputs that decide whether it is feasible."""
@@ -189,26 +228,32 @@ class Recheck:
         return np.array([*table.values[id], *outputs])
 
     def _numbers(self, outcomes: Outcomes) -> Array:
-        outputs = [_output(outcomes, name) for name in self._run.table.space.required_outputs]
+        outputs = [_output(outcomes, name) for name in self._session.table.space.required_outputs]
         return np.array([*outcomes.values[0], *(math.nan if each is None else each for each in outputs)])
 
     def _equal(self, one: Array, other: Array) -> bool:
         """A best near 0 is the difference of larger numbers, and has their rounding."""
-        table = self._run.table
+        table = self._session.table
         usual = np.median(np.abs(table.values[table.having(OK)]), axis=0).min()
         return bool(np.allclose(one, other, _ROUNDING, _ROUNDING**2 * usual, equal_nan=True))
 
-    def _within(self, one: Array, other: Array, deviation: Array) -> bool:
-        with np.errstate(invalid="ignore"):
-            return not (abs(one - other) > _DEVIATIONS * deviation + _ROUNDING * abs(other)).any()
-
     def _refusal(self, change: str) -> CheckpointError:
-        run = self._run
-        fresh = "use a new checkpoint folder" if run.recorder else "call reset()"
+        session = self._session
+        fresh = "use a new checkpoint folder" if session.recorder else "call reset()"
         return CheckpointError(
-            f"{run.path or 'This optimizer'} holds results of another objective: {change}. "
+            f"{session.path or 'This optimizer'} holds results of another objective: {change}. "
             f"If they still hold, pass keep_results=True; otherwise {fresh}."
         )
+
+
+def _is_chance(calls: Array, stored: Array) -> bool:
+    """Whether the means of two samples, a row for each value, differ by no more than their scatter explains."""
+    scatter = np.vstack([calls - calls.mean(axis=0), stored - stored.mean(axis=0)])
+    deviation = np.sqrt((scatter**2).sum(axis=0) / max(len(scatter) - 2, 1))
+    allowed = _LUCK if len(stored) == 1 else _ERRORS * math.sqrt(1 / len(calls) + 1 / len(stored))
+    allowed *= 1 + 2 / (len(scatter) - 1) ** 1.5  # few values may well understate the scatter
+    difference = abs(calls.mean(axis=0) - stored.mean(axis=0))
+    return not (difference > allowed * deviation + _ROUNDING * abs(stored[0])).any()
 
 
 def _output(outcomes: Outcomes, name: str) -> float | None:

@@ -1,14 +1,11 @@
-"""A run: its table, loop and notes, started or resumed, with or without a checkpoint."""
+"""A run in progress. Every change to it goes through the Session, whoever evaluates its points."""
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import math
-import secrets
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,83 +13,43 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.core.history import History
-from hone_ray.core.settings import OptimizerConfig
-from hone_ray.core.study import Problem, Study
-from hone_ray.core.table import OK, PENDING, PRUNED, Table
-from hone_ray.errors import CheckpointError
-from hone_ray.optimizers.base import Method
+from hone_ray.core.study import Study
+from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes, Table
+from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.results.result import Result
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
-from hone_ray.space import SearchSpace
-from hone_ray.space.objects import stored_label
-from hone_ray.storage import changes, format_1, replay
+from hone_ray.scheduler.shard import Reply, Step
+from hone_ray.session.spec import RunSpec
+from hone_ray.storage import changes, format_1
 from hone_ray.storage.checkpoint import Checkpoint
 from hone_ray.storage.recorder import Recorder
 
 log = logging.getLogger("hone_ray")
 
-
-@dataclass(frozen=True)
-class RunSpec:
-    """What the script asks for."""
-
-    method: str
-    method_class: type[Method[Any]]
-    build: Callable[[Problem], Method[Any]]
-    space: SearchSpace
-    config: OptimizerConfig
-    starts: Array
-    history: History | None
-
-    def new_seed(self) -> int:
-        return secrets.randbits(48) if self.config.seed is None else self.config.seed
-
-    def misfits(self, study: Study, table: Table, began_in_format_1: bool) -> Iterator[str]:
-        """The changes in the points that are stored. Those that have been barred may be gone."""
-        space, starts = self.space, study.problem.starts
-        points = np.delete(table.points[: table.issued], table.barred, axis=0) if space.functions else starts[:0]
-        if not space.feasible(points).all():
-            broken = np.array(space.constraints, object)[(space.excess(points) > 0).any(axis=0)]
-            yield f"{broken[0]!r} has changed, and rules out some of its points"
-        kept = format_1.unaffected(space, starts[format_1.breaking(space, starts) & study.format_1])
-        if not np.array_equal(starts[kept(starts)], self.starts[kept(self.starts)], equal_nan=True):
-            yield "initial_points differ"
-        if history := self.history:
-            gone = table.points[table.barred[table.barred < study.imported]]
-            kept = format_1.unaffected(space, np.vstack([gone, history.rejected]) if began_in_format_1 else gone)
-            unbarred = np.setdiff1d(format_1.misread(history, table, study.imported), table.barred)
-            old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
-            scores = history.outcomes.values
-            if len(old) != len(new):
-                yield f"it began with {study.imported} rows of history, and history now has {len(history)}"
-            elif not np.array_equal(history.points[new], table.points[old], equal_nan=True):
-                yield "history holds other points"
-            elif len(unbarred) or not np.allclose(scores[new], table.values[old], 1e-9, 0, equal_nan=True):
-                yield "history holds other scores (leave it out to go on with the stored ones)"
-
-    def study(self, seed: int, workers: int, context_size: int) -> Study:
-        problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        settings = codec.encode(dict(self.config), stored_label)
-        built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
-        given = sorted(self.config.model_fields_set if built_in else settings)
-        return Study(self.method, settings, given, problem, len(self.history) if self.history else 0)
+FAILING = "failing"  # the stop reason of a run that is about to raise; it is never stored
 
 
-class Run:
-    """Whoever changes the loop or the notes holds `lock`, since the recorder's threads read them."""
+class Session:
+    """Holds the table, the scheduler and the notes, hands out rows, takes their results, and decides when to stop.
+
+    Its clients are the driver and `AskTell`. They may read `table`, `notes` and `scheduler`, and change them only by
+    these methods, which hold the lock that keeps the recorder's threads from seeing half a change.
+    """
 
     def __init__(self, spec: RunSpec, study: Study, table: Table, notes: dict[str, Any]) -> None:
-        self.study, self.table, self.notes = study, table, notes
+        self.study, self.table, self.notes, self.config = study, table, notes, spec.config
         self.scheduler = Scheduler(study, table, spec.config, spec.method_class, spec.build)
-        self.lock = threading.RLock()
         self.recorder: Recorder | None = None
         self.path: Path | None = None  # of the checkpoint that holds all of it
-        self.whole = True  # False while the shards are away from the driver, or if one failed in mid-step
+        self.state_is_valid = True  # False while the shards are away from the driver, or if one failed in mid-step
+        self._lock = threading.RLock()
+        self.scheduler.budget.disregard(notes.get("outdated"))
+        self._max_time = spec.config.max_time or math.inf
+        self.serve(clock=float)
 
     @classmethod
-    def start(cls, spec: RunSpec, seed: int, workers: int, context_size: int) -> Run:
+    def start(cls, spec: RunSpec, workers: int, context_size: int, seed: int) -> Session:
         study = spec.study(seed, workers, context_size)
         table = Table(study)
         if spec.history:
@@ -104,107 +61,117 @@ class Run:
             table.finish(history.outcomes)
         return cls(spec, study, table, {})
 
-    @classmethod
-    def resume(cls, spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> Run | None:
-        """The run in a checkpoint, if there is one. Raises CheckpointError if it is not the recipe's."""
-        stored, snapshot = checkpoint.load()
-        if stored is None:
-            return None
-        study, table = stored.study, stored.table
-        wanted = spec.study(0, 1, study.problem.context_size if context_size is None else context_size)
-        before = study.dump()
-        now = format_1.as_stored(wanted, spec.config) if study.format_1 else wanted.dump()
-        found, judged_anew = list(changes.differences(before, now)), False
-        if study.format_1 and not found:
-            penalty = table.penalty.copy()
-            broken = np.flatnonzero(format_1.breaking(spec.space, table.points[: table.issued]))
-            table.judge_by(spec.space, np.union1d(broken, format_1.misread(spec.history, table, study.imported)))
-            judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
-        if found := found or list(spec.misfits(study, table, study.format_1 or "restated" in stored.notes)):
-            raise CheckpointError(
-                f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
-                f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
-            )
-        table.space = spec.space  # the real choices and functions, in place of their labels
-        study = dataclasses.replace(study, problem=dataclasses.replace(study.problem, space=spec.space))
-        study = format_1.restated(study, wanted) if study.format_1 else study
-        run = cls(spec, study, table, stored.notes)
-        epoch = stored.steps[-1]["epoch"] if stored.steps else 0
-        try:
-            replay.restore(run.scheduler, stored.steps, snapshot)
-        except Exception as error:  # the rows are all that must be kept, and they are whole
-            notice = "The stored state of %s does not fit this release (%.200s), so it starts again from the results."
-            log.warning(notice, study.method, error if type(error) is ValueError else repr(error))
-            run.scheduler.epoch = epoch
-            run.scheduler.restart()
-        run.attach(checkpoint, epoch)
-        if stored.study.format_1:
-            run._restate(before, judged_anew)
-        return run
+    # Time and stopping
 
-    def _restate(self, before: dict[str, Any], judged_anew: bool) -> None:
-        """Record how the study differs from the dump of it in format 1, and go on without the rows that break it."""
-        table, now = self.table, self.study.dump()
-        changed = {key: now[key] for key in ("space", "settings", "starts") if now[key] != before[key]}
-        if not (changed or judged_anew):
-            return
-        with self.lock:  # one record holds all of it
-            self.note(restated={"study": changed | {"format_1": False}, "barred": table.barred})
-            format_1.withdraw(table)
-            self.scheduler.tighten(judged_anew)
-            self.commit()
-        if judged_anew:
-            log.warning(
-                "%s has rows that an earlier release allowed: equal sides of < or >, or imported trials that broke a "
-                "constraint or did not finish. They stay, but cannot be the best.",
-                self.path,
-            )
+    def serve(self, clock: Callable[[], float], by_hand: bool = False, in_doubt: Callable[[], bool] = bool) -> None:
+        """Take a new client, and queue every unfinished row that is not out by hand.
 
-    def announce(self) -> None:
-        """Say what a resume has found."""
-        result = self.result()
-        value = result.best_value if len(self.table.signs) == 1 else None
-        best = "" if value is None else f", best {value:.6g}"
-        log.warning("Resuming %s: %d evaluations found%s.", self.path, result.evaluations, best)
-
-    def attach(self, checkpoint: Checkpoint, epoch: int | None = None) -> None:
-        """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
-        if not checkpoint.lines and any(counters.steps for counters in self.scheduler.counters):
-            self.scheduler.restart()  # its earlier steps were not kept
-        self.recorder, self.path = Recorder(checkpoint, self.scheduler, self.notes, self.lock, epoch), checkpoint.path
-
-    def detach(self) -> None:
-        recorder, self.recorder = self.recorder, None
-        if recorder:
-            recorder.close(snapshot=self.whole)
-
-    def commit(self) -> None:
-        if self.recorder:
-            with self.lock:
-                self.recorder.commit()
-
-    def note(self, **notes: Any) -> None:
-        with self.lock:
-            for key, value in notes.items():
-                if codec.encode(value) != codec.encode(self.notes.get(key)):
-                    self.notes[key] = value
+        Time goes on by `clock`. While `in_doubt` holds, some failed rows may yet run again.
+        """
+        self._clock, self._zero = clock, clock() - self.notes.get("elapsed", 0.0)
+        self._in_doubt, self._asked_to_stop = in_doubt, ""
+        with self._lock:
+            self.scheduler.budget.requeue(self.notes.get("asked", 0) if by_hand else None)
+            if by_hand:
+                self.scheduler.apply()  # replies that waited for their turn
 
     @property
-    def budgets(self) -> dict[str, Any]:
-        """The settings that a resume may change."""
-        return {key: getattr(self.scheduler.config, key) for key in changes.BUDGETS}
+    def elapsed(self) -> float:
+        """Seconds of running, over all resumes."""
+        return self._clock() - self._zero
 
-    def reopen(self, ids: Array) -> None:
-        """Make finished rows pending again, unless they are barred."""
-        self._reopen(ids[~np.isin(ids, self.table.barred)])
+    @property
+    def time_left(self) -> float:
+        return self._max_time - self.elapsed
 
-    def readmit(self, id: int) -> None:
-        """Make a withdrawn row pending again, for a result that was measured by hand all the same."""
-        self._reopen(np.array([id]))
+    def stop(self, reason: str) -> None:
+        """Ask for the end: for "callback", "interrupted" or FAILING. A signal handler may call this."""
+        if self._asked_to_stop in ("", "callback"):
+            self._asked_to_stop = reason
 
-    def _reopen(self, ids: Array) -> None:
-        if len(ids):
-            with self.lock:
+    def stop_reason(self) -> str | None:
+        """Why the run is over, if it is."""
+        if self._asked_to_stop in ("interrupted", FAILING):
+            return self._asked_to_stop
+        reason = self.scheduler.stop_reason()
+        if reason == "threshold" or (reason and not self._in_doubt()):
+            return reason
+        return self._asked_to_stop or ("time" if self._clock() - self._zero >= self._max_time else None)
+
+    def conclude(self, reason: str | None) -> None:
+        """Note how it ended, and what the method reports. None says that it goes on."""
+        cutoff = None
+        if reason == "threshold" and self.config.ordered:
+            # Which later rows have finished depends on timing, so they are left out, but for those told by hand.
+            cutoff = max(self.scheduler.budget.limit, self.notes.get("asked", 0))
+        budgets = {key: getattr(self.config, key) for key in changes.BUDGETS}
+        self.note(stop_reason=None if reason == FAILING else reason, cutoff=cutoff, settings=budgets)
+        if self.state_is_valid and (info := self.scheduler.info()):
+            self.note(info=info)
+
+    # Asking
+
+    @property
+    def waiting(self) -> int:
+        """How many rows have ids and wait to be taken."""
+        return self.scheduler.budget.ready.count
+
+    def plan(self, workers: int, demand: int) -> list[Step]:
+        """The method's steps that can start now. The client has them taken, wherever it likes, and calls `apply`."""
+        with self._lock:
+            return self.scheduler.plan(workers, demand, self.elapsed / self._max_time)
+
+    def apply(self, reply: Reply | None) -> None:
+        """Give ids to the points that a step has proposed."""
+        if reply:
+            with self._lock:
+                self.scheduler.apply(reply)
+
+    def take(self, n: int) -> Array:
+        """The ids of up to n waiting rows."""
+        return self.scheduler.budget.ready.take(n)
+
+    def ask(self, n: int, out: int, contexts: Array | None, options: dict[str, Any] | None) -> Array:
+        """Plan, step and take in the caller's thread, while `out` rows have not been told."""
+        scheduler, table = self.scheduler, self.table
+        first = table.issued - self.waiting
+        if contexts is not None:
+            scheduler.contexts = lambda count, _: contexts[table.issued - first :][:count]
+        while self.waiting < n and not self.stop_reason():
+            issued = table.issued
+            with self._lock:
+                step = scheduler.plan_by_hand(n - self.waiting, n + out, options)
+            if step:
+                self.state_is_valid = False
+                reply = scheduler.shards[step.shard].step(step)
+                self.state_is_valid = True
+                self.apply(reply)
+            elif table.issued == issued:
+                break
+        ids = self.take(0 if self.stop_reason() else n)
+        if not len(ids) and scheduler.exhausted and (not out or scheduler.method.lists_space):
+            raise ExhaustedSearchSpaceError(
+                "Every point of the search space has been handed out. reset() starts again."
+            )
+        return ids
+
+    # Telling
+
+    def tell(self, outcomes: Outcomes, point: Array | None = None) -> Outcomes | None:
+        """Take results, and return those that were not already known. One row may have been measured at `point`."""
+        with self._lock:
+            if point is not None:
+                self.scheduler.budget.move(int(outcomes.ids[0]), point)
+            return self.scheduler.budget.record(outcomes)
+
+    def put_back(self, ids: Array) -> None:
+        """Queue pending rows that were taken, and have no result."""
+        self.scheduler.budget.ready.push(ids, first=True)
+
+    def reopen(self, ids: Array, barred_too: bool = False) -> None:
+        """Make finished rows pending again."""
+        if len(ids := ids if barred_too else ids[~np.isin(ids, self.table.barred)]):
+            with self._lock:
                 self.commit()
                 self.scheduler.reopen(ids)
                 if self.recorder:
@@ -219,25 +186,79 @@ class Run:
             self.reopen(self.study.imported + np.flatnonzero(own != PENDING))
         return hopeless
 
-    def stop_reason(self, elapsed: float) -> str | None:
-        """Why the run is over after so many seconds, if it is."""
-        return self.scheduler.stop_reason() or (
-            "time" if elapsed >= (self.scheduler.config.max_time or math.inf) else None
-        )
+    def mend_state(self) -> None:
+        """After an exception in mid-run the method's state is in doubt, so it starts again from the table."""
+        if not self.state_is_valid:
+            with self._lock:
+                self.scheduler.restart()
+            self.state_is_valid = True
 
-    def conclude(self, reason: str | None) -> None:
-        """Note how it ended, and what the method reports."""
-        scheduler, cutoff = self.scheduler, None
-        if reason == "threshold" and scheduler.config.ordered:
-            # Which later rows have finished depends on timing, so they are left out, but for those told by hand.
-            cutoff = max(scheduler.rows.limit, self.notes.get("asked", 0))
-        self.note(stop_reason=reason, cutoff=cutoff, settings=self.budgets)
-        if self.whole and (info := scheduler.info()):
-            self.note(info=info)
+    def outdate(self, rows: dict[str, Any]) -> None:
+        """Note that the objective has changed since these rows, which then reach no threshold."""
+        with self._lock:
+            self.note(outdated=rows, doubted=None)
+            self.scheduler.budget.disregard(rows)
+
+    def restate(self, study: dict[str, Any], judged_anew: bool) -> None:
+        """Go on under the rules in `study`, a part of its dump, without the barred rows. One record holds all of it."""
+        with self._lock:
+            self.note(restated={"study": study | {"format_1": False}, "barred": self.table.barred})
+            format_1.withdraw(self.table)
+            self.scheduler.tighten(judged_anew)
+            self.commit()
+
+    # Recording
+
+    def attach(self, checkpoint: Checkpoint, epoch: int | None = None) -> None:
+        """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
+        if not checkpoint.lines and any(counters.steps for counters in self.scheduler.counters):
+            self.scheduler.restart()  # its earlier steps were not kept
+        self.recorder, self.path = Recorder(checkpoint, self.scheduler, self.notes, self._lock, epoch), checkpoint.path
+
+    def detach(self) -> None:
+        recorder, self.recorder = self.recorder, None
+        if recorder:
+            recorder.close(snapshot=self.state_is_valid)
+
+    def on_tick(self, collect: Callable[[], Any] | None) -> None:
+        """Have the recorder's thread call `collect` and note the time before each timed write; with None, no longer."""
+
+        def tick() -> None:
+            if collect:
+                collect()
+                self.notes["elapsed"] = self.elapsed
+
+        with self._lock:
+            if self.recorder:
+                self.recorder.collect = tick
+
+    def write_ahead(self, outcomes: Outcomes) -> None:
+        """Store results that are to be told later."""
+        with self._lock:
+            if self.recorder:
+                self.recorder.write_ahead(outcomes)
+
+    def commit(self, **notes: Any) -> None:
+        """Write what has changed, with these notes."""
+        with self._lock:
+            self.note(**notes)
+            if self.recorder:
+                self.recorder.commit()
+
+    def note(self, **notes: Any) -> None:
+        with self._lock:
+            for key, value in notes.items():
+                if codec.encode(value) != codec.encode(self.notes.get(key)):
+                    self.notes[key] = value
+
+    def announce(self) -> None:
+        """Say what a resume has found."""
+        result = self.result()
+        value = result.best_value if len(self.table.signs) == 1 else None
+        best = "" if value is None else f", best {value:.6g}"
+        log.warning("Resuming %s: %d evaluations found%s.", self.path, result.evaluations, best)
 
     def result(self, live: bool = False) -> Result:
-        objects = {
-            key: value for key, value in self.scheduler.config if not isinstance(value, int | float | str | None)
-        }
+        objects = {key: value for key, value in self.config if not isinstance(value, int | float | str | None)}
         functions = {name: value for key, value in objects.items() for name in (codec.label(value), f"config.{key}")}
         return Result(self.study, self.table, self.notes, live, functions)

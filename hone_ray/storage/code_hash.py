@@ -1,6 +1,7 @@
 """A function's code as text that comments, docstrings and layout do not change."""
 
 import ast
+import contextlib
 import dis
 import functools
 import json
@@ -32,10 +33,11 @@ def source(code: CodeType | None, strings: bool = True) -> str | None:
     return node and " ".join(_words(node, strings))
 
 
-def script(text: bytes) -> str:
-    """A whole file's code. Raises SyntaxError or ValueError if it is not Python."""
-    with warnings.catch_warnings(action="ignore"):
-        return " ".join(_words(ast.parse(text)))
+def file_code(text: bytes) -> bytes:
+    """A whole file's code, or the file as it is if it is not Python."""
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return " ".join(_words(ast.parse(text))).encode()
+    return text
 
 
 def _tree(code: CodeType) -> Any:

@@ -18,24 +18,27 @@ import os
 import random
 import secrets
 import sys
+import zlib
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import as_array
-from hone_ray.introspection import captured, is_own_module, mentioned
+from hone_ray.introspection import captured, imported, is_own_module, mentioned, own_sources
 from hone_ray.space import SearchSpace
 from hone_ray.space.objects import slow_digest
-from hone_ray.storage.code_hash import instructions, source
+from hone_ray.storage.code_hash import file_code, instructions, source
 
 Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
 
-_DEPTH, _VISITS = 30, 100_000  # how far the values are followed
-_SAMPLE = 100_000  # items that are read of a larger array
+_VISITS = 200_000  # objects that are followed, the nearest first
+_LARGEST = 1 << 25  # items of an array that are read; of a larger one, evenly spaced rows
+_ARRAYS = "numpy", "pandas", "torch"  # whose arrays are in memory
 _OPAQUE = (logging.Logger, io.IOBase, random.Random, np.random.Generator, np.random.RandomState)
 
 
@@ -80,9 +83,11 @@ class Fingerprint:
             return self._compare_format_1(stored)
         self._salt = stored["salt"]
         now = self.note()
-        new = [name for name, digest in now["files"].items() if digest not in stored["files"].values()]
-        if new and set(stored["files"].values()) - set(now["files"].values()):
-            return Changes(certain=f"{new[0]}, which it depends on, has changed")
+        before = stored["files"]
+        renamed = {digest for name, digest in before.items() if name not in now["files"]}
+        for name, digest in now["files"].items():
+            if digest != before[name] if name in before else renamed and digest not in renamed:
+                return Changes(certain=f"{name}, which it depends on, has changed")
         edited = [name for name, digest in now["functions"].items() if stored["functions"].get(name, digest) != digest]
         return self._changes(stored, now["source"], now["values"][0] not in stored["values"], edited)
 
@@ -111,7 +116,10 @@ class _Walk:
         self._hash = hashlib.sha256()
         self._seen: dict[int, Any] = {}
         self._code: dict[str, set[str]] = {}
-        self._visit(roots, _DEPTH)
+        self._imported: set[str] = set()
+        self._follow(roots)
+        for _, text in sorted(own_sources([], self._imported).values()):  # they may not be loaded yet
+            self._hash.update(file_code(text or b""))
         self.values = self._hash.hexdigest()
         # By name, digests that leave out strings, which is why they may be quick ones.
         self.functions = {name: _digest(str(sorted(texts))) for name, texts in self._code.items()}
@@ -122,18 +130,17 @@ class _Walk:
     def _own_modules(self, values: Iterable[Any]) -> list[ModuleType]:
         return [each for each in values if type(each) is ModuleType and self._is_own(each.__name__)]
 
-    def _add(self, part: Any) -> None:
-        self._hash.update(part if type(part) is bytes else ascii(part).encode())
-
-    def _visit(self, value: Any, depth: int) -> None:
-        if type(value) in (type(None), bool, int, float, str, bytes):
-            return self._add(marshal.dumps(value, 2))
-        self._add(type(value).__name__)
-        if depth and id(value) not in self._seen and len(self._seen) < _VISITS:
-            self._seen[id(value)] = value
-            with contextlib.suppress(Exception):  # an object that resists being looked at must not stop the run
-                for part in list(self._parts(value)):
-                    self._visit(part, depth - 1)
+    def _follow(self, roots: Any) -> None:
+        left = deque([roots])
+        while left:
+            if type(value := left.popleft()) in (type(None), bool, int, float, str, bytes):
+                self._hash.update(marshal.dumps(value, 2))
+                continue
+            self._hash.update(type(value).__name__.encode())
+            if id(value) not in self._seen and len(self._seen) < _VISITS:
+                self._seen[id(value)] = value
+                with contextlib.suppress(Exception):  # an object that resists being looked at must not stop the run
+                    left.extend(self._parts(value))
 
     def _parts(self, value: Any) -> Iterable[Any]:
         kind = type(value)
@@ -153,17 +160,20 @@ class _Walk:
             return [value.__name__]
         if issubclass(kind, type):
             members = vars(value).items() if self._is_own(value.__module__) else ()
-            own = [item for item in members if not item[0].startswith("__") or callable(item[1])]
+            own = [item for item in members if not item[0].startswith("__") or callable(item[1]) or "field" in item[0]]
             return [value.__name__, *(part for item in own for part in item), *(value.__bases__ if members else ())]
-        if hasattr(kind, "__array__") and kind.__module__.partition(".")[0] in ("numpy", "pandas", "torch"):
-            return _sample(value)
+        if hasattr(kind, "__array__") and hasattr(kind, "shape") and kind.__module__.startswith(_ARRAYS):
+            return _content(value)
         attributes = [kind, _attributes(value)]
         if issubclass(kind, set | frozenset):
             return [*sorted(value, key=codec.label), *attributes]
         if issubclass(kind, dict | list | tuple):
             with contextlib.suppress(ValueError):  # a quick way for plain data, however long
                 return [marshal.dumps(value, 2)]
-            return [*(value.items() if issubclass(kind, dict) else value), *attributes]
+            items = value.items() if issubclass(kind, dict) else value
+            return [*items, *attributes, getattr(value, "default_factory", None) if kind is defaultdict else None]
+        if kind in (BuiltinMethodType, MappingProxyType):
+            return [dict(value)] if kind is MappingProxyType else [value.__name__, value.__self__]
         return attributes if attributes[1] else [kind, str(codec.label(value))]
 
     def _parts_of_function(self, function: FunctionType) -> Iterable[Any]:
@@ -175,6 +185,7 @@ class _Walk:
         name = code.co_qualname if text else "{} {}.{}".format(code.co_qualname, *sys.version_info)
         self._code.setdefault(name, set()).add(text or instructions(code, strings=False))
         names = sorted(mentioned(code))
+        self._imported |= imported(code)
         # A module that the function imports is followed only if it is loaded, and then as far as the code names it.
         modules = self._own_modules([*used.values(), *enclosed.values(), *map(sys.modules.get, names)])
         members = []
@@ -190,13 +201,16 @@ def _attributes(value: Any) -> Any:
     return getattr(value, "__dict__", None)
 
 
-def _sample(array: Any) -> list[Any]:
-    """Its shape, and some of its rows, evenly spaced."""
+def _content(array: Any) -> list[Any]:
     shape = tuple(array.shape)
-    step = 1 + math.prod(shape) // _SAMPLE
-    rows = as_array(getattr(array, "iloc", array)[::step] if step > 1 else array)
-    labels = list(map(str, getattr(array, "columns", ())))
-    return [shape, labels, rows.tolist() if rows.dtype.hasobject else rows.tobytes()]
+    step = 1 + math.prod(shape) // (_LARGEST >> 8 if isinstance(array, np.memmap) else _LARGEST)
+    rows = getattr(array, "iloc", array)[::step] if step > 1 else array
+    if hasattr(array, "iloc"):
+        with contextlib.suppress(TypeError):  # it holds lists
+            rows = sys.modules["pandas"].util.hash_pandas_object(rows)
+    numbers, names = np.ascontiguousarray(as_array(rows)), list(map(str, getattr(array, "columns", ())))
+    content = numbers.tolist() if numbers.dtype.hasobject else zlib.crc32(numbers.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
+    return [shape, names, content, np.ma.getmask(array) if np.ma.is_masked(array) else None]
 
 
 def _unwrapped(value: Any) -> tuple[Any, Any]:
@@ -233,8 +247,10 @@ def file_digests(paths: Iterable[str | os.PathLike[str]], checkpoint: Any) -> di
         if not (path.is_file() or path.is_dir()):
             raise ValueError(f"depends_on names {os.fspath(given)!r}, which is not a file or a folder.")
         files = [path] if path.is_file() else []
-        for folder, inner, names in os.walk(path):
-            inner[:] = sorted(name for name in inner if _counts(name) and Path(folder, name) != skipped)
+        visited = {skipped, path}
+        for folder, inner, names in os.walk(path, followlinks=True):
+            inner[:] = sorted(name for name in inner if _counts(name) and Path(folder, name).resolve() not in visited)
+            visited.update(Path(folder, name).resolve() for name in inner)
             files += sorted(filter(Path.is_file, (Path(folder, name) for name in names if _counts(name))))
         for file in files:
             with file.open("rb") as content:

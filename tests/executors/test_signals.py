@@ -52,7 +52,8 @@ def test_r1_f5_kill_9(executor, tmp_path):
     assert run_script(tmp_path, SCRIPT, "inline")[0].split()[1:] == ["budget", "20"]
     calls = [tuple(map(int, line.split())) for line in (tmp_path / "calls").read_text().splitlines()]
     assert len(set(calls)) == 20  # a second call has the id and the seed of the first
-    assert not saved & {id for id, seed in calls if calls.count((id, seed)) > 1}
+    best = Result.load(tmp_path / "run").df.value[sorted(saved)].idxmin()  # which the resume has checked
+    assert saved & {id for id, seed in calls if calls.count((id, seed)) > 1} == {best}
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)

@@ -51,3 +51,14 @@ def test_keys_that_are_taken_out_or_added_are_no_edit():
     trial.params["n_jobs"] = trial.params.pop("model")
     optimizer.tell(trial, 1)
     assert optimizer.result().best_params == asked
+
+
+def test_a_list_edited_in_place_and_a_choice_that_switches_a_parameter_off():
+    kind, subset = ChoiceParameter("kind", ["a", "b"]), ChoiceParameter("subset", list("pqrs"), choose_n=2)
+    start = {"kind": "a", "x": 1, "subset": ["r", "s"]}
+    optimizer = RandomSearch(SearchSpace([kind, subset, x], conditions=[kind["a"] >> x]), initial_points=start)
+    (trial,) = optimizer.ask()
+    trial.params["subset"][0], trial.params["kind"] = "p", "b"
+    del trial.params["x"]
+    optimizer.tell(trial, 1)
+    assert optimizer.result().best_params == {"kind": "b", "subset": ["p", "s"]}

@@ -19,7 +19,7 @@ from tests.support import box
 def test_a_log_gets_a_plain_line_now_and_then(capsys, budget, max_time, ending):
     optimizer = RandomSearch(box(1))
     trials = optimizer.ask(3)
-    live = optimizer._conductor.run.result(live=True)
+    live = optimizer._session.result(live=True)
     progress = Progress(live, budget, False, max_time)
     for trial, value in zip(trials, [5, float("nan"), 2], strict=True):
         optimizer.tell(trial, value)

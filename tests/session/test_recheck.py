@@ -228,3 +228,82 @@ def test_choices_that_share_a_label_cannot_change_places(choices, tmp_path):
     assert grid(choices).best_params == grid(choices).best_params == {"f": choices[1]}
     with pytest.raises(CheckpointError, match="gave -1, and its point now gives 1"):
         grid(choices[::-1])
+
+
+def test_a_module_that_the_objective_imports_late(tmp_path):
+    source = """
+        import hone_ray
+
+        def objective(x):
+            from model import train
+            return train(x)
+
+        hone_ray.optimize(objective, [hone_ray.RangeParameter("x", 0, 1)], max_evaluations=3, checkpoint="run")
+    """
+    for shift, status in (1, 0), (1, 0), (70, 1):
+        (tmp_path / "model.py").write_text(f"def train(x): return x + {shift}")
+        assert ("another objective" in run_script(tmp_path, source, status=status)[1]) == status
+
+
+@pytest.mark.parametrize("seconds", [1, 3600])
+@pytest.mark.parametrize("kind", ["limit", "plain", "coin"])
+def test_a_time_stamp_seldom_outdates_a_random_objective_and_never_loses_its_best(kind, seconds, tmp_path):
+    def objective(x0, stamp):
+        return {"value": random.random() < 0.8 if kind == "coin" else x0**2 + random.gauss(0, 1), "o": random.random()}
+
+    space, outdated = SearchSpace(box(1), [Output("o") >= 0.7] * (kind == "limit")), 0
+    for seed in range(10):
+        random.seed(seed)
+        settings = {"objective": objective, "space": space, "settings": {"noise": kind == "coin"}}
+        results = [search(tmp_path / str(seed), 30, seconds, stamp=stamp, **settings) for stamp in (0, 1)]
+        assert results[1].best_value is not None
+        outdated += "outdated" in results[1].df
+    assert kind == "coin" or outdated <= 3
+
+
+@pytest.mark.parametrize("seconds", [1, 3600])
+def test_a_change_in_a_part_of_the_front(seconds, tmp_path):
+    def two(x0, price):
+        return (x0 + 5) * (price if x0 > 3.5 else 1), -x0
+
+    settings = {"objective": two, "seconds": seconds, "settings": {"objectives": {"a": "minimize", "b": "minimize"}}}
+    search(tmp_path, 20, price=1, **settings)
+    front = search(tmp_path, 20, price=30, **settings).front
+    assert front.a.tolist() == [two(x0, 30)[0] for x0 in front.x0] and front.x0.max() > 3.5
+
+
+def test_a_leader_from_a_history_is_outdated_with_the_runs_own_rows(tmp_path):
+    settings = {"seconds": 3600, "settings": {"history": [{"x0": 0, "value": 1}]}}
+    search(tmp_path, **settings)
+    assert search(tmp_path, shift=7, **settings).best_value > 7
+
+
+def test_a_threshold_that_only_outdated_rows_have_reached_does_not_end_the_run(tmp_path):
+    settings = {"seconds": 3600, "settings": {"threshold": 2}}
+    assert search(tmp_path, 50, **settings).stop_reason == "threshold"
+    for _ in range(2):
+        result = search(tmp_path, 50, shift=7, **settings)
+        assert (result.stop_reason, result.evaluations) == ("budget", 50) and result.best_value > 7
+
+
+def test_an_objective_that_cannot_run_twice_resumes(tmp_path):
+    def objective(x0, trial, stamp):
+        return (tmp_path / str(trial.id)).mkdir() or x0
+
+    for stamp in 0, 1:
+        assert search(tmp_path / "run", 10 + stamp, objective=objective, stamp=stamp).evaluations == 10 + stamp
+
+
+def test_depends_on_follows_links_and_tells_files_apart(tmp_path):
+    (tmp_path / "data").mkdir(), (tmp_path / "scratch").mkdir()
+    (
+        (tmp_path / "data/train").symlink_to(tmp_path / "scratch"),
+        (tmp_path / "scratch/loop").symlink_to(tmp_path / "data"),
+    )
+    files = [tmp_path / "scratch/a", tmp_path / "scratch/b"]
+    for number, named in enumerate([[tmp_path / "data"], files]):
+        files[0].write_text("1"), files[1].write_text("2")
+        search(tmp_path / str(number), settings={"depends_on": named})
+        files[0].write_text("2"), files[1].write_text("1")
+        with pytest.raises(CheckpointError, match="which it depends on"):
+            search(tmp_path / str(number), settings={"depends_on": named})

@@ -175,7 +175,7 @@ def test_a_run_that_cannot_be_stored_again_says_so(tmp_path):
     refusal = pytest.raises(CheckpointError, match="cannot be stored again.*only in this process")
     with refusal, optimizer.checkpoint(tmp_path / "run"):
         optimizer.tell(optimizer.ask()[0], 1.0)
-        with optimizer._conductor.run.lock:  # or the folder might be back before the file takes its place
+        with optimizer._session._lock:  # or the folder might be back before the file takes its place
             remove(tmp_path / "run")
             (tmp_path / "run").write_text("mine")
     assert optimizer.result().best_value == 1 and (tmp_path / "run").read_text() == "mine"

@@ -18,8 +18,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from hone_ray.core.table import Outcomes
 from hone_ray.executors.base import ActorLost, LoadError, ShouldPrune
 from hone_ray.executors.ray import bootstrap
-from hone_ray.executors.shipping import sources
 from hone_ray.executors.shipping.packing import pack
+from hone_ray.introspection import read_sources
 
 
 def cause_of(error: BaseException) -> BaseException:
@@ -34,7 +34,7 @@ def cause_of(error: BaseException) -> BaseException:
 def own_code() -> bootstrap.Code:
     """hone_ray itself, which a node may lack."""
     package = Path(__file__).parents[2]
-    found = dict(sources.read("hone_ray", str(package))).values()
+    found = dict(read_sources("hone_ray", str(package))).values()
     files = {os.path.relpath(path, package.parent): text for path, text in found if text is not None}
     return hashlib.sha256(repr(files).encode()).hexdigest()[:16], str(package.parent), files
 

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from hone_ray import codec
-from hone_ray.executors.shipping import files, settings, sources
+from hone_ray.executors.shipping import files, settings
 from hone_ray.executors.shipping.packed import Contents, Packed
 from hone_ray.executors.shipping.pickler import Pickler, content_digest
 from hone_ray.executors.shipping.variables import (
@@ -28,7 +28,7 @@ from hone_ray.executors.shipping.variables import (
     top_level,
     variables_of,
 )
-from hone_ray.introspection import captured, is_own_module, nested_code
+from hone_ray.introspection import captured, imported, is_own_module, nested_code, own_sources
 
 _NAMED = (type, FunctionType, ModuleType)  # pickle finds these by their names
 _ANY_NAME = {"globals", "eval", "exec", "__main__"}  # with these, code may use any name of the script
@@ -91,7 +91,7 @@ class _Packer:
         for variable in self._variables:
             keys = [place.steps[0][1] for place in variable.places if len(place.steps) == 1]
             variable.needed |= any(key in self._names and key not in self._assigned for key in keys)
-        code = sources.gather(modules, self._imported - self.scripts)
+        code = own_sources(modules, self._imported - self.scripts)
         contents = Contents(
             data=file.getvalue(),
             buffers=slice(len(self._buffers), None),
@@ -110,6 +110,7 @@ class _Packer:
         return [header.getvalue(), *self._buffers, *buffers]
 
     def notice(self, code: CodeType) -> None:
+        self._imported |= imported(code)
         for each in nested_code(code):
             names, texts = set(each.co_names), [text for text in each.co_consts if type(text) is str]
             self._names.update(names, re.findall(r"@\w+", " ".join(texts)))  # as in pandas' `query`
@@ -117,11 +118,6 @@ class _Packer:
             if {"sys", "modules"} <= names or names & _ANY_NAME:
                 steps = [step for step in dis.get_instructions(each) if step.opname in ("LOAD_GLOBAL", "IMPORT_NAME")]
                 self._any_name |= {"sys", "modules"} <= names or any(step.argval in _ANY_NAME for step in steps)
-            if names & {"import_module", "__import__"}:
-                self._imported.update(part for text in texts for part in text.split("."))
-            if dis.opmap["IMPORT_NAME"] in each.co_code[::2]:
-                imports = (step.argval for step in dis.get_instructions(each) if step.opname.startswith("IMPORT_"))
-                self._imported.update(part for name in imports for part in name.split("."))
 
     def _more_modules(self, done: list[str]) -> list[str]:
         """With those that are imported inside a function, and the submodules that code mentions."""

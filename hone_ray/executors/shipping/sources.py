@@ -4,69 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from hone_ray.introspection import is_own_module, is_own_path, location
-
-Sources = dict[str, tuple[str, bytes | None]]  # by module: its file and text, or a bare package's folder and None
-
-_IMPORTED = re.compile(rb"(?:^|[;:])\s*(?:from\s+(\w+)|import\s+([\w., ]+))|import\w*\(\s*f?['\"](\w+)", re.MULTILINE)
-
-
-def gather(modules: Iterable[str], words: Iterable[str]) -> Sources:
-    """The packages of some loaded modules, those that `words` name, and all that their text imports, however late."""
-    sources: Sources = {}
-    wanted, seen = {*words, *(name.partition(".")[0] for name in modules)}, {"__main__", "hone_ray"}
-    while wanted := wanted - seen:
-        seen.add(name := wanted.pop())
-        if path := _find(name):
-            found = dict(read(name, path))
-            sources |= found
-            lines = b" ".join(
-                part for _, text in found.values() for hit in _IMPORTED.findall(text or b"") for part in hit
-            )
-            wanted.update(re.findall(r"(?<![\w.])\w+", lines.decode()))
-    for name in modules:  # one that was loaded by its path is in no package
-        if name not in sources and (path := location(sys.modules[name])) and path.endswith(".py"):
-            sources |= read(name, path)
-    return sources
-
-
-def _find(name: str) -> str | None:
-    """The file or folder of a top-level module of the user's."""
-    if name in sys.modules:
-        path = location(sys.modules[name]) if is_own_module(name) else None
-    else:
-        spec = PathFinder.find_spec(name) if name.isidentifier() else None
-        path = (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
-        path = path if path and is_own_path(path) else None
-    return path and os.path.abspath(path.removesuffix("/__init__.py"))
-
-
-def read(name: str, path: str) -> Iterator[tuple[str, tuple[str, bytes | None]]]:
-    """The entries of `Sources` for a module's file, or for all that a package's folder holds."""
-    with contextlib.suppress(OSError):  # what cannot be read here cannot be imported inline either
-        if path.endswith(".py"):
-            yield name, (path, Path(path).read_bytes())
-        elif os.path.isdir(path):
-            inner = sorted((each.removesuffix(".py"), os.path.join(path, each)) for each in os.listdir(path))
-            found = {
-                key: source
-                for stem, file in inner
-                if stem.isidentifier() and stem != "__pycache__" and not (os.path.islink(file) and _loops(file))
-                for key, source in read(name if stem == "__init__" else f"{name}.{stem}", file)
-            }
-            yield from ({name: (path, None)} | found).items() if found else ()
-
-
-def _loops(link: str) -> bool:
-    return Path(link).parent.resolve().is_relative_to(Path(link).resolve())
+from hone_ray.introspection import Sources
 
 
 class Importer:

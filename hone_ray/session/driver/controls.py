@@ -17,9 +17,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hone_ray.core.table import CRASHED, FAILED, OK, PRUNED, RAISED, TIMEOUT, Outcomes, Table
+from hone_ray.core.table import CRASHED, FAILED, OK, PRUNED, RAISED, TIMEOUT, Outcomes
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
+from hone_ray.session.session import FAILING, Session
 
 log = logging.getLogger("hone_ray")
 
@@ -50,16 +51,15 @@ class Controls:
 
     def __init__(
         self,
-        table: Table,
-        imported: int,
+        session: Session,
         executor: Executor,
         dispatcher: Dispatcher,
         record: Callable[[Outcomes], None],
         run_again: Callable[[list[int]], None],
-        elapsed: Callable[[], float],
     ) -> None:
-        self._table, self._imported, self._executor, self._dispatcher = table, imported, executor, dispatcher
-        self._record, self._run_again, self._elapsed = record, run_again, elapsed
+        table, imported = self._table, self._imported = session.table, session.study.imported
+        self._session, self._executor, self._dispatcher = session, executor, dispatcher
+        self._record, self._run_again = record, run_again
         self._streaks: defaultdict[str, dict[Kind, list[int]]] = defaultdict(dict)  # by place
         self._lengths: dict[Kind, int] = {}
         self._checks: dict[Chunk, Check] = {}  # by the chunk that each waits for
@@ -73,10 +73,6 @@ class Controls:
         own = table.order[imported : table.finished]
         last = own[np.flatnonzero(table.status[own] == OK).max(initial=-1) + 1 :]
         self._inherited = last[table.status[last] != PRUNED].tolist() if self._has_control else []
-
-    @property
-    def checking(self) -> bool:
-        return any(check.ids for check in self._checks.values())
 
     def screen(self, outcomes: Outcomes, place: str) -> None:
         """Record a chunk's outcomes, but for the failures that are to be checked first."""
@@ -118,10 +114,11 @@ class Controls:
         if self._streaks:
             self._streaks.pop(place, None)  # type: ignore[arg-type]
 
-    def check_last_streaks(self) -> None:
-        """Call it before the run ends, since those streaks can grow no longer."""
+    def in_doubt(self) -> bool:
+        """Whether failed rows may yet run again. Ask when nothing else is left, since it checks the last streaks."""
         if self._has_control:
             self._check_open_streaks(2)
+        return any(check.ids for check in self._checks.values())
 
     def _check_open_streaks(self, weight: int) -> None:
         for place, streaks in list(self._streaks.items()):
@@ -187,7 +184,7 @@ class Controls:
             # Perhaps the objective cannot run twice with one id. The streak stays open, for a later check to clear.
             self._streaks[check.place].setdefault(check.kind, [])[:0] = check.ids
             return self._blame(check)
-        now, error = self._elapsed(), outcomes.traceback or outcomes.extras["error"][0]
+        now, error = self._session.elapsed, outcomes.traceback or outcomes.extras["error"][0]
         if self._outage is None:
             self._outage = now
             notice = "A point that had succeeded now fails too (%s). Its worker is paused, and no point is blamed."
@@ -198,6 +195,7 @@ class Controls:
         others_at_work = self._dispatcher.chunks_out > self._dispatcher.probing
         if now - self._outage > np.clip(self._outage, *_PATIENCE) and not others_at_work:
             self.failure = f"For {now - self._outage:.0f} s even a point that had succeeded has failed: {error}"
+            self._session.stop(FAILING)
         self._send_control(check, float(np.clip((now - (check.failing_since or now)) / 10, *_PAUSES)))
 
     def _after_retry(self, check: Check, outcomes: Outcomes, place: str) -> None:

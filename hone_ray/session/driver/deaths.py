@@ -7,7 +7,7 @@ from typing import Any
 from hone_ray.codec import Array
 from hone_ray.core.table import PENDING, Outcomes
 from hone_ray.session.driver.dispatch import CRASHES, crashed
-from hone_ray.session.session import Run
+from hone_ray.session.session import Session
 
 log = logging.getLogger("hone_ray")
 
@@ -22,16 +22,16 @@ class Deaths:
     the next driver soon meets the same point, and notes it.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        running: Any = run.notes.get("running") or (None, 0)
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        running: Any = session.notes.get("running") or (None, 0)
         self._id, self._deaths = running
         self._deaths += self._id is not None
         self._careful_until = None if self._id is not None else 0.0
 
     def blame(self) -> Outcomes | None:
         """Name the point at which the last driver died, and return its row if that has happened too often."""
-        table, id = self._run.table, self._id
+        table, id = self._session.table, self._id
         if id in (None, _UNKNOWN) or id >= table.issued or table.status[id] != PENDING:
             return None
         params = table.space.decode(table.points[[id]])[0]
@@ -51,5 +51,5 @@ class Deaths:
         id = int(ids[0]) if len(ids) == 1 and not quick else _UNKNOWN
         same = self._id == id != _UNKNOWN or (self._id == _UNKNOWN and self.careful)
         running = [id, min(self._deaths, 1 if self._id == _UNKNOWN else CRASHES) if same else 0]
-        if self._run.notes.get("running") != running:
-            self._run.note(running=running)
+        if self._session.notes.get("running") != running:
+            self._session.note(running=running)

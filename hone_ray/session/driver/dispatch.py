@@ -1,6 +1,7 @@
 """Cuts the waiting rows into chunks, and decides what a worker's death means."""
 
 import dataclasses
+import math
 import time
 from collections import Counter, deque
 
@@ -9,7 +10,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.core.table import CRASHED, PENDING, Outcomes, Table
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
-from hone_ray.scheduler.scheduler import Scheduler
+from hone_ray.session.session import Session
 
 CRASHES = 3  # a point is blamed once its worker has crashed so often
 # A kill, as for want of memory, may be the fault of the point's neighbours or of nobody. After ALONE kills a point
@@ -22,9 +23,9 @@ _MAX_CELLS = 1 << 17  # of a chunk's points
 class Dispatcher:
     """With `single`, each row is a chunk. With `vectorized`, a chunk is as large as the waiting rows allow."""
 
-    def __init__(self, scheduler: Scheduler, executor: Executor, single: bool, vectorized: bool) -> None:
-        self._scheduler, self._executor, self._vectorized = scheduler, executor, vectorized
-        self._largest = 1 if single else max(1, _MAX_CELLS // scheduler.space.dimension)
+    def __init__(self, session: Session, executor: Executor, single: bool, vectorized: bool) -> None:
+        self._session, self._executor, self._vectorized = session, executor, vectorized
+        self._largest = 1 if single else max(1, _MAX_CELLS // session.table.space.dimension)
         self._size = self._largest if vectorized else 1
         self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
         self._probes: deque[Chunk] = deque()  # evaluations of finished rows, which go first
@@ -55,7 +56,7 @@ class Dispatcher:
 
     def probe(self, id: int, delay: float = 0) -> Chunk:
         """Queue one more evaluation of a row's point, with its id and seed. It is never pruned, and makes no row."""
-        self._probes.append(dataclasses.replace(self._chunk(np.array([id])), final=np.ones(1), delay=delay))
+        self._probes.append(dataclasses.replace(self._chunk(np.array([id])), unprunable=np.ones(1), delay=delay))
         self.probing += 1
         return self._probes[-1]
 
@@ -70,30 +71,33 @@ class Dispatcher:
 
     def next_chunk(self) -> Chunk | None:
         """A chunk to submit, if there are rows and room."""
-        scheduler, ready, executor = self._scheduler, self._scheduler.rows.ready, self._executor
+        session, budget, executor = self._session, self._session.scheduler.budget, self._executor
         if self._probes:
             return self.next_probe()
-        while (ready.count or self._again) and self.chunks_out < (1 if self.paused else self._slots):
+        while (session.waiting or self._again) and self.chunks_out < (1 if self.paused else self._slots):
             alone = bool(self._again and executor.one_machine and self._kills[self._again[0][0]] >= ALONE)
             if alone and self.chunks_out:
                 break
-            parts = (
-                self._slots if scheduler.rows.ordered else executor.workers
-            )  # in order, a long chunk holds up the others
-            share = -(-(ready.count + self._rows_out) // parts) if executor.parallel else self._size
-            ids = self._again.popleft() if self._again else ready.take(1 if self.one_by_one else min(self._size, share))
-            if scheduler.rows.reached:
-                ids = ids[ids < scheduler.rows.limit]
+            ids = self._again.popleft() if self._again else session.take(self._next_size())
+            if budget.reached:
+                ids = ids[ids < budget.limit]
             if len(ids):
                 self.chunks_out, self._rows_out, self._alone = self.chunks_out + 1, self._rows_out + len(ids), alone
                 return self._chunk(ids)
         return None
 
+    def _next_size(self) -> int:
+        """No more than one worker's share. In a repeatable run, a long chunk would hold up the others."""
+        if not self._executor.parallel:
+            return 1 if self.one_by_one else self._size
+        parts = self._slots if self._session.scheduler.budget.ordered else self._executor.workers
+        return min(self._size, math.ceil((self._session.waiting + self._rows_out) / parts))
+
     def _chunk(self, ids: Array) -> Chunk:
-        scheduler, table = self._scheduler, self._scheduler.table
-        contexts = table.contexts[ids] if scheduler.method.contextual else None
+        table = self._session.table
+        contexts = table.contexts[ids] if table.contexts.shape[1] else None
         return Chunk(
-            ids, table.points.take(ids, axis=0), contexts, table.final[ids] if scheduler.rows.has_finals else None
+            ids, table.points.take(ids, axis=0), contexts, table.final[ids] if self._session.config.noise else None
         )
 
     def returned(self, event: Returned) -> Outcomes | None:
@@ -114,7 +118,7 @@ class Dispatcher:
             self._false_starts[ids[0]] += 1
             if self._false_starts[ids[0]] >= FALSE_STARTS:
                 raise LoadError(f"Workers keep dying before they start an evaluation: {event.reason}")
-        self._scheduler.rows.ready.push(ids[self._scheduler.table.status[ids] == PENDING], first=True)
+        self._session.put_back(ids[self._session.table.status[ids] == PENDING])
         return blamed
 
     def _resize(self, outcomes: Outcomes, sent: int) -> None:
@@ -139,7 +143,7 @@ class Dispatcher:
             self._again.append(ids)
             return None
         del deaths[ids[0]]  # it may yet be cleared, and run again
-        return crashed(self._scheduler.table, ids[0], f"{event.reason}, {most} times")
+        return crashed(self._session.table, ids[0], f"{event.reason}, {most} times")
 
 
 def crashed(table: Table, id: int, error: str) -> Outcomes:

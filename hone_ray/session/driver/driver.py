@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import signal
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,6 @@ import numpy as np
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
-from hone_ray.scheduler import finals
-from hone_ray.scheduler.shard import Reply
 from hone_ray.session.driver.controls import Controls
 from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
@@ -23,7 +22,7 @@ from hone_ray.session.driver.progress import Progress
 from hone_ray.session.driver.signals import Signals
 from hone_ray.session.options import RunOptions
 from hone_ray.session.recheck import Recheck
-from hone_ray.session.session import Run
+from hone_ray.session.session import FAILING, Session
 
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
@@ -33,93 +32,133 @@ _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a 
 
 
 class Driver:
+    """A session's client for one call of `optimize`."""
+
     def __init__(
-        self,
-        run: Run,
-        executor: Executor,
-        options: RunOptions,
-        signals: Signals,
-        failures: Failures,
-        recheck: Recheck | None,
+        self, session: Session, executor: Executor, options: RunOptions, signals: Signals, recheck: Recheck | None
     ) -> None:
-        self._run, self._scheduler, self._executor = run, run.scheduler, executor
-        self._options, self._signals, self._failures = options, signals, failures
-        self._recheck = recheck
-        self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
+        self._session, self._executor, self._options = session, executor, options
+        self._signals, self._recheck = signals, recheck
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
-        self._dispatcher = Dispatcher(run.scheduler, executor, bool(single), options.vectorized)
+        self._dispatcher = Dispatcher(session, executor, bool(single), options.vectorized)
+        self._failures = Failures(session, options.on_error)
+        self._controls = Controls(session, executor, self._dispatcher, self._record, self._run_again)
+        self._deaths = Deaths(session) if session.recorder and not executor.parallel else None
         self._hosts = self._new_hosts()
-        self._live = run.result(live=True)
+        self._live = session.result(live=True)
         self._began = executor.clock()
-        self._zero = self._began - self._live.elapsed
-        self._called_back = run.table.finished
+        self._called_back = session.table.finished
         self._idle = 0.0  # worker-seconds
-        self._in_callback = False
         self._held: deque[Any] = deque()  # events that came during a callback
-        self._controls = Controls(
-            run.table, run.study.imported, executor, self._dispatcher, self._record, self._run_again, self._elapsed
-        )
-        self._deaths = Deaths(run) if run.recorder and not executor.parallel else None
+        self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
 
     def _new_hosts(self) -> list[Host]:
-        host = ActorHost if self._executor.has_actors and self._scheduler.exchange else Host
-        return [host(shard, self._executor) for shard in self._scheduler.shards]
+        scheduler = self._session.scheduler
+        host = ActorHost if self._executor.has_actors and scheduler.exchange else Host
+        return [host(shard, self._executor) for shard in scheduler.shards]
 
-    def _elapsed(self) -> float:
-        return self._executor.clock() - self._zero
-
-    @property
-    def dropped(self) -> int:
-        """How many evaluations were under way at the end."""
-        return min(self._dispatcher.chunks_out - self._dispatcher.probing, self._executor.workers)
-
-    def drive(self) -> str | None:
-        """Run to the end and return the stop reason. It is None if `failures` ended the run."""
-        run, signals, config, shown = self._run, self._signals, self._scheduler.config, self._options.progress
-        progress = (
-            None if shown is False else Progress(self._live, config.max_evaluations, bool(shown), config.max_time)
-        )
-        signals.guarded, signals.on_sigterm = True, lambda: run.note(running=None)  # that death is not the point's
+    def drive(self) -> None:
+        """Run to the end, and conclude the session. Raises ObjectiveError if it has nothing to show."""
+        session, signals, shown = self._session, self._signals, self._options.progress
+        budgets = session.config.max_evaluations, bool(shown), session.config.max_time
+        progress = None if shown is False else Progress(self._live, *budgets)
+        signals.guarded, signals.on_sigterm = True, lambda: session.note(running=None)  # that death is not the point's
         try:
             self._begin()
             reason = self._work(progress)
-            if self._recheck and reason not in (None, "interrupted"):
-                self._recheck.before_end(self._measure)
+            is_outdated = (
+                self._recheck and reason not in (FAILING, "interrupted") and self._recheck.before_end(self._measure)
+            )
+            if is_outdated and reason == "threshold":
+                session.note(elapsed=session.elapsed)
+                self._serve()
+                reason = self._work(progress)
         except (Interrupted, KeyboardInterrupt) as interruption:
             if isinstance(interruption, KeyboardInterrupt) and signals.caught:
                 raise
             reason = "interrupted"
         finally:
             signals.breakable = ()
-            with run.lock:
-                self._in_callback = False
-                if not run.whole:
-                    self._collect()
-                while self._held or not self._executor.inbox.empty():
-                    self._record(self._trusted(self._next_event()))
-                run.note(running=None)
-                if run.recorder:
-                    run.recorder.collect = lambda: None
+            self._take_the_rest()
             signals.guarded = False
             if progress:
                 progress.close()
-        run.commit()
-        return reason
+        session.commit()
+        if signals.caught == signal.SIGTERM:  # there is no time for the method, and Ray's calls may hang
+            return session.conclude(reason)
+        self._recall()
+        session.state_is_valid = True
+        session.conclude(FAILING if self._failures.fatal else reason)
+        under_way = min(self._dispatcher.chunks_out - self._dispatcher.probing, self._executor.workers)
+        self._failures.raise_if_due(reason, under_way, self._controls.failure)
 
     def _begin(self) -> None:
         """A refusal here leaves the run as it was."""
-        run = self._run
+        session = self._session
         if self._recheck:
-            self._recheck.before_search(self._measure)
-            self._began = self._executor.clock()  # those calls cost no budget
-            self._zero = self._began - self._live.elapsed
-        run.whole = False
-        run.note(stop_reason=None, cutoff=None, settings=run.budgets)
+            self._recheck.before_search(self._measure)  # before the clock starts, since these calls cost no budget
         if self._deaths and (blamed := self._deaths.blame()):
             self._record(blamed)
-            self._scheduler.rows.requeue()
-        if run.recorder:
-            run.recorder.collect = self._collect
+        self._serve()
+        session.state_is_valid = False
+        session.conclude(None)
+        session.on_tick(self._collect)
+
+    def _serve(self) -> None:
+        self._session.serve(self._executor.clock, in_doubt=self._controls.in_doubt)
+
+    def _work(self, progress: Progress | None) -> str:
+        """Returns the stop reason."""
+        session, executor, dispatcher, signals = self._session, self._executor, self._dispatcher, self._signals
+        last_call = self._recheck.seconds_needed if self._recheck else 0
+        while True:
+            if self._recheck and last_call and session.time_left <= last_call:  # so that it ends within max_time
+                self._recheck.before_end(self._measure)
+                last_call = 0
+            if self._options.callback and not (signals.caught or self._failures.fatal):
+                self._call_back(self._options.callback)
+            if signals.caught:
+                session.stop("interrupted")
+            if reason := session.stop_reason():
+                return reason
+            steps = session.plan(executor.workers, dispatcher.demand)
+            for step in steps:
+                signals.allow(_SIGTERM)
+                reply = self._hosts[step.shard].submit(step)
+                signals.breakable = ()
+                session.apply(reply)
+            if session.recorder and executor.parallel:
+                session.commit(elapsed=session.elapsed)
+            if progress:
+                progress.update(session.elapsed, min(dispatcher.chunks_out + session.waiting, executor.workers))
+            self._dispatch()
+            event = self._next_event()
+            if event is None and not steps:
+                event = self._wait(min(_WAKE, max(session.time_left, 0)))
+            while event is not None:
+                self._handle(event)
+                event = self._next_event()
+
+    def _dispatch(self) -> None:
+        session, dispatcher, deaths = self._session, self._dispatcher, self._deaths
+        dispatcher.one_by_one = bool(deaths and deaths.careful)
+        while not self._signals.caught and (chunk := dispatcher.next_chunk()):
+            if deaths and session.recorder:
+                quick = 0 < dispatcher.cost < _QUICK and not (dispatcher.one_by_one or session.recorder.error)
+                deaths.note(chunk.ids, quick)
+                if not quick:
+                    session.commit(elapsed=session.elapsed)
+            self._submit(chunk)
+
+    def _take_the_rest(self) -> None:
+        """Record what has arrived, however the run ends."""
+        session = self._session
+        session.on_tick(None)
+        self._collect()
+        while self._held or not self._executor.inbox.empty():
+            self._record(self._trusted(self._next_event()))
+        if not session.state_is_valid:  # or it was refused before it began
+            session.note(running=None, elapsed=session.elapsed)
 
     def _measure(self, ids: list[int]) -> list[Outcomes]:
         """Evaluate finished rows again, and start nothing else meanwhile."""
@@ -136,84 +175,26 @@ class Driver:
             for event in filter(None, self._measured.values()):
                 if event.outcomes:
                     results[int(event.chunk.ids[0])] = event.outcomes
-        return [results.get(id) or crashed(self._run.table, id, "its worker keeps dying") for id in ids]
+        return [results.get(id) or crashed(self._session.table, id, "its worker keeps dying") for id in ids]
 
     def _submit(self, chunk: Chunk) -> None:
         self._signals.allow(() if self._executor.parallel else STOPS)
         self._executor.submit(chunk)
         self._signals.breakable = ()
 
-    def recall(self) -> None:
-        """Bring the shards back to the driver, so that the run can go on later."""
+    def _recall(self) -> None:
+        """Bring the shards back to the driver, with no step under way."""
         for host in self._hosts:
-            self._apply(host.recall())
-        self._run.whole = True
-
-    def _work(self, progress: Progress | None) -> str | None:
-        run, scheduler, executor = self._run, self._scheduler, self._executor
-        dispatcher, signals, recorder = self._dispatcher, self._signals, run.recorder
-        max_time = scheduler.config.max_time or float("inf")
-        last_call = max_time - 1.2 * self._recheck.seconds_needed if self._recheck else max_time
-        while not signals.caught:
-            if self._recheck and executor.clock() - self._zero >= last_call:  # so that it ends within max_time
-                self._recheck.before_end(self._measure)
-                last_call = float("inf")
-            elapsed = executor.clock() - self._zero
-            if self._failures.fatal or self._failures.outage:
-                return None
-            stop = self._options.callback and self._call_back(elapsed)
-            if reason := self._verdict() or (stop and "callback") or (elapsed >= max_time and "time"):
-                return reason
-            scheduler.rows.closing = scheduler.rows.has_finals and elapsed >= (1 - finals.SHARE) * max_time
-            with run.lock:
-                steps = scheduler.plan(executor.workers, dispatcher.demand)
-            for step in steps:
-                signals.allow(_SIGTERM)
-                reply = self._hosts[step.shard].submit(step)
-                signals.breakable = ()
-                self._apply(reply)
-            if recorder and executor.parallel:
-                self._commit(elapsed)
-            if progress:
-                progress.update(elapsed, min(dispatcher.chunks_out + scheduler.rows.ready.count, executor.workers))
-            dispatcher.one_by_one = bool(self._deaths and self._deaths.careful)
-            while not signals.caught and (chunk := dispatcher.next_chunk()):
-                if recorder and self._deaths:
-                    quick = 0 < dispatcher.cost < _QUICK and not (dispatcher.one_by_one or recorder.error)
-                    self._deaths.note(chunk.ids, quick)
-                    if not quick:
-                        self._commit(elapsed)
-                self._submit(chunk)
-            event = self._next_event()
-            if event is None and not steps:
-                event = self._wait(min(_WAKE, max_time - elapsed))
-            while event is not None:
-                self._handle(event)
-                event = self._next_event()
-        return "interrupted"
-
-    def _verdict(self) -> str | None:
-        """The loop's, once no row of the table is in doubt."""
-        reason = self._scheduler.stop_reason()
-        if reason in (None, "threshold"):
-            return reason
-        self._controls.check_last_streaks()
-        return None if self._controls.checking else reason
+            self._session.apply(host.recall())
 
     def _next_event(self) -> Any:
         inbox = self._executor.inbox
         return self._held.popleft() if self._held else None if inbox.empty() else inbox.get()
 
     def _wait(self, seconds: float) -> Any:
-        scheduler, executor = self._scheduler, self._executor
+        executor = self._executor
         free = executor.workers - self._dispatcher.chunks_out
-        for_order = (
-            free > 0
-            and scheduler.rows.ordered
-            and scheduler.rows.searching
-            and not scheduler.stepping
-            and self._dispatcher.cost > 0.01
-        )
+        for_order = free > 0 and self._dispatcher.cost > 0.01 and self._session.scheduler.waits_for_order
         before = executor.clock()
         event = executor.wait(seconds)
         if for_order:
@@ -236,7 +217,6 @@ class Driver:
             self._dispatcher.probe_returned()
         elif isinstance(event, Returned):
             if self._controls.takes(event):
-                self._failures.outage = self._controls.failure
                 return
             for outcomes in filter(None, (event.outcomes, self._dispatcher.returned(event))):
                 if outcomes.traceback and self._options.on_error == "raise":
@@ -245,7 +225,7 @@ class Driver:
                     self._controls.screen(outcomes, event.place)
         elif isinstance(event, Stepped):
             if event.host in self._hosts:
-                self._apply(event.host.receive(event.future))
+                self._session.apply(event.host.receive(event.future))
         elif isinstance(event, BaseException):
             raise event
 
@@ -255,51 +235,43 @@ class Driver:
 
     def _run_again(self, ids: list[int]) -> None:
         """Queue rows whose failure was not their own."""
-        run, rows = self._run, np.unique(np.array(ids, np.int64))
-        if len(finished := rows[run.table.status[rows] != PENDING]):
-            for host in self._hosts:  # the method will be told anew, so no step may be under way
-                self._apply(host.recall())
+        session, rows = self._session, np.unique(np.array(ids, np.int64))
+        if len(finished := rows[session.table.status[rows] != PENDING]):
+            self._recall()
+            for host in self._hosts:  # the method may start again from the table
                 host.close()
-            run.reopen(finished)
-            self._hosts, self._called_back = self._new_hosts(), min(self._called_back, run.table.finished)
-        self._scheduler.rows.ready.push(rows, first=True)
-
-    def _apply(self, reply: Reply | None) -> None:
-        if reply:
-            with self._run.lock:
-                self._scheduler.apply(reply)
+            session.reopen(finished)
+            self._hosts, self._called_back = self._new_hosts(), min(self._called_back, session.table.finished)
+        session.put_back(rows)
 
     def _record(self, outcomes: Outcomes | None) -> None:
-        if outcomes:
-            with self._run.lock:
-                if new := self._scheduler.rows.record(outcomes):
-                    self._failures.watch(new)
+        if new := outcomes and self._session.tell(outcomes):
+            self._failures.watch(new)
 
     def _collect(self) -> None:
-        """Bring the table and the time up to date while the driver's thread is busy."""
+        """Record what is finished of a chunk that runs in the driver's own thread."""
         self._record(_without_failures(self._executor.partial()))
-        while self._in_callback and self._run.recorder and not self._executor.inbox.empty():
+
+    def _write_ahead(self) -> None:
+        """Store what arrives during a callback, under whose eyes the table must keep still."""
+        while not self._executor.inbox.empty():
             self._held.append(self._executor.inbox.get())
-            if outcomes := self._trusted(self._held[-1]):  # the table must keep still under the callback's eyes
-                self._run.recorder.write_ahead(outcomes)
-        self._run.notes["elapsed"] = self._elapsed()
+            if outcomes := self._trusted(self._held[-1]):
+                self._session.write_ahead(outcomes)
 
-    def _commit(self, elapsed: float) -> None:
-        self._run.note(elapsed=elapsed)
-        self._run.commit()
-
-    def _call_back(self, elapsed: float) -> bool:
-        if self._called_back == self._run.table.finished or not self._options.callback:
-            return False
-        self._called_back = self._run.table.finished
-        self._commit(elapsed)  # what a callback has seen is never lost
-        self._in_callback = True
+    def _call_back(self, callback: Callable[[Any], Any]) -> None:
+        session = self._session
+        if self._called_back == session.table.finished:
+            return
+        self._called_back = session.table.finished
+        session.commit(elapsed=session.elapsed)  # what a callback has seen is never lost
+        session.on_tick(self._write_ahead)
         self._signals.allow(_SIGTERM)
-        stop = self._options.callback(self._live)
+        stop = callback(self._live)
         self._signals.breakable = ()
-        with self._run.lock:
-            self._in_callback = False
-        return stop is True or stop is np.True_
+        session.on_tick(self._collect)
+        if stop is True or stop is np.True_:
+            session.stop("callback")
 
 
 def _without_failures(outcomes: Outcomes | None) -> Outcomes | None:
