@@ -14,8 +14,10 @@ import click
 from hone_ray import __version__, optimize
 from hone_ray.results import summary
 from hone_ray.results.result import Result
-from hone_ray.storage.checkpoint import snapshot_path
+from hone_ray.storage.checkpoint import snapshot_name
 from hone_ray.storage.files import segments
+from hone_ray.storage.records import Reader
+from hone_ray.storage.store import locate
 from hone_ray.tables.error_context import about
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -86,33 +88,37 @@ def run_study(study: Path, **overrides: Any) -> None:
 @click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
 def status(run: Path, watch: bool, interval: float) -> None:
     """Print the summary of a run."""
-    seen = None
+    reader = Reader(*locate(run))
+    shown, shown_lines = None, 0
     with _one_line(), contextlib.suppress(KeyboardInterrupt):
         while True:
-            stats = [file.stat() for file in segments(run)]
-            sizes = [stat.st_size for stat in stats]
-            changed, seen = sizes != seen, sizes
+            stored = reader.read_or_refuse()
+            changed = stored is not shown or stored.lines != shown_lines
             if changed:
-                result = Result.load(run)
+                shown, shown_lines = stored, stored.lines
+                result = Result(stored.study, stored.table, stored.notes)
             redraw = watch and sys.stdout.isatty()
             if redraw:
                 click.clear()
             if changed or redraw:
                 click.echo(summary.text(result))
                 if not result.stop_reason:
-                    click.echo(_under_way(result, max((stat.st_mtime for stat in stats), default=time.time())))
+                    click.echo(_under_way(result, reader))
             if not watch or result.stop_reason:
                 return
             time.sleep(interval)
 
 
-def _under_way(result: Result, written: float) -> str:
+def _under_way(result: Result, reader: Reader) -> str:
     """We leave the lock alone: to probe it could turn away a driver that is just starting."""
     limits = {**result.study.settings, **result.notes.get("settings", {})}
-    shares = (
-        [f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations"] if limits["max_evaluations"] else []
-    )
-    shares += [f"{summary.span(result.elapsed)} of {summary.span(limits['max_time'])}"] if limits["max_time"] else []
+    shares = []
+    if limits["max_evaluations"]:
+        shares.append(f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations")
+    if limits["max_time"]:
+        shares.append(f"{summary.span(result.elapsed)} of {summary.span(limits['max_time'])}")
+    names = [reader.file] if reader.file else segments(reader.store)
+    written = max((stat.modified for stat in map(reader.store.stat, names) if stat), default=time.time())
     age = summary.span(max(round(time.time() - written), 0))
     return f"Running, unless its driver was killed: {', '.join([*shares, f'last written {age} ago'])}."
 
@@ -145,7 +151,8 @@ def _load_for(run: Path, output: Path, suffixes: Collection[str]) -> Result:
     if output.suffix.lower() not in suffixes:
         raise ValueError(f"The name {output.name!r} must end in {' or '.join(suffixes)}.")
     result = Result.load(run)
-    if output.resolve() in (run.resolve(), snapshot_path(run.resolve())):
+    store, file = locate(run.resolve())
+    if output.resolve() == store.path / (file or snapshot_name(store)):
         raise ValueError(f"{output} is part of the run itself. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
     return result

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hone_ray.core.study import Study
-from hone_ray.errors import CheckpointError
 from hone_ray.results import summary
 from hone_ray.results.view import RunView
 from hone_ray.storage import records
+from hone_ray.storage.store import Folder, locate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ class Result(RunView):
         if path.is_dir() or path.suffix.lower() in (".csv", ".parquet", ".xlsx"):
             raise ValueError(f"save writes one file of JSON Lines, not {path}. For a table, use result.df.to_csv.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        records.save(path, self.study, self.table, self.ids, self.notes)
+        records.save(Folder(path.parent), path.name, self.study, self.table, self.ids, self.notes)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> Result:
@@ -62,12 +62,7 @@ class Result(RunView):
 
         `functions` gives back what was stored by name only, as for `rebuild_optimizer`.
         """
-        path = Path(path).expanduser()
-        stored = records.load(path, functions)
-        if stored is None:
-            raise CheckpointError(f"{path} holds no run.")
-        if path.is_file() and not stored.notes.get("saved"):
-            raise CheckpointError(f"{path} is not a whole saved result. To open a checkpoint, name its folder.")
+        stored = records.Reader(*locate(path), functions).read_or_refuse()
         return cls(stored.study, stored.table, stored.notes, functions=functions)
 
     def rebuild_optimizer(self, functions: dict[str, Any] | None = None) -> Any:

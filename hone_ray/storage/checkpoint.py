@@ -1,4 +1,4 @@
-"""A checkpoint folder, as the one driver that writes to it holds it."""
+"""A checkpoint that is open for writing: its lock, its journal and its snapshot."""
 
 from __future__ import annotations
 
@@ -6,60 +6,54 @@ import contextlib
 import itertools
 import logging
 import os
-import re
 import secrets
+import socket
+import time
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 
 from hone_ray.errors import CheckpointError
-from hone_ray.storage import files, records
+from hone_ray.storage import files
 from hone_ray.storage.files import Record
-from hone_ray.storage.lock import Lock
+from hone_ray.storage.records import Reader, Stored
 from hone_ray.storage.replay import Trail
-from hone_ray.storage.writer import GONE, Writer, ignoring
+from hone_ray.storage.store import GONE, Store, checkpoint_store, ignoring
+from hone_ray.storage.writer import Writer
 
 log = logging.getLogger("hone_ray")
 _open: weakref.WeakSet[Checkpoint] = weakref.WeakSet()
 _TRIES = 3  # at storing a run again, since whatever removes its files may still be at work
-_RAY_COPY = re.compile(r"/runtime_resources/working_dir_files/")
+_LOCK_WAIT = 1.0  # seconds; a fork shares the lock until it first runs, which may be after its parent has died
 
 
 class Checkpoint:
     """Opening it is refused while another driver is known to live. Its first record takes over from any other."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike) or not str(path) or "://" in str(path):
-            raise CheckpointError(f"checkpoint must name a folder on a mounted file system, not {path!r}.")
-        self.path = Path(path).expanduser().resolve()
-        if _RAY_COPY.search(f"{self.path}/"):
-            raise CheckpointError(
-                f"{self.path} is inside Ray's temporary copy of the job's folder, and would vanish with the job. "
-                "Give an absolute path on storage that lasts."
-            )
-        if self.path.is_file():
-            raise CheckpointError(f"checkpoint must name a folder, and {self.path} is a file.")
+        self._store = checkpoint_store(path)
+        self.path = self._store.path
         self.trail = Trail([], None)
         self.in_fork = False
-        self._lock = Lock(self.path)
         self._failure: CheckpointError | None = None
         with self._writing(), contextlib.ExitStack() as undo:
-            undo.callback(self._lock.release)
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-            self._writer = Writer(self.path)
+            undo.callback(self._store.close)
+            _lock(self._store)
+            self._writer = Writer(self._store)
             undo.pop_all()
         _open.add(self)
 
-    def load(self) -> tuple[records.Stored | None, Record | None]:
-        """The stored run, and its snapshot if the journal vouches for that."""
-        path = snapshot_path(self.path)
-        line = path.read_bytes() if path.is_file() else b""
+    def load(self) -> tuple[Stored | None, Record | None]:
+        """The stored run, and its snapshot if the journal names that snapshot's checksum."""
+        line = b""
+        with ignoring(GONE), self._store.read(snapshot_name(self._store)) as file:
+            line = file.read()
         snapshot = files.from_line(line)
         since = snapshot["since"] if snapshot and type(snapshot.get("since")) is int else 0
-        stored = records.load(self.path, steps_from=since)
+        stored = Reader(self._store, steps_from=since).read()
         if not (stored and files.checksum(line) in stored.notes.get("snapshots", ())):
-            stored, snapshot = records.load(self.path, steps_from=0) if since else stored, None
+            snapshot = None
+            if since:  # without the snapshot, all steps are needed
+                stored = Reader(self._store, steps_from=0).read()
         if stored:
             self._writer.lines, self.trail = stored.lines, Trail(stored.steps, snapshot)
         return stored, snapshot
@@ -71,7 +65,7 @@ class Checkpoint:
     @property
     def taken_over(self) -> bool:
         """Whether this driver has written a record."""
-        return self._writer.has_segment
+        return bool(self._writer.segment)
 
     def append(self, record: Record) -> None:
         with self._writing():
@@ -79,12 +73,13 @@ class Checkpoint:
 
     def sync(self) -> None:
         with self._writing():
-            self._writer.sync()
+            if self._writer.segment:
+                self._store.sync(self._writer.segment)
 
     def is_whole(self) -> bool:
         """Whether the folder still holds the run. Raises CheckpointError if a later driver has taken it over."""
         with self._writing():
-            self._lock.renew()
+            self._store.lock(renew=True)
             return self._writer.is_whole()
 
     def store_again(self, record: Record) -> None:
@@ -93,31 +88,27 @@ class Checkpoint:
         with self._writing(f"{lost}, and the run cannot be stored again"):
             for _ in range(_TRIES):
                 if self._writer.is_displaced():
+                    aside = f"displaced-{secrets.token_hex(4)}"
+                    self._write_whole_run(record, f"{aside}/")
                     raise CheckpointError(
                         f"{lost}, and it now holds another driver's journal, so this one stops. Its own run is stored "
-                        f"whole in {self._put_aside(record)}; name that as the checkpoint to resume it."
+                        f"whole in {self.path / aside}; name that as the checkpoint to resume it."
                     )
                 with ignoring(GONE):
-                    self._writer.begin_again(record)
-                    self._writer.sync()
+                    self._write_whole_run(record)
                     if self.is_whole():
                         log.warning("%s. The whole run is stored there again.", lost)
                         return
             raise OSError("the folder does not keep what is written to it")
 
-    def _put_aside(self, record: Record) -> Path:
-        folder = self.path / f"displaced-{secrets.token_hex(4)}"
-        folder.mkdir()
-        with contextlib.closing(Writer(folder)) as writer:
-            writer.lines = self.lines
-            writer.append(record)
-            writer.sync()
-        return folder
+    def _write_whole_run(self, record: Record, subfolder: str = "") -> None:
+        self._writer.begin_segment(record, [], subfolder)
+        self._store.sync(self._writer.segment)
 
     def write_snapshot(self, line: bytes) -> None:
         with self._writing(), ignoring(GONE):  # a folder that is gone is for `is_whole` to find
-            self._writer.sync()
-            files.replace(snapshot_path(self.path), [line])
+            self.sync()
+            self._store.replace(snapshot_name(self._store), [line])
 
     @contextlib.contextmanager
     def _writing(self, message: str = "") -> Iterator[None]:
@@ -141,38 +132,60 @@ class Checkpoint:
 
     def close(self) -> None:
         _open.discard(self)
-        try:
-            if not self.in_fork:
-                self._writer.close()
-        finally:
-            self._lock.release()
+        self._store.close(self.in_fork)
 
-    def _leave_to_parent(self) -> None:
-        self.in_fork = True
-        self._failure = CheckpointError(
-            f"Only the process that opened {self.path} can write to it, and this is a fork."
+
+def _lock(store: Store) -> None:
+    """Turns a second driver away while the first is known to live. The journal stays whole without this."""
+    if pid := _writing_process(store):
+        way_out = f"Stop process {pid}"
+    else:
+        for _ in range(20):
+            if store.lock():
+                return
+            time.sleep(_LOCK_WAIT / 20)
+        way_out = "Stop it (if its host is down, delete the file 'lock')"
+    raise CheckpointError(
+        f"Another driver is running on {store.path}. {way_out}, or use another folder. "
+        "Result.load can read a live checkpoint."
+    )
+
+
+def _writing_process(store: Store) -> int | None:
+    """The driver of the last segment, if it runs on this host and still has that segment open."""
+    for part in files.parts(store)[-1:]:
+        match part.opening:
+            case {"driver": {"host": host, "pid": int(pid)}} if host == socket.gethostname() and pid > 0:
+                import psutil
+
+                with contextlib.suppress(psutil.Error, OSError, OverflowError):
+                    for file in psutil.Process(pid).open_files():
+                        is_writing = getattr(file, "mode", "w") != "r"  # macOS gives no mode
+                        if is_writing and file.path == str(store.path / part.name):
+                            return pid
+    return None
+
+
+def snapshot_name(store: Store) -> str:
+    """The first name under which the store has a snapshot or nothing, so that a user's file is left alone."""
+    names = (f"snapshot.{n}.json" if n else "snapshot.json" for n in itertools.count())
+    return next(name for name in names if _is_free_or_snapshot(store, name))
+
+
+def _is_free_or_snapshot(store: Store, name: str) -> bool:
+    if (stat := store.stat(name)) and stat.size:  # a named pipe has no size, and opening it would hang
+        with contextlib.suppress(OSError), store.read(name) as file:
+            return files.begins_with(file.read(files.HEAD), "since")
+    return stat is None
+
+
+def _leave_to_parent() -> None:
+    for checkpoint in list(_open):
+        checkpoint.in_fork = True
+        checkpoint._failure = CheckpointError(
+            f"Only the process that opened {checkpoint.path} can write to it, and this is a fork."
         )
-        self._lock.release(unlock=False)
-        self._writer.let_go()
+        checkpoint.close()
 
 
-def snapshot_path(folder: Path) -> Path:
-    """The first name under which the folder has a snapshot or nothing, so that a user's file is left alone."""
-    paths = (folder / (f"snapshot.{n}.json" if n else "snapshot.json") for n in itertools.count())
-    return next(path for path in paths if not os.path.lexists(path) or _is_snapshot(path))
-
-
-def _is_snapshot(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return files.begins_with(file.read(100), "since")
-    return False
-
-
-def _after_fork() -> None:
-    for checkpoint in _open:
-        checkpoint._leave_to_parent()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_leave_to_parent)

@@ -89,8 +89,8 @@ def extras(columns: dict[str, Any], n: int) -> dict[str, list[Any]]:
     return found
 
 
-def whole_table(table: Table, imported: int) -> None:
-    """The checks that cost less once for all rows than for each record."""
+def whole_run(table: Table, notes: dict[str, Any], imported: int) -> None:
+    """The checks that cost less once for the whole run than for each record."""
     n = table.issued
     status, first_id = table.status[:n], table.first_id[:n]
     require(np.count_nonzero(status) == table.finished, "a row is finished twice, or without a status")
@@ -103,9 +103,13 @@ def whole_table(table: Table, imported: int) -> None:
     require(not (np.fmax(abs(table.start[:n]), abs(table.duration[:n])) > LATEST).any(), "a time is out of range")
     require(np.isfinite(table.contexts[:n]).all(), "a context is not finite")
     require(not n or _in_space(table), "a point is outside the space")
+    checked = Notes.model_validate(notes)
+    require(checked.asked <= n, "more trials are out than rows exist")
+    require(checked.cutoff is None or checked.cutoff >= imported, "cutoff is out of range")
 
 
 def _in_space(table: Table) -> bool:
+    """Only the lowest and highest value of each column are tested. NaN means that a parameter is off."""
     space, points = table.space, table.points[: table.issued]
     ends = np.array([points.min(axis=0), points.max(axis=0)])
     never_on = np.zeros(space.dimension, bool)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,8 @@ from hone_ray.scheduler.seen import Seen
 from hone_ray.space import SearchSpace
 from hone_ray.space.rules import innermost
 from hone_ray.space.stored import dump_space
-from hone_ray.storage import records
+from hone_ray.storage.records import Reader
+from hone_ray.storage.store import locate
 
 
 def as_stored(study: Study, config: OptimizerConfig) -> dict[str, Any]:
@@ -80,6 +80,6 @@ def withdraw(table: Table) -> None:
 
 def began_in(checkpoint: Any) -> bool:
     """Whether a folder holds a run that was begun in format 1."""
-    path = Path(checkpoint).expanduser()
-    stored = records.load(path) if path.is_dir() else None
+    store, file = locate(checkpoint)
+    stored = None if file else Reader(store).read()
     return stored is not None and (stored.study.format_1 or "restated" in stored.notes)

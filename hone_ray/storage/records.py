@@ -7,7 +7,6 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from hone_ray.core.table import PENDING, Outcomes, Table
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import checks, files
 from hone_ray.storage.files import Record
+from hone_ray.storage.store import Store
 
 _RESULTS = ("values", "status", "start", "duration", "worker")
 _ROWS_PER_RECORD = 50_000  # in a saved result
@@ -32,7 +32,7 @@ class Stored:
     study: Study
     table: Table
     notes: dict[str, Any] = field(default_factory=dict)  # the latest of each; see `Result`
-    steps: list[Record] = field(default_factory=list)  # the loop's records since its method last started, undecoded
+    steps: list[Record] = field(default_factory=list)  # the scheduler's, since its method last started; undecoded
     lines: int = 0
 
 
@@ -73,40 +73,68 @@ def _finished(table: Table, columns: dict[str, Any], ids: Array, extras: dict[st
     return codec.encode({"ids": ids, **columns, "extras": extras, "workers": workers})
 
 
-def load(path: Path, functions: dict[str, Any] | None = None, steps_from: int = sys.maxsize) -> Stored | None:
-    """The run in a checkpoint or a saved result, or None if nothing has been written yet.
+class Reader:
+    """Follows the run in a checkpoint, or in one `file` from `save`. Steps are kept from record `steps_from` on."""
 
-    Its steps are complete from record `steps_from` on.
-    """
-    records = files.read(path, steps_from)
-    if (first := next(records, None)) is None:
-        return None
-    with _blaming(lambda: f'The record with "line":0 in {path} does not describe a run'):
-        study = Study.load(first["study"], functions)
-        stored = Stored(study, Table(study))
-    with _blaming(
-        lambda: f'The record with "line":{stored.lines} in {path} does not fit those before it', files.WAY_OUT
-    ):
-        for record in itertools.chain([first], records):
-            stored.lines = record["line"]
-            _apply(stored, record)
-    stored.lines += 1
-    with _blaming(lambda: f"{path} is damaged"):
-        if restated := stored.notes.get("restated"):
-            study = stored.study = Study.load(first["study"] | restated["study"], functions)
-            checks.require(study.problem.space.columns == stored.table.space.columns, "the space has other columns")
-            stored.table.judge_by(study.problem.space, checks.indices(restated, "barred", stored.table.issued))
-        checks.whole_table(stored.table, study.imported)
-        checks.Notes.model_validate(stored.notes)
-        checks.require(stored.notes.get("asked", 0) <= stored.table.issued, "more trials are out than rows exist")
-        cutoff = stored.notes.get("cutoff")
-        checks.require(cutoff is None or cutoff >= study.imported, "cutoff is out of range")
-    return stored
+    def __init__(
+        self,
+        store: Store,
+        file: str | None = None,
+        functions: dict[str, Any] | None = None,
+        steps_from: int = sys.maxsize,
+    ) -> None:
+        self.store, self.file, self._functions, self._steps_from = store, file, functions, steps_from
+        self.path = store.path / (file or "")
+        self._stored: Stored | None = None
+        self._journal: files.Journal
+
+    def read(self) -> Stored | None:
+        """The run as it is now, or None if nothing has been written yet. Only new records are read.
+
+        They go into the Stored that the last call returned, unless the journal was rewritten or that call failed.
+        """
+        stored, self._stored = self._stored, None
+        if not (stored and self._journal.look_again()):
+            stored, self._journal = None, files.Journal(self.store, self.file)
+        records = self._journal.read(self._steps_from)
+        if (first := next(records, None)) is not None:
+            if stored is None:
+                with _blaming(lambda: f'The record with "line":0 in {self.path} does not describe a run'):
+                    self._study = first["study"]
+                    study = Study.load(self._study, self._functions)
+                    stored = Stored(study, Table(study))
+            self._add(stored, itertools.chain([first], records))
+        self._stored = stored
+        return stored
+
+    def read_or_refuse(self) -> Stored:
+        """As `read`, but it is an error if there is no run, or only a part of a saved result."""
+        if (stored := self.read()) is None:
+            raise CheckpointError(f"{self.path} holds no run.")
+        if self.file and not stored.notes.get("saved"):
+            raise CheckpointError(f"{self.path} is not a whole saved result. To open a checkpoint, name its folder.")
+        return stored
+
+    def _add(self, stored: Stored, records: Iterator[Record]) -> None:
+        misfit = "does not fit those before it"
+        with _blaming(lambda: f'The record with "line":{stored.lines - 1} in {self.path} {misfit}', files.WAY_OUT):
+            for record in records:
+                stored.lines = record["line"] + 1
+                _apply(stored, record)
+        if self._steps_from == sys.maxsize:  # only a resume needs them, and they would pile up while a run is followed
+            stored.steps.clear()
+        with _blaming(lambda: f"{self.path} is damaged"):
+            if restated := stored.notes.get("restated"):
+                stored.study = Study.load(self._study | restated["study"], self._functions)
+                space = stored.study.problem.space
+                checks.require(space.columns == stored.table.space.columns, "the space has other columns")
+                stored.table.judge_by(space, checks.indices(restated, "barred", stored.table.issued))
+            checks.whole_run(stored.table, stored.notes, stored.study.imported)
 
 
 @contextlib.contextmanager
 def _blaming(what: Callable[[], str], way_out: str = "Restore it from a copy.") -> Iterator[None]:
-    """A record of the wrong form can raise anything."""
+    """Turns whatever a record of the wrong form raises into a CheckpointError that says `what` is wrong."""
     try:
         yield
     except (CheckpointError, OSError):
@@ -139,9 +167,8 @@ def _issue(table: Table, columns: dict[str, Any]) -> None:
     points = checks.column(columns, "points", "f", -1, table.space.dimension)
     size = table.contexts.shape[1]
     contexts = checks.column(columns, "contexts", "f", len(points), size) if size else None
-    first_id, final = (
-        checks.column(columns, key, "i", len(points)) if key in columns else None for key in ("twin", "final")
-    )
+    first_id = checks.column(columns, "twin", "i", len(points)) if "twin" in columns else None
+    final = checks.column(columns, "final", "i", len(points)) if "final" in columns else None
     table.issue(points, contexts, first_id, final)
 
 
@@ -152,10 +179,8 @@ def _finish(table: Table, columns: dict[str, Any]) -> None:
         table.workers[name] = len(table.workers)
     ids = checks.indices(columns, "ids", table.issued)
     n = len(ids)
-    values, status = (
-        checks.column(columns, "values", "f", n, len(table.signs)),
-        checks.column(columns, "status", "i", n),
-    )
+    values = checks.column(columns, "values", "f", n, len(table.signs))
+    status = checks.column(columns, "status", "i", n)
     start, duration = (checks.column(columns, key, "f", n) for key in ("start", "duration"))
     workers = checks.indices(columns, "worker", len(table.workers), n)
     outcomes = Outcomes(ids, values, status, start, duration, next(iter(table.workers)), checks.extras(columns, n))
@@ -168,7 +193,7 @@ def _finish(table: Table, columns: dict[str, Any]) -> None:
     table.worker[ids[new]] = workers[new]
 
 
-def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
+def save(store: Store, file: str, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
     """Write the finished rows `ids` as a journal of one file."""
 
     def records() -> Iterator[Record]:
@@ -181,4 +206,4 @@ def save(path: Path, study: Study, table: Table, ids: Array, notes: dict[str, An
             yield {"finished": finished_record(table, ids[first : first + _ROWS_PER_RECORD], known)}
         yield {"notes": codec.encode({**notes, "saved": True})}
 
-    files.replace(path, (files.to_line({**record, "line": line}) for line, record in enumerate(records())))
+    store.replace(file, (files.to_line({**record, "line": line}) for line, record in enumerate(records())))

@@ -1,4 +1,4 @@
-"""The loop's steps as journal records, and a loop brought back from them."""
+"""The scheduler's steps as journal records, and a scheduler restored from them."""
 
 import dataclasses
 from typing import Any
@@ -32,7 +32,7 @@ class _Steps(checks.Shape):
 
 
 def steps_record(scheduler: Scheduler, events: list[Event]) -> Record:
-    """The steps since the last record, in columns, and where the loop stands after them."""
+    """The steps since the last record, in columns, and where the scheduler stands after them."""
     told = [np.arange(each.told.stop) if isinstance(each.told, slice) else each.told for each in events]
     sizes = [(each.shard, len(positions), len(each.ids)) for each, positions in zip(events, told, strict=True)]
     return codec.encode(
@@ -54,7 +54,7 @@ def steps_record(scheduler: Scheduler, events: list[Event]) -> Record:
 
 
 def snapshot_record(scheduler: Scheduler, saves: dict[int, Save], since: int) -> Record:
-    """The shards saved themselves after the journal had `since` records."""
+    """The shards' states, all of which were saved after the journal had `since` records."""
     shards = [
         {"steps": save.steps, "state": save.state, **codec.encode({"ids": save.untold.ids, "memo": save.untold.memo})}
         for _, save in sorted(saves.items())
@@ -67,24 +67,23 @@ class Trail:
 
     def __init__(self, stored: list[Record], snapshot: Record | None) -> None:
         self._snapshot = snapshot
-        self._stored = stored  # from before this driver began
-        self._added: list[tuple[int, Record]] = []  # each with its position in the journal
+        self._steps = [(-1, steps) for steps in stored]  # by position in the journal; -1 is before this driver began
 
     def add(self, position: int, steps: Record) -> None:
-        self._added.append((position, steps))
+        self._steps.append((position, steps))
 
     def cut(self, snapshot: Record) -> None:
-        self._snapshot, self._stored = snapshot, []
-        self._added = [(position, steps) for position, steps in self._added if position >= snapshot["since"]]
+        self._snapshot = snapshot
+        self._steps = [(position, steps) for position, steps in self._steps if position >= snapshot["since"]]
 
     def dump(self, epoch: int) -> Record:
-        steps = [each for each in (*self._stored, *(steps for _, steps in self._added)) if each["epoch"] == epoch]
-        steps, snapshot = _unfolded(steps, self._snapshot, epoch)
+        steps = [each for _, each in self._steps if each["epoch"] == epoch]
+        steps, snapshot = _with_earlier(steps, self._snapshot, epoch)
         return {"steps": steps, "snapshot": snapshot}
 
 
-def _unfolded(records: list[Record], snapshot: Record | None, epoch: int) -> tuple[list[Record], Record | None]:
-    """With what a journal that was stored again holds in place of its lost records, and the later snapshot."""
+def _with_earlier(records: list[Record], snapshot: Record | None, epoch: int) -> tuple[list[Record], Record | None]:
+    """The records with the `earlier` ones of a run that was stored again unpacked; and the latest usable snapshot."""
     snapshots = [snapshot]
     if records and (earlier := records[0].get("earlier")):
         records = [*earlier["steps"], {**records[0], "earlier": None}, *records[1:]]
@@ -94,17 +93,17 @@ def _unfolded(records: list[Record], snapshot: Record | None, epoch: int) -> tup
 
 
 def restore(scheduler: Scheduler, records: list[Record], snapshot: Record | None) -> None:
-    """Put a new loop where `records` leave it. Proposals are in the records, so only learning is repeated.
+    """Put a new scheduler where `records` leave it. Proposals are in the records, so only learning is repeated.
 
-    It raises if they are from other code, and leaves the loop in need of a restart.
+    Raises if the records are from another revision of the method. The scheduler must then be restarted.
     """
     checks.require(records[-1]["revision"] == scheduler.method.revision, "it has a new revision")
     last = codec.decode(records[-1])
     _Steps.model_validate(last)
     checks.require(last["known"] <= scheduler.table.issued, "known is out of range")
     scheduler.begin(last["epoch"], last["known"])
-    done = [0] * len(scheduler.shards)  # the steps that each one's state holds
-    records, snapshot = _unfolded(records, snapshot, scheduler.epoch)
+    done = [0] * len(scheduler.shards)  # how many steps each shard's state includes
+    records, snapshot = _with_earlier(records, snapshot, scheduler.epoch)
     if snapshot:
         for s, saved in zip(range(len(done)), codec.decode(snapshot["shards"]), strict=True):
             done[s], scheduler.untold[s] = saved["steps"], _entries(scheduler, saved)
@@ -128,20 +127,17 @@ def _entries(scheduler: Scheduler, columns: dict[str, Any]) -> Untold:
 def _replay(scheduler: Scheduler, record: Record, done: list[int]) -> None:
     """Take the record's steps that come after `done`, and count them there."""
     columns = {key: codec.decode(record[key]) for key in ("sizes", "told", "ids", "memo", "messages")}
-    sizes, entries, messages = (
-        checks.column(columns, "sizes", "i", -1, 3),
-        _entries(scheduler, columns),
-        dict(columns["messages"]),
-    )
+    sizes = checks.column(columns, "sizes", "i", -1, 3)
+    entries, messages = _entries(scheduler, columns), dict(columns["messages"])
     checks.require(sizes[:, 1:].sum(axis=0).tolist() == [len(columns["told"]), len(entries.ids)], "sizes do not add up")
+    # The counters are from after the record's steps, so count back to the number of each shard's first one.
     numbers = [each["steps"] - int((sizes[:, 0] == s).sum()) for s, each in enumerate(record["counters"])]
     told_at = new_at = 0
     for i, (s, told_count, new_count) in enumerate(sizes.tolist()):
         told, new = columns["told"][told_at : told_at + told_count], slice(new_at, new_at + new_count)
         if numbers[s] == done[s]:
-            scheduler.shards[s].step(
-                Step(s, done[s], scheduler.untold[s].told(scheduler.table, told), None, messages.get(i))
-            )
+            results = scheduler.untold[s].told(scheduler.table, told)
+            scheduler.shards[s].step(Step(s, done[s], results, None, messages.get(i)))
             scheduler.untold[s].update(told, entries.ids[new], entries.memo[new])
             done[s] += 1
         numbers[s] += 1

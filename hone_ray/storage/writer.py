@@ -1,132 +1,90 @@
 """One driver's end of a journal. It needs no lock: only a listing, and files that are created exclusively."""
 
-import contextlib
-import errno
 import os
 import socket
-import threading
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import files
-from hone_ray.storage.files import Record
-
-GONE = {errno.ENOENT, errno.ENOTDIR, errno.ESTALE}  # ESTALE is how NFS reports a file that another host has removed
-_CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
-# With O_APPEND, a file that was cut short stays too short, where a plain write would hide the cut behind a hole.
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
-_HEAD = 200  # bytes that tell one segment from another, since they hold the checksum of its first record
+from hone_ray.storage.files import HEAD, Record
+from hone_ray.storage.store import GONE, Store, ignoring
 
 
 class Stamp(NamedTuple):
-    size: int
     head: bytes
-
-
-@contextlib.contextmanager
-def ignoring(numbers: set[int]) -> Iterator[None]:
-    """Suppresses an OSError with one of these error numbers."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in numbers:
-            raise
+    size: int
 
 
 class Writer:
-    """Make it before reading the journal, and then set `lines`. It takes over with its first record.
+    """Make it before reading the journal, and then set `lines`. Its first record takes over from earlier drivers."""
 
-    One thread at a time may use it, and another may call `sync` meanwhile.
-    """
-
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, store: Store) -> None:
         self.lines = 0  # in the whole journal
-        self._folder = folder
-        self._known = self._survey()  # every segment that this driver has found or written, by number
-        chain = [files.number_of(part.path) for part in files.parts(folder) if part.first]
+        self.segment = ""  # the name of this driver's own, once it has written a record
+        self._store = store
+        self._known = self._stamps()  # every segment that this driver has found or written, by number
+        chain = [files.number_of(part.name) for part in files.parts(store) if part.opening]
         self._needed = [number for number in chain if number in self._known]  # a newer one bars this driver anyway
-        self._file: int | None = None
-        self._size = self._synced = 0  # of its own segment, in bytes
-        self._syncing = threading.Lock()
-
-    @property
-    def has_segment(self) -> bool:
-        return self._file is not None
+        self._size = 0  # of its own segment, in bytes
 
     def append(self, record: Record) -> None:
-        if self._file is None:
-            found = self._survey()
-            if self._foreign(found) or any(stamp.size > self._known[n].size for n, stamp in found.items()):
-                raise self._overtaken()
-            self._begin_segment(record)
-        else:
-            self._write(files.to_line({**record, "line": self.lines}))
+        if self.segment:
+            line = files.to_line({**record, "line": self.lines})
+            self._store.append(line)
+            self._size += len(line)
+            self.lines += 1
+            return
+        found = self._stamps()
+        if self._any_foreign(found) or any(stamp.size > self._known[n].size for n, stamp in found.items()):
+            raise self._overtaken()
+        self.begin_segment(record, self._needed)
 
-    def begin_again(self, record: Record) -> None:
-        """Write a record that holds the whole run, in a segment that needs no other."""
-        self.close()
-        self._needed = []
-        self._begin_segment(record)
-
-    def _begin_segment(self, record: Record) -> None:
-        number, follows = max(self._known, default=0) + 1, max(self._needed, default=0)
+    def begin_segment(self, record: Record, after: list[int], subfolder: str = "") -> None:
+        """Continue the segments with the numbers `after`. With none of them, the record must hold the whole run."""
+        number, follows = max(self._known, default=0) + 1, max(after, default=0)
         driver = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
         opening = {"format": files.FORMAT, "segment": number, "follows": follows, "driver": driver}
-        line = files.to_line({**opening, **record, "line": self.lines})
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if follows:  # a killed driver's last records must not be lost under ours
-            _sync_if_possible(files.segment_at(self._folder, follows))
+        name, line = subfolder + files.segment_name(number), files.to_line({**opening, **record, "line": self.lines})
+        if follows:  # or a power loss could keep our records and lose a killed driver's last ones
+            self._store.sync(files.segment_name(follows))
         try:
-            self._file = os.open(files.segment_at(self._folder, number), _CREATE, 0o666)
-        except FileExistsError:
-            raise self._overtaken() from None
-        self._known[number] = Stamp(0, line[:_HEAD])
-        self._needed.append(number)
-        self._size = self._synced = 0
-        self._write(line)
-        _sync_if_possible(self._folder)
+            self._store.create(name, line)
+        except FileExistsError as error:
+            if not self._store.stat(name):  # a file is in the way of the folder itself
+                raise
+            raise self._overtaken() from error
+        self._known[number], self._needed = Stamp(line[:HEAD], 0), [*after, number]
+        self.segment, self._size = name, len(line)
+        self.lines += 1
 
     def _overtaken(self) -> CheckpointError:
         return CheckpointError(
-            f"Another driver has written to {self._folder} since this one read it. Run again once that driver has "
+            f"Another driver has written to {self._store.path} since this one read it. Run again once that driver has "
             "ended, or use another folder."
         )
 
-    def _write(self, line: bytes) -> None:
-        assert self._file is not None
-        rest = memoryview(line)
-        try:
-            while rest:
-                rest = rest[os.write(self._file, rest) :]
-        except OSError as error:
-            if error.errno not in GONE:  # or else `is_whole` will find the segment too short
-                raise
-        self._size += len(line)
-        self.lines += 1
-
     def is_whole(self) -> bool:
-        """Whether the folder still holds all that this driver has read and written. Raises if another took over."""
-        found = self._survey()
+        """Whether the store still holds all that this driver has read and written. Raises if another took over."""
+        found = self._stamps()
         for number in self._needed:
-            stamp, known = found.get(number, Stamp(0, b"")), self._known[number]
-            own = self.has_segment and number == self._needed[-1]
-            if not stamp.head.startswith(known.head) or (stamp.size != self._size if own else stamp.size < known.size):
+            now, known = found.get(number, Stamp(b"", 0)), self._known[number]
+            is_own = self.segment and number == self._needed[-1]
+            has_all_bytes = now.size == self._size if is_own else now.size >= known.size
+            if not (has_all_bytes and now.head.startswith(known.head)):
                 return False
-        if self.has_segment and max(found) > self._needed[-1]:
+        if self.segment and max(found) > self._needed[-1]:
             raise CheckpointError(
-                f"Another driver has taken over {self._folder}, so this one stops. The stored run is whole up to that "
-                "moment, and goes on there. Results that this driver got later are not part of it."
+                f"Another driver has taken over {self._store.path}, so this one stops. The stored run is whole up to "
+                "that moment, and goes on there. Results that this driver got later are not part of it."
             )
         return True
 
     def is_displaced(self) -> bool:
-        """Whether the folder holds segments that this driver has never seen."""
-        return self._foreign(self._survey())
+        """Whether the store holds segments that this driver has never seen."""
+        return self._any_foreign(self._stamps())
 
-    def _foreign(self, found: dict[int, Stamp]) -> bool:
+    def _any_foreign(self, found: dict[int, Stamp]) -> bool:
         """A segment that is cut short or damaged is not foreign; one that another driver began under its name is."""
         return any(
             number not in self._known
@@ -134,38 +92,10 @@ class Writer:
             for number, stamp in found.items()
         )
 
-    def _survey(self) -> dict[int, Stamp]:
-        """Each file is opened, since NFS answers a mere stat from its cache."""
+    def _stamps(self) -> dict[int, Stamp]:
+        """Sizes come from the open files, since NFS answers a mere stat from its cache."""
         found = {}
-        with ignoring(GONE):
-            for segment in files.segments(self._folder):
-                with ignoring(GONE), segment.open("rb", buffering=0) as file:
-                    found[files.number_of(segment)] = Stamp(os.fstat(file.fileno()).st_size, file.read(_HEAD))
+        for name in files.segments(self._store):
+            with ignoring(GONE), self._store.read(name) as file:
+                found[files.number_of(name)] = Stamp(file.read(HEAD), file.seek(0, os.SEEK_END))
         return found
-
-    def sync(self) -> None:
-        with self._syncing, ignoring(GONE):
-            if self._file is not None and self._synced < (size := self._size):
-                os.fsync(self._file)
-                self._synced = size
-
-    def close(self) -> None:
-        with self._syncing:
-            self.let_go()
-
-    def let_go(self) -> None:
-        """Close without waiting for `sync`, whose thread a forked child does not have."""
-        file, self._file = self._file, None
-        if file is not None:
-            with ignoring(GONE):
-                os.close(file)
-
-
-def _sync_if_possible(path: Path) -> None:
-    """Some file systems cannot sync a folder, or a file that is open only for reading."""
-    with ignoring(_CANNOT_SYNC | GONE):
-        file = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(file)
-        finally:
-            os.close(file)

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import CMAES, CheckpointError, Result, optimize
-from hone_ray.storage import files
+from tests.storage.journals import records_in
 from tests.support import assert_same_rows, box, run_script, start_script, wait_until
 
 
@@ -59,7 +59,7 @@ def test_digests_and_snapshots_are_only_short_cuts(snapshot, tmp_path, monkeypat
         if snapshot == "missing":
             path.unlink()
     assert_same_rows(result, search(None, 100, workers=3, executor="inline"))
-    assert 2 * len(list(files.read(tmp_path))) < len(list(files.read(tmp_path, in_full_from=0)))
+    assert 2 * len(records_in(tmp_path)) < len(records_in(tmp_path, in_full_from=0))
 
 
 @pytest.mark.parametrize("executor", ["inline", "processes"])

@@ -10,7 +10,9 @@ import pytest
 from hone_ray import CMAES, CheckpointError, CMAESConfig, Result, codec
 from hone_ray.catalog import METHODS
 from hone_ray.storage import files
+from hone_ray.storage.store import Folder
 from tests.storage import stored_runs
+from tests.storage.journals import records_in, segments
 from tests.storage.stored_runs import BUDGET, FOLDER, SAVED, SCRIPTS, facts_of, rows_of
 from tests.support import ROOT, run_script
 
@@ -113,7 +115,7 @@ def test_they_are_small_name_no_machine_and_are_never_overwritten():
 
 
 def append(folder, record):
-    line = sum(len(segment.read_bytes().splitlines()) for segment in files.segments(folder))
+    line = sum(len(segment.read_bytes().splitlines()) for segment in segments(folder))
     (folder / "journal-1000000.jsonl").write_bytes(files.to_line({**record, "line": line}))
 
 
@@ -135,15 +137,15 @@ def test_new_records_state_format_2_and_old_ones_stay_as_they_are(tmp_path):
     folder = copy("cmaes", tmp_path)
     assert_continues("cmaes", folder)
     SCRIPTS["cmaes"](tmp_path / "new", BUDGET).save(tmp_path / "saved")
-    formats = [[part.first["format"] for part in files.parts(each)] for each in (folder, tmp_path / "new")]
-    assert formats == [[1, 2], [2]] and next(files.read(tmp_path / "saved"))["format"] == 2
-    assert files.segments(folder)[0].read_bytes() == files.segments(FOLDER / "cmaes")[0].read_bytes()
+    formats = [[part.opening["format"] for part in files.parts(Folder(each))] for each in (folder, tmp_path / "new")]
+    assert formats == [[1, 2], [2]] and records_in(tmp_path / "saved")[0]["format"] == 2
+    assert segments(folder)[0].read_bytes() == segments(FOLDER / "cmaes")[0].read_bytes()
 
 
 def test_keys_from_a_later_release_are_passed_over(tmp_path):
     append(folder := copy("random", tmp_path), {"later": 1, "notes": {"later": [2]}})
     assert_continues("random", folder)
-    assert files.segments(folder)[-1].name == "journal-1000001.jsonl"
+    assert segments(folder)[-1].name == "journal-1000001.jsonl"
 
 
 def test_the_page_on_the_format_names_every_key_and_has_a_true_example(tmp_path):
@@ -152,8 +154,8 @@ def test_the_page_on_the_format_names_every_key_and_has_a_true_example(tmp_path)
     optimizer = CMAES([stored_runs.x], seed=0)
     with optimizer.checkpoint(tmp_path):
         optimizer.ask()
-        files.segments(tmp_path)[0].unlink()
+        segments(tmp_path)[0].unlink()
     folders = [tmp_path, *(FOLDER / name for name in SCRIPTS)]
-    records = [record for folder in folders for record in files.read(folder, in_full_from=0)]
+    records = [record for folder in folders for record in records_in(folder, in_full_from=0)]
     parts = [record.get(key, {}) for record in records for key in ("study", "issued", "finished", "steps", "notes")]
     assert {key for each in records + parts for key in each if f"`{key}`" not in page} == set()

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import CMAES, CheckpointError, Result, optimize
-from hone_ray.storage import files
+from tests.storage.journals import segments
 from tests.support import assert_same_rows, box, run_script, wait_until
 
 METHODS = [{"method": "cmaes"}, {"method": "random"}, {"method": "genetic", "islands": 2, "population_size": 4}]
@@ -47,17 +47,17 @@ def remove(folder):
 
 def put_back_a_copy(folder):
     copy = shutil.copytree(folder, folder.with_name("copy"), ignore=shutil.ignore_patterns("*.draft"))
-    for segment in files.segments(copy):
+    for segment in segments(copy):
         segment.replace(folder / segment.name)
 
 
 MISHAPS = {
     "removed": remove,
     "emptied": lambda folder: [file.unlink() for file in folder.glob("[!.]*")],
-    "first segment deleted": lambda folder: files.segments(folder)[0].unlink(),
-    "own segment deleted": lambda folder: files.segments(folder)[-1].unlink(),
-    "own segment cut": lambda folder: os.truncate(files.segments(folder)[-1], 500),
-    "own segment emptied": lambda folder: os.truncate(files.segments(folder)[-1], 0),
+    "first segment deleted": lambda folder: segments(folder)[0].unlink(),
+    "own segment deleted": lambda folder: segments(folder)[-1].unlink(),
+    "own segment cut": lambda folder: os.truncate(segments(folder)[-1], 500),
+    "own segment emptied": lambda folder: os.truncate(segments(folder)[-1], 0),
     "replaced by a copy": put_back_a_copy,
 }
 
@@ -153,7 +153,7 @@ def test_a_segment_that_another_host_removed_from_nfs(tmp_path, monkeypatch):
 
     with CMAES(box(2)).checkpoint(tmp_path / "run") as optimizer:
         (trial,) = optimizer.ask()
-        removed = files.segments(tmp_path / "run")[0].rename(tmp_path / "removed").stat().st_ino
+        removed = segments(tmp_path / "run")[0].rename(tmp_path / "removed").stat().st_ino
         for name in "write", "fsync":
             monkeypatch.setattr(os, name, stale_once_removed(getattr(os, name)))
         optimizer.tell(trial, 1.0)

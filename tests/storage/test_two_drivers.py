@@ -15,7 +15,9 @@ import pytest
 
 from hone_ray import CMAES, CheckpointError, Result, optimize
 from hone_ray.storage import files
+from hone_ray.storage.store import Folder
 from hone_ray.storage.writer import Writer
+from tests.storage.journals import records_in, segments
 from tests.support import assert_same_rows, box, run_script, start_script, wait_until
 
 
@@ -111,7 +113,7 @@ def test_the_earlier_optimize_stops_and_the_seed_still_repeats(many_hosts, tmp_p
 
 def test_a_driver_takes_over_before_its_first_evaluation(many_hosts, tmp_path):
     def objective(x0, x1):
-        return len(files.segments(tmp_path))
+        return len(segments(tmp_path))
 
     with pytest.raises(CheckpointError, match="has taken over"), CMAES(box(2)).checkpoint(tmp_path) as first:
         first.ask(3)
@@ -147,10 +149,10 @@ def test_whatever_drivers_do_in_turn_readers_see_what_the_latest_one_sees(seed, 
     with contextlib.ExitStack() as stack:
         for number in range(60):
             if not drivers or rng.random() < 0.25:
-                drivers.append(stack.enter_context(contextlib.closing(Writer(tmp_path))))
+                drivers.append(Writer(stack.enter_context(contextlib.closing(Folder(tmp_path)))))
                 drivers[-1].lines = len(expected)
             driver = rng.choice(drivers)
-            takes_over = not driver.has_segment
+            takes_over = not driver.segment
             try:
                 driver.append({"number": number})
             except CheckpointError:
@@ -160,26 +162,26 @@ def test_whatever_drivers_do_in_turn_readers_see_what_the_latest_one_sees(seed, 
             if takes_over or driver is latest:
                 latest, expected = driver, [*expected, number]
                 if rng.random() < 0.15:
-                    segments = files.segments(tmp_path)
-                    torn = rng.choice([segments[-1], files.segment_at(tmp_path, len(segments) + 1)])
+                    found = segments(tmp_path)
+                    torn = rng.choice([found[-1], tmp_path / files.segment_name(len(found) + 1)])
                     with torn.open("ab") as file:
                         file.write(files.to_line({"number": -1})[: rng.randrange(30)])
                     drivers.remove(driver)
-            assert [record["number"] for record in files.read(tmp_path)] == expected
+            assert [record["number"] for record in records_in(tmp_path)] == expected
 
 
 def test_a_missing_segment_is_not_made_up_from_what_an_earlier_driver_wrote_too_late(tmp_path):
-    writers = []
-    for lines in range(3):
-        writers.append(Writer(tmp_path))
+    stores, writers = [Folder(tmp_path) for _ in range(3)], []
+    for lines, store in enumerate(stores):
+        writers.append(Writer(store))
         writers[-1].lines = lines
         writers[-1].append({})
     writers[0].append({})
-    for writer in writers:
-        writer.close()
+    for store in stores:
+        store.close()
     (tmp_path / "journal-000002.jsonl").unlink()
     with pytest.raises(CheckpointError, match="continues journal-000002.jsonl, which is missing"):
-        list(files.read(tmp_path))
+        records_in(tmp_path)
 
 
 def test_a_fork_cannot_write_and_leaves_the_lock_with_its_parent(tmp_path):
@@ -202,7 +204,7 @@ def test_a_fork_cannot_write_and_leaves_the_lock_with_its_parent(tmp_path):
     """
     out, err = run_script(tmp_path, source)
     assert out == "locked\n" and err.count("this is a fork") >= 10
-    assert list(Result.load(tmp_path / "run").df.value) == [1.0] * 20 and len(files.segments(tmp_path / "run")) == 1
+    assert list(Result.load(tmp_path / "run").df.value) == [1.0] * 20 and len(segments(tmp_path / "run")) == 1
 
 
 def test_a_fork_that_returns_from_the_objective_writes_nothing(tmp_path):

@@ -1,0 +1,205 @@
+"""Where a checkpoint's files are kept: the Store interface, and its implementation for a folder."""
+
+import contextlib
+import errno
+import fcntl
+import io
+import os
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from hone_ray.errors import CheckpointError
+
+GONE = {errno.ENOENT, errno.ENOTDIR, errno.ESTALE}  # ESTALE is how NFS reports a file that another host has removed
+_CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
+
+
+class Stat(NamedTuple):
+    size: int  # in bytes
+    modified: float  # Unix time
+
+
+class Store(Protocol):
+    """Named files of bytes. Failures are OSErrors. One thread may call `sync` while another writes."""
+
+    path: Path  # for messages
+
+    def names(self) -> list[str]:
+        """The names of the files, in any order."""
+
+    def stat(self, name: str) -> Stat | None:
+        """None if the name is free. The answer may come from a cache."""
+
+    def read(self, name: str, offset: int = 0) -> io.RawIOBase:
+        """A seekable stream of a file's bytes, positioned at `offset`."""
+
+    def create(self, name: str, data: bytes) -> None:
+        """Begin a new file. If the name is taken, even by a driver on another host, raise FileExistsError."""
+
+    def append(self, data: bytes) -> None:
+        """Add to the file that was created last. It is no error if that file has been removed."""
+
+    def sync(self, name: str) -> None:
+        """Make what was written to a file survive a power loss."""
+
+    def replace(self, name: str, lines: Iterable[bytes]) -> None:
+        """Write a whole file, so that a reader or a crash finds either the old one or the new one."""
+
+    def lock(self, renew: bool = False) -> bool:
+        """Take the driver's lock, or `renew` it if it was lost. False only if another driver is known to hold it."""
+
+    def close(self, in_fork: bool = False) -> None:
+        """End writing and release the lock. A fork leaves the lock with its parent."""
+
+
+class Folder(Store):
+    """A folder on a local or shared file system."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._name, self._unsynced = "", False  # of the file that was created last
+        self._file: int | None = None
+        self._lock_file: int | None = None
+        self._syncing = threading.Lock()  # keeps `_file` open during an fsync
+
+    def names(self) -> list[str]:
+        with ignoring(GONE):
+            return os.listdir(self.path)
+        return []
+
+    def stat(self, name: str) -> Stat | None:
+        with ignoring(GONE):
+            found = (self.path / name).lstat()
+            return Stat(found.st_size, found.st_mtime)
+        return None
+
+    def read(self, name: str, offset: int = 0) -> io.RawIOBase:
+        file = io.FileIO(str(self.path / name))
+        if offset:
+            file.seek(offset)
+        return file
+
+    def create(self, name: str, data: bytes) -> None:
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._syncing:
+            self._close_file()
+            # With O_APPEND, a file that was cut short stays too short. A plain write would hide the cut behind a hole.
+            self._file, self._name = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666), name
+        self.append(data)
+        _sync_if_possible(path.parent)
+
+    def append(self, data: bytes) -> None:
+        assert self._file is not None
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError as error:
+            if error.errno not in GONE:
+                raise
+        self._unsynced = True
+
+    def sync(self, name: str) -> None:
+        with self._syncing, ignoring(GONE):
+            if self._file is None or name != self._name:
+                _sync_if_possible(self.path / name)
+            elif self._unsynced:
+                self._unsynced = False
+                os.fsync(self._file)
+
+    def replace(self, name: str, lines: Iterable[bytes]) -> None:
+        draft = self.path / f".{name}.{secrets.token_hex(8)}.draft"  # no other file or driver has this name
+        try:
+            with draft.open("wb") as file:
+                file.writelines(lines)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def lock(self, renew: bool = False) -> bool:
+        """A `flock` on the file `lock`. That may be a user's file, so it is never written, emptied or removed."""
+        path = self.path / "lock"
+        if not renew:
+            self.path.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):
+            if self._lock_file is not None and os.path.samestat(os.fstat(self._lock_file), path.stat()):
+                return True
+        self._release_lock()
+        try:
+            self._lock_file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._release_lock()
+            return False
+        except OSError:  # a file system without locks is fine, but not a folder that cannot be written
+            if not renew and not os.path.lexists(path):
+                raise
+        return True
+
+    def close(self, in_fork: bool = False) -> None:
+        try:
+            with contextlib.nullcontext() if in_fork else self._syncing:  # a fork lacks the thread that may hold it
+                self._close_file()
+        finally:
+            self._release_lock(in_fork)
+
+    def _close_file(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with ignoring(GONE):
+                os.close(file)
+
+    def _release_lock(self, in_fork: bool = False) -> None:
+        file, self._lock_file = self._lock_file, None
+        if file is not None:
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                stack.callback(os.close, file)
+                if not in_fork:  # unlocking in a fork would unlock for its parent too
+                    fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def checkpoint_store(path: str | os.PathLike[str]) -> Store:
+    """The store that a user's `checkpoint` argument names."""
+    if not isinstance(path, str | os.PathLike) or not str(path) or "://" in str(path):
+        raise CheckpointError(f"checkpoint must name a folder on a mounted file system, not {path!r}.")
+    folder = Path(path).expanduser().resolve()
+    if "/runtime_resources/working_dir_files/" in f"{folder}/":
+        raise CheckpointError(
+            f"{folder} is inside Ray's temporary copy of the job's folder, and would vanish with the job. "
+            "Give an absolute path on storage that lasts."
+        )
+    if folder.is_file():
+        raise CheckpointError(f"checkpoint must name a folder, and {folder} is a file.")
+    return Folder(folder)
+
+
+def locate(path: str | os.PathLike[str]) -> tuple[Store, str | None]:
+    """The store of a run to be read; and the name of its file, if it is a saved result rather than a checkpoint."""
+    path = Path(path).expanduser()
+    return (Folder(path), None) if path.is_dir() else (Folder(path.parent), path.name)
+
+
+@contextlib.contextmanager
+def ignoring(numbers: set[int]) -> Iterator[None]:
+    """Suppresses an OSError with one of these error numbers."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in numbers:
+            raise
+
+
+def _sync_if_possible(path: Path) -> None:
+    """Some file systems cannot sync a folder, or a file that is open only for reading."""
+    with ignoring(_CANNOT_SYNC | GONE):
+        file = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(file)
+        finally:
+            os.close(file)
