@@ -22,8 +22,8 @@ MAX_DEPTH = 100  # of containers within containers
 _STATES: dict[str, type] = {}
 _DTYPE = re.compile(r"[<>|][biufU]\d+")
 _SET = re.compile(r"(?<=\{)[^{}:]+(?=\})")  # the items of a set, whose order differs between processes
-_BITS = 14_000  # Python writes and reads no integer of over 4,300 digits
-_CELLS = 1000  # of a table whose label spells them out
+_MAX_BITS = 14_000  # Python writes and reads no integer of over 4,300 digits
+_MAX_CELLS = 1000  # of a DataFrame whose label shows its content
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -55,8 +55,9 @@ def label(value: object) -> Label:
         kind = type(value).__name__
         return Label(f"<{kind} {value.shape}>" if is_large_table(value) else f"{kind}({label(value.to_dict())})")
     if isinstance(value, enum.Enum):
-        return _steady(f"{type(value).__name__}.{value.name}")
-    return _steady(_name(value) or repr(value))
+        return _portable(f"{type(value).__name__}.{value.name}")
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    return _portable(name if callable(value) and isinstance(name, str) and name else repr(value))
 
 
 def revealing_label(value: object) -> Label:
@@ -72,17 +73,12 @@ def revealing_label(value: object) -> Label:
         )
         return Label(f"{label(value)[:-1]} {binascii.crc32(rows.to_numpy()):08x}>")
     if type(value).__repr__ is object.__repr__ and (arguments := _arguments(value)):
-        return _steady(f"{type(value).__name__}({arguments})")
+        return _portable(f"{type(value).__name__}({arguments})")
     return label(value)
 
 
-def _name(value: object) -> str | None:
-    """That of a function or a class."""
-    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
-    return name if callable(value) and isinstance(name, str) else None
-
-
-def _steady(text: str) -> Label:
+def _portable(text: str) -> Label:
+    """The text without what differs between processes: addresses, module names and the order of sets."""
     text = re.sub(r"\s+", " ", re.sub(r"(?: at)? 0x[0-9a-fA-F]{6,}|(?<=<)(?:\w+\.)+", "", text))
     return Label(_SET.sub(lambda items: ", ".join(sorted(items[0].split(", "))), text))
 
@@ -94,7 +90,7 @@ def _is_table(value: object) -> TypeGuard[Any]:
 
 def is_large_table(value: object) -> bool:
     """Whether it is a DataFrame or a Series whose label shows just its shape."""
-    return _is_table(value) and value.size > _CELLS
+    return _is_table(value) and value.size > _MAX_CELLS
 
 
 def _arguments(value: object) -> str:
@@ -121,7 +117,7 @@ def encode(value: Any, labels: bool | Callable[[Any], Label] = False, depth: int
     if value is None or kind in (bool, str):
         return value
     if kind is int:
-        return value if value.bit_length() <= _BITS else encode(Label(f"<int of {value.bit_length()} bits>"))
+        return value if value.bit_length() <= _MAX_BITS else encode(Label(f"<int of {value.bit_length()} bits>"))
     if kind is float:
         return value if math.isfinite(value) else {"$": "float", "text": repr(value)}
     if kind is np.ndarray and value.dtype.kind in "biufU":

@@ -1,7 +1,5 @@
 """Constraints and conditions from text. It is parsed and never run."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import operator
@@ -19,7 +17,7 @@ from hone_ray.space.expressions import Expression, Formula
 from hone_ray.space.rules import ChoiceTest, Comparison, Test
 
 MAX_CHARACTERS, MAX_DEPTH = 10_000, 200
-MAX_GUARDED = 20  # comparisons under one test, which each of them repeats
+MAX_GUARDED = 20  # comparisons after one `test >>`; each gets its own copy of the test
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _ARITHMETIC[ast.Pow] = operator.pow
 _ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
@@ -31,7 +29,7 @@ class Parser:
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self._parameters = {parameter.name: parameter for parameter in parameters}
-        self._spellings = {_as_read(name): name for name in self._parameters}
+        self._spellings = {_normalized(name): name for name in self._parameters}
 
     def constraints(self, text: Any) -> list[Any]:
         """`a + b <= 5`, `0 <= a - b <= 5` or `test >> (a <= 5)`."""
@@ -145,7 +143,8 @@ def _choice_test(node: ast.expr, parameter: ChoiceParameter, values: Iterable[An
     for value in values:
         position = parameter.find(value)
         if position is None:  # it may only look the same, as when an accent is stored apart
-            alike = [i for i, each in enumerate(choices) if _as_read(each) == _as_read(value)] * isinstance(value, str)
+            text = _normalized(value) if isinstance(value, str) else None
+            alike = [i for i, each in enumerate(choices) if isinstance(each, str) and _normalized(each) == text]
             if len(alike) != 1:
                 raise ValueError(f"{value!r:.80} is not one of the choices of {parameter.name!r}, {choices!r:.300}")
             position = alike[0]
@@ -157,9 +156,9 @@ def _choice_test(node: ast.expr, parameter: ChoiceParameter, values: Iterable[An
     return ChoiceTest(parameter.name, kept)
 
 
-def _as_read(text: Any) -> Any:
+def _normalized(text: str) -> str:
     """Python reads the micro sign in a name as the Greek letter, and so on."""
-    return unicodedata.normalize("NFKC", text) if isinstance(text, str) else text
+    return unicodedata.normalize("NFKC", text)
 
 
 def _tree(text: Any) -> ast.expr:
@@ -180,9 +179,9 @@ def _tree(text: Any) -> ast.expr:
         hint = ". Write a name that Python reserves as Parameter('lambda')" * ("lambda" in text)
         raise ValueError(f"{text!r:.80} cannot be read: {error.msg}{hint}") from None
     if (tree.lineno, tree.col_offset) == (1, 0) and not isinstance(tree, ast.Tuple | ast.GeneratorExp):
-        raise ValueError(f"{text!r:.80} cannot be read: a ')' comes before its '('")  # and has paired with ours
+        raise ValueError(f"{text!r:.80} cannot be read: a ')' comes before its '('")  # it closed our own '('
     level: list[ast.AST] = [tree]
-    for _ in range(MAX_DEPTH + 1):  # a name's context is one more
+    for _ in range(MAX_DEPTH + 1):  # ast gives each name a child, which adds a level
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
         raise ValueError(_TOO_DEEP)

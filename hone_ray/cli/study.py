@@ -1,7 +1,5 @@
 """A study file as the arguments of `optimize`."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import shutil
@@ -32,14 +30,14 @@ _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (ChoiceParameter, ["choices"], ["choose_n"]),
     (FixedParameter, ["value"], []),
 ]
-_OTHERS_SAY = {"low": "minimum", "lower": "minimum", "high": "maximum", "upper": "maximum", "values": "choices"}
+_SYNONYMS = {"low": "minimum", "lower": "minimum", "high": "maximum", "upper": "maximum", "values": "choices"}
 _ONLY_WITH = {"command": ["templates"], "objective": ["pruner", "vectorized", "contexts"]}
 _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
 
 
 def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
-    """Raises ValueError, naming the key. Its paths start at the current folder, so go to the file's first."""
-    study = _keys(path) | overrides
+    """Raises ValueError, naming the key. Paths are relative to the current folder, so change to the file's."""
+    study = _read_keys(path) | overrides
     for key in study:
         if key not in _KEYS:
             raise ValueError(f"{key}: there is no such key. {suggest(key, _KEYS)}")
@@ -56,21 +54,23 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
         with about("initial_points"):
             study["initial_points"] = _starts(study["initial_points"], space)
     if "history" in study:
+        from hone_ray.tables.sources import open_history  # pandas is slow to import
+
         with about("history"):
-            study["history"] = _history(study["history"], space, config)
+            study["history"] = open_history(study["history"], space, list(config.signs))
     study["objective"] = _objective(study)
     return study
 
 
 def checkpoint_of(path: Path) -> Path:
     """The folder where a study has been run."""
-    folder = path.parent / Path(_keys(path)["checkpoint"]).expanduser()
+    folder = path.parent / Path(_read_keys(path)["checkpoint"]).expanduser()
     if not folder.exists():
         raise ValueError(f"it has not been run: there is no {folder}")
     return folder
 
 
-def _keys(path: Path) -> dict[str, Any]:
+def _read_keys(path: Path) -> dict[str, Any]:
     return {"checkpoint": f"{path.stem}.run", **read_toml(path)}
 
 
@@ -100,7 +100,7 @@ def _parameter(name: str, fields: Any) -> Parameter:
     known = [key for _, needed, optional in _KINDS for key in needed + optional] + ["when"]
     for key in fields if isinstance(fields, dict) else ():
         if key not in known:
-            hint = suggest(_OTHERS_SAY.get(key, key), known)
+            hint = suggest(_SYNONYMS.get(key, key), known)
             if isinstance(fields[key], dict):
                 hint = f'Put a name with a dot in quotes: "{name}.{key}"'
             raise ValueError(f"it has no key {key!r}. {'Move it above the first [table]' if key in _KEYS else hint}")
@@ -134,12 +134,6 @@ def _starts(given: Any, space: SearchSpace) -> Any:
     from hone_ray.tables.rows import read_points  # pandas is slow to import
 
     return read_points(Path(given).expanduser(), space)
-
-
-def _history(given: Any, space: SearchSpace, config: OptimizerConfig) -> Any:
-    from hone_ray.tables.sources import open_history
-
-    return open_history(given, space, list(config.signs))
 
 
 def _objective(study: dict[str, Any]) -> Any:

@@ -1,7 +1,5 @@
 """Finds a parameter that is dropped together with another that is off."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -23,33 +21,33 @@ def refusal(name: str, group: Group, off: Collection[str]) -> ValueError:
 
 def check_dropped(space: SearchSpace, groups: list[Group], needed: Collection[str]) -> None:
     """Raise if one of `needed` can be on while each group that holds it is dropped."""
-    leader = _leaders(space)
+    representative = _representatives(space)
     first_group: dict[str, Group] = {}
     requires: defaultdict[str, set[frozenset[str]]] = defaultdict(set)  # for each of a name's groups, what must be on
     for group in groups:
-        leaders = frozenset(leader[name] for name in group.names if name in leader)
+        representatives = frozenset(representative[name] for name in group.names if name in representative)
         for name in filter(needed.__contains__, group.names):
             first_group.setdefault(name, group)
-            requires[name].add(leaders)
+            requires[name].add(representatives)
     safe = set()
     for name, options in requires.items():
-        own = leader.get(name)
+        own = representative.get(name)
         if any(option <= {own} for option in options) or (case := (own, frozenset(options))) in safe:
             continue
         if off := _off_together(space, own, options):
-            raise refusal(name, first_group[name], [each for each in leader if leader[each] in off])
+            raise refusal(name, first_group[name], [each for each in representative if representative[each] in off])
         safe.add(case)
 
 
-def _leaders(space: SearchSpace) -> dict[str, str]:
+def _representatives(space: SearchSpace) -> dict[str, str]:
     """For each conditional parameter, the first with an equal test. The two are always on together."""
     firsts: dict[tuple[object, ...], str] = {}
-    leaders = {}
+    representatives = {}
     for name, test in space.tests.items():
         # A test of a choice prints labels, which different choices may share.
         meaning = (*test.names, frozenset(space.positions[test].tolist())) if test in space.positions else (repr(test),)
-        leaders[name] = firsts.setdefault(meaning, name)
-    return leaders
+        representatives[name] = firsts.setdefault(meaning, name)
+    return representatives
 
 
 def _off_together(space: SearchSpace, on: str | None, options: set[frozenset[str]]) -> set[str]:
@@ -64,7 +62,7 @@ def _off_together(space: SearchSpace, on: str | None, options: set[frozenset[str
     # Each column runs through all its values, and beyond its ends, so that many points lie in corners.
     rng, rows = np.random.default_rng(0), min(_PROBES, _MOST_CELLS // part.dimension + 1)
     unit = rng.permuted(np.tile(np.linspace(-0.25, 1.25, rows), (part.dimension, 1)), axis=1).T
-    # Few points reach a deeply nested parameter by chance, so at each level those that do lend their switches to all.
+    # Few points reach a deeply nested parameter by chance, so at each level all copy the switches of those that do.
     for name in filter(_with_switches(space, [on] if on else []).__contains__, order):
         reached = part.is_on(name, part.from_unit(unit))
         if 0 < reached.mean() < 0.1:

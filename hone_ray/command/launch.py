@@ -12,7 +12,7 @@ MAX_LINE = 1 << 20  # bytes in the last line of standard output
 _OUT_BYTES, _ERROR_BYTES = 2 * MAX_LINE, 2000  # kept from each end; the first leaves room for blank lines
 _POLL = 0.01  # seconds between looks at a program, since a child may keep its pipes open after it has gone
 _RELAY = 0.25  # the most seconds for a child, such as tee, to pass on what the program printed
-_READ_BYTES, _PIPE_READS = 1 << 16, 20  # so many reads empty the largest pipe, of 1 MiB
+_READ_BYTES, _PIPE_READS = 1 << 16, 20  # this many reads empty the largest pipe, of 1 MiB
 _CLEAN_UP = 3.0  # seconds from SIGTERM to SIGKILL
 
 
@@ -63,7 +63,7 @@ class Tails:
 def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
     """The program's last line of output, the end of its standard error, and what went wrong, if anything.
 
-    Its process group ends with it. What left the group, or a killed caller, is for the executor's Sweeper.
+    Its process group ends with it. The executor's Sweeper ends processes that left the group, or outlive this one.
     """
     pipe = subprocess.PIPE
     with subprocess.Popen(

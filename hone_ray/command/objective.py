@@ -1,7 +1,5 @@
 """A command with placeholders, called like a function."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import inspect
@@ -58,8 +56,8 @@ class CommandObjective:
         if len(set(map(Path, self._templates))) < len(self._templates):
             raise ValueError(f"Two of the templates {list(self._templates)} make the same file.")
         self._groups = [group for groups in (self._arguments, *self._templates.values()) for group in groups]
-        self._holders = [group for group in self._groups if group.names]
-        self._names = {name for group in self._holders for name in group.names}
+        self._with_names = [group for group in self._groups if group.names]
+        self._names = {name for group in self._with_names for name in group.names}
         # What the program must get whenever it is on. Without the folder it would get nothing of the templates.
         self._needed = self._names.difference(OWN).union(["scratch"] if self._templates else [])
         if self._templates and not any("{scratch}" in word for group in self._words for word in group):
@@ -88,7 +86,7 @@ class CommandObjective:
     def check_space(self, space: SearchSpace) -> None:
         """Raise unless the program gets the value of each placeholder. A run calls this before its first evaluation."""
         check_placeholders(space, self._groups)
-        check_dropped(space, self._holders, self._needed)
+        check_dropped(space, self._with_names, self._needed)
         warn_of_unused(space, self._names)
 
     def identity(self) -> str:
@@ -110,7 +108,7 @@ class CommandObjective:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(os.fsencode("".join(pattern.fill(params) for pattern in _kept(lines, params))))
             arguments = [word for pattern in _kept(self._arguments, params) for word in pattern.arguments(params)]
-            line, said, problem = launch(arguments, self._cwd)
+            line, stderr, problem = launch(arguments, self._cwd)
         error: type[Exception] = ChildProcessError
         if not problem:
             if (answer := _answer(line)) is None:
@@ -119,14 +117,14 @@ class CommandObjective:
                 problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
             else:
                 return answer
-        raise error(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{said}" if said else "."))
+        raise error(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{stderr}" if stderr else "."))
 
     def _check_point(self, params: Mapping[str, Any]) -> None:
         """`check_space` only probes the space, and a direct call has had no check at all."""
         if off := self._names.difference(params):
-            passed = {name for group in self._holders if group.applies(params) for name in group.names}
+            passed = {name for group in self._with_names if group.applies(params) for name in group.names}
             if lost := self._needed - off - passed:
-                raise refusal(min(lost), next(group for group in self._holders if min(lost) in group.names), off)
+                raise refusal(min(lost), next(group for group in self._with_names if min(lost) in group.names), off)
 
     def __repr__(self) -> str:
         return f"CommandObjective({[word for group in self._words for word in group]})"

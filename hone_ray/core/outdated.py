@@ -1,7 +1,5 @@
 """Rows from before a change of the objective, and the table by which the best is then chosen."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 
@@ -10,7 +8,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, OUTPUT, PENDING, Table
 
-Rows = dict[str, Any]  # the rows with ids below "end", but for those that were "pending"
+Rows = dict[str, Any]  # a set of rows: all ids below "end", except those in "pending"
 
 
 def finished_rows(table: Table) -> Rows:
@@ -23,10 +21,10 @@ def among(ids: Array, rows: Rows | None) -> Array:
 
 
 def as_measured_now(table: Table, outdated: Rows | None) -> Table:
-    """A view in which outdated rows are barred, but for the leaders, which have the values of their new measurement."""
+    """A copy of the table in which outdated rows are barred. Those that were measured again get their new values."""
     if not outdated:
         return table
-    view, measured = copy.copy(table), np.array([each["id"] for each in outdated["measured"]], np.int64)
+    view = copy.copy(table)
     view.values, view.penalty, view.extras = table.values.copy(), table.penalty.copy(), dict(table.extras)
     for each in outdated["measured"]:
         view.values[each["id"]] = each["values"]
@@ -34,5 +32,6 @@ def as_measured_now(table: Table, outdated: Rows | None) -> Table:
             column = view.extras[OUTPUT + name] = view.extras[OUTPUT + name].copy()
             column[each["id"]] = output
     ids = table.having(OK)
-    view.judge_by(table.space, np.union1d(table.barred, np.setdiff1d(ids[among(ids, outdated)], measured)))
+    stale = ids[among(ids, outdated) & ~np.isin(ids, [each["id"] for each in outdated["measured"]])]
+    view.judge_by(table.space, np.union1d(table.barred, stale))
     return view

@@ -34,7 +34,7 @@ class Problem:
     """What is known when a run first starts. It is stored, so defaults that derive from it survive a resume."""
 
     space: SearchSpace
-    starts: Array  # (k, dimension) the starting points. The loop issues them to shard 0 before it asks for any.
+    starts: Array  # (k, dimension) the starting points, which shard 0 gets before it is asked for any
     seed: int  # for what must be the same at every step; all other randomness comes from the generator passed in
     budget: int | None  # the first max_evaluations
     workers: int  # the first number of workers
@@ -47,10 +47,10 @@ class Problem:
 class Study:
     method: str
     settings: dict[str, Any]  # the config, encoded
-    given: list[str]  # the settings that the script named; the others are the defaults of their day
+    given: list[str]  # the settings that the script named; the others are the defaults at the first start
     problem: Problem
     imported: int = 0  # how many rows came from `history`; they have the first ids
-    format_1: bool = False  # as that format stored it: < reads as <=, and labels are those of `codec.revealing_label`
+    format_1: bool = False  # whether it was stored in format 1, where < meant <= and labels were revealing ones
 
     @cached_property
     def config(self) -> OptimizerConfig:
@@ -82,13 +82,10 @@ class Study:
 
     @classmethod
     def load(cls, data: dict[str, Any], functions: dict[str, Any] | None = None) -> Study:
-        _Stored.model_validate(data)
-        numbers = {key: data[key] for key in ("seed", "budget", "workers", "context_size")}
+        stored = _Stored.model_validate(data)
         space, starts = load_space(data["space"], functions), codec.decode(data["starts"])
         if starts.shape[1:] != (space.dimension,) or starts.dtype.kind != "f":
             raise ValueError("the starting points do not fit the space")
-        codec.decode(data["settings"])
-        problem = Problem(space, starts, **numbers)
-        return cls(
-            data["method"], data["settings"], data["given"], problem, data["imported"], data.get("format_1", True)
-        )
+        codec.decode(stored.settings)  # raises if they are damaged
+        problem = Problem(space, starts, stored.seed, stored.budget, stored.workers, stored.context_size)
+        return cls(stored.method, stored.settings, stored.given, problem, stored.imported, stored.format_1)

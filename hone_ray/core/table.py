@@ -13,10 +13,11 @@ from hone_ray.space import SearchSpace
 from hone_ray.space.programs import is_finite
 
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
-# A WITHDRAWN row was barred before it ran. It costs no budget, and users never see it.
+# A WITHDRAWN row broke a rule of the space before it ran (see `Table.barred`).
+# It costs no budget, and users never see it.
 PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED, WITHDRAWN = range(8)
 STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned", "withdrawn")
-# A row of the finals measures a leader of a noisy run again, or begins to measure the method's own favourite.
+# In the finals of a noisy run (see ranking.py): a leader's repeat, and the first row of the method's favourite.
 FINAL, FAVOURITE = 1, 2
 OUTPUT = "output:"  # the prefix of an output's key among the extras
 _UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
@@ -43,7 +44,7 @@ class Outcomes:
 
 
 class Table:
-    """A row is issued with its point and finished later, once. The columns have room beyond `issued`."""
+    """A row is issued with its point, and finished later with its outcome. Only the first `issued` rows are in use."""
 
     _COLUMNS = ("points", "contexts", "first_id", "final", "values", "status", "start", "duration", "worker", "penalty")
 
@@ -62,11 +63,11 @@ class Table:
         self.status = np.zeros(0, np.int8)
         self.start, self.duration = np.zeros(0), np.zeros(0)
         self.worker = np.zeros(0, np.int32)  # a number in `workers`
-        self.penalty = np.zeros(0)  # as in `Told`
+        self.penalty = np.zeros(0)  # 0 if the row succeeded within the limits, inf if it failed; see `Told`
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
-        self.moved: set[int] = set()
-        self.barred = np.zeros(0, np.int64)  # the ids of rows that format 1 allowed, and that break a rule now
+        self.moved: set[int] = set()  # the ids of rows that `move` gave another point
+        self.barred = np.zeros(0, np.int64)  # ids that cannot be best: format 1 allowed them, or they are outdated
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):
@@ -99,7 +100,8 @@ class Table:
     def move(self, id: int, point: Array) -> None:
         """Give a pending row another point, at which it was measured by hand."""
         left_behind = np.flatnonzero(self.first_id[id + 1 : self.issued] == id) + id + 1
-        self.first_id[left_behind], self.points[id] = left_behind[:1], point
+        self.first_id[left_behind] = left_behind[:1]
+        self.points[id] = point
         alike = self.rows_at(point)
         self.first_id[alike] = alike[0]
         self.moved.add(id)
@@ -114,7 +116,8 @@ class Table:
             if key not in self.extras:
                 self.extras[key] = np.empty(len(self.status), object)
             self.extras[key][ids] = np.fromiter(column, object, len(column))
-        if self.space.limits or len(self.barred) or self.reopenings or status.tobytes().count(OK) < len(ids):
+        all_ok = status.tobytes().count(OK) == len(ids)  # faster than numpy for a few rows
+        if not all_ok or self.space.limits or len(self.barred) or self.reopenings:
             self.penalty[ids] = self._penalty(ids, status)
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
@@ -147,7 +150,8 @@ class Table:
 
     def reopen(self, ids: Array) -> None:
         """Make finished rows pending again. Results that were handed out earlier keep their own `order`."""
-        self.status[ids], self.reopenings = PENDING, self.reopenings + 1  # a replay still needs their penalties
+        self.status[ids] = PENDING  # their penalties stay, since a replay needs them
+        self.reopenings += 1
         for column in self.extras.values():
             column[ids] = None
         kept = self.order[: self.finished][self.status[self.order[: self.finished]] != PENDING]
@@ -155,7 +159,7 @@ class Table:
         self.finished = len(kept)
 
     def rows_at(self, point: Array) -> Array:
-        """The ids of the rows with this point. Its other values decide which parameters are off."""
+        """The ids of the rows with this point. NaN matches anything, as the other values decide what is off."""
         return np.flatnonzero(((self.points[: self.issued] == point) | np.isnan(point)).all(axis=1))
 
     def having(self, status: int) -> Array:

@@ -26,13 +26,12 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
     points, index = table.points[ids], pd.Index(ids, name="id")
     columns = {column: _parameter(table, name, points, index) for name, column in column_names(table).items()}
     columns.update(zip(table.objectives, table.values[ids].T, strict=True))
+    microseconds = np.nan_to_num(table.start[ids] * 1e6, nan=-(2.0**63)).astype(np.int64)  # the lowest means NaT
     own: dict[str, Any] = {
         "status": np.array(STATUS_NAMES, object)[table.status[ids]],
         "error": table.extras["error"][ids] if "error" in table.extras else np.empty(len(ids), object),
         "duration": table.duration[ids],
-        "start": pd.DatetimeIndex(
-            np.nan_to_num(table.start[ids] * 1e6, nan=-(2.0**63)).astype(np.int64).view("M8[us]"), tz="UTC"
-        ),
+        "start": pd.DatetimeIndex(microseconds.view("M8[us]"), tz="UTC"),
         "worker": np.array([*table.workers], object)[table.worker[ids]],
     }
     if table.space.limits or len(table.evaluated(table.barred)):
@@ -64,7 +63,8 @@ def _unique(prefix: str, name: str, taken: Any) -> str:
 def _parameter(table: Table, name: str, points: Array, index: pd.Index) -> Any:
     space = table.space
     parameter, on = space[name], space.is_on(name, points)
-    if len(table.barred) and not parameter.width and name in space.tests:  # it shows what the objective was given
+    if len(table.barred) and not parameter.width and name in space.tests:
+        # Format 1 read < as <=, so a barred row may have been given a fixed value that is off now.
         on |= index.isin(table.barred) & space.tests[name].with_edge().holds(space, points)
     if isinstance(parameter, RangeParameter):
         kind: Any = int if parameter.integer else float

@@ -1,9 +1,5 @@
 """How much each parameter matters: total Sobol indices of a model of the rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -12,10 +8,8 @@ from hone_ray.core.table import OK, PRUNED, Table
 from hone_ray.errors import suggest
 from hone_ray.results.projection import final_costs
 from hone_ray.results.trend import Trend
+from hone_ray.results.view import RunView
 from hone_ray.space import SearchSpace
-
-if TYPE_CHECKING:
-    from hone_ray.results.view import RunView
 
 _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the model learns from
 _COLUMNS, _BINS = 100, 8  # the most columns that it gets, and into how many parts each is cut to choose them
@@ -39,10 +33,10 @@ def importance(result: RunView, objective: str | None = None) -> pd.Series:
 
     table, space, rng = result.table, result.search_space, np.random.default_rng(0)
     column = objective_index(result, objective)
-    ids, costs = _evidence(table, np.sort(result.ids), column, rng)
+    ids, costs = _training_rows(table, np.sort(result.ids), column, rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
-    kept = _promising(space.to_unit(table.points[ids]), costs)
+    kept = _columns_to_model(space.to_unit(table.points[ids]), costs)
     ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
     # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
     model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
@@ -71,12 +65,12 @@ def importance(result: RunView, objective: str | None = None) -> pd.Series:
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
 
 
-def _evidence(table: Table, ids: Array, column: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _training_rows(table: Table, ids: Array, column: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The rows that the model learns from, in random order, and their costs."""
     valued = np.isin(table.status[ids], (OK, PRUNED))
     if valued.sum() < 2:
         raise ValueError(f"Importance needs at least 2 successful or pruned evaluations, and there are {valued.sum()}.")
-    rows = _spread(table.space, table.points, ids[valued], _ROWS, rng)
+    rows = _even_sample(table.space, table.points, ids[valued], _ROWS, rng)
     costs = final_costs(table, rows, column)
     ceiling = np.quantile(costs, 0.98, method="higher")
     if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
@@ -95,9 +89,9 @@ def _foreseeable_failures(table: Table, ids: Array, rng: np.random.Generator) ->
     from sklearn.model_selection import cross_val_predict
     from sklearn.tree import DecisionTreeRegressor
 
-    ids = _spread(table.space, table.points, ids, _ROWS, rng)
+    ids = _even_sample(table.space, table.points, ids, _ROWS, rng)
     failed = 1.0 * ~np.isin(table.status[ids], (OK, PRUNED))
-    kept = _promising(table.space.to_unit(table.points[ids]), (failed - failed.mean()) / (failed.std() or 1))
+    kept = _columns_to_model(table.space.to_unit(table.points[ids]), (failed - failed.mean()) / (failed.std() or 1))
     features = _features(table.space, kept, table.points[ids], table.contexts[ids])
     tree = DecisionTreeRegressor(max_depth=4, min_samples_leaf=3, random_state=0)
     chance = cross_val_predict(tree, features, failed, cv=min(4, len(ids)))
@@ -105,10 +99,10 @@ def _foreseeable_failures(table: Table, ids: Array, rng: np.random.Generator) ->
     return ids[(failed == 1) & (chance > 0.5) & explained]
 
 
-def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
-    """At most `most` rows. A search piles them up round its optimum, which would bend the model.
+def _even_sample(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most `most` rows. A search piles up rows near its optimum, which would bias the model.
 
-    So each cell of a coarse grid gives one first, and only as many again are added.
+    So the sample takes one row from each cell of a coarse grid, and then at most as many others.
     """
     early, late = ids[:most], rng.permutation(ids[most:])[: min(20 * most, _MOST_READ // space.dimension)]
     ids = rng.permutation(np.concatenate([early, late]))
@@ -118,7 +112,7 @@ def _spread(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.ra
     return ids[np.argsort(repeat, kind="stable")[: min(most, max(2 * np.count_nonzero(~repeat), 100))]]
 
 
-def _promising(unit: Array, costs: Array) -> Array:
+def _columns_to_model(unit: Array, costs: Array) -> Array:
     """The columns to model. Of very many, those whose parts differ most in their mean cost."""
     if unit.shape[1] <= _COLUMNS:
         return np.arange(unit.shape[1])

@@ -1,7 +1,5 @@
 """The values that pruned rows would probably have ended with."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from operator import itemgetter
 

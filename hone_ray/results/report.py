@@ -1,13 +1,12 @@
 """A run as one HTML page that loads nothing else and runs no script."""
 
-from __future__ import annotations
-
 import base64
 import io
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -18,9 +17,7 @@ from hone_ray.codec import Array
 from hone_ray.results import summary
 from hone_ray.results.frame import column_names, to_frame
 from hone_ray.results.front import front
-
-if TYPE_CHECKING:
-    from hone_ray.results.result import Result
+from hone_ray.results.result import Result
 
 _MOST_ROWS, _MOST_COLUMNS = 20, 40
 _STYLE = """
@@ -85,7 +82,7 @@ def _figures(result: Result) -> Iterator[str]:
     yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result.table.workers), 3.9))))
     if "temperatures" in result.info:
         yield _image("Ladder", plots.ladder(ax=axes()))
-    size = 12.5 if len(names) > 2 else 8, 0.6 + 2.6 * -(-len(names) // 4)
+    size = (12.5 if len(names) > 2 else 8), 0.6 + 2.6 * math.ceil(len(names) / 4)
     yield _image("Each parameter", plots.slices(figure=Figure(size, layout="constrained"))[0], wide=True)
     if len(names) > 1:
         yield _image("All parameters", plots.parallel(ax=axes(12.5, 4.2)), wide=True)
@@ -118,9 +115,12 @@ def _rows(result: Result, ids: Array) -> str:
     names = [*result.objectives, *others][:_MOST_COLUMNS]
 
     def cell(name: str, value: Any) -> str:
-        if value is pd.NA or value is None or (isinstance(value, float) and value != value):
-            return "" if name not in parameters else "None" if value is None else "<i>off</i>"
-        return escape(summary.shown(summary.told_apart(parameters[name], value) if name in parameters else value))
+        missing = value is pd.NA or (isinstance(value, float) and math.isnan(value))
+        if name not in parameters:
+            return "" if missing or value is None else escape(summary.shown(value))
+        if value is None:
+            return "None"
+        return "<i>off</i>" if missing else escape(summary.shown(summary.told_apart(parameters[name], value)))
 
     columns = [[cell(name, value) for value in frame[name].tolist()] for name in names]
     return _table(["id", *names], zip(ids.tolist(), *columns, strict=True))

@@ -1,19 +1,15 @@
 """A result in a few lines, for a terminal and for a notebook. It needs no pandas."""
 
-from __future__ import annotations
-
 from collections import Counter
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hone_ray import codec
 from hone_ray.core.table import OK, STATUS_NAMES
+from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter
-
-if TYPE_CHECKING:
-    from hone_ray.results.view import RunView
 
 _MOST_PARAMETERS = 20
 _ENDINGS = {

@@ -4,8 +4,6 @@ A search leaves only a few rows far from its optimum. A tree can cut such a row 
 features by chance. A curve has to fit all rows, which only the right feature can.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from hone_ray.codec import Array

@@ -43,12 +43,12 @@ class RunView:
 
     @property
     def ids(self) -> Array:
-        """Those of the finished rows, in the order in which they finished."""
+        """The ids of the finished rows, in the order in which they finished."""
         return self.table.evaluated(self.table.order[: self.table.finished]) if self._rows is None else self._rows
 
     @property
     def ranked(self) -> Table:
-        """The table by which the best is chosen."""
+        """The table by which the best is chosen. Rows from before a change of the objective are barred in it."""
         return outdated.as_measured_now(self.table, self.notes.get("outdated"))
 
     def _forget_if_rewritten(self) -> None:
@@ -109,27 +109,20 @@ class RunView:
 
     def best(self) -> tuple[float, int] | None:
         """The lowest feasible cost, and its row's id."""
-        table, ids = self.table, self.ids
-        if len(table.signs) > 1:
-            raise ValueError(f"With several objectives ({', '.join(table.objectives)}) no row is best: see front.")
+        if len(self.table.signs) > 1:
+            raise ValueError(f"With several objectives ({', '.join(self.objectives)}) no row is best: see front.")
         self._forget_if_rewritten()
-        if self._scanned < len(ids):
-            self._leader = self._best_mean(ids) if self.study.averages else self._best_row(ids[self._scanned :])
+        if self._scanned < len(ids := self.ids):
+            table, new = self.ranked, ids[self._scanned :]
+            if self.study.averages:
+                first_ids, costs, _ = rank_points(self.study, table, ids)
+                self._leader = (float(costs[0]), int(first_ids[0])) if len(first_ids) else None
+            elif len(feasible := new[table.penalty[new] == 0]):
+                costs = table.values[feasible, 0] * table.signs[0]
+                best = float(costs.min()), int(feasible[costs == costs.min()].min())
+                self._leader = min(best, self._leader or best)
             self._scanned = len(ids)
         return self._leader
-
-    def _best_row(self, ids: Array) -> tuple[float, int] | None:
-        table = self.ranked
-        ids = ids[table.penalty[ids] == 0]
-        if not len(ids):
-            return self._leader
-        costs = table.values[ids, 0] * table.signs[0]
-        best = float(costs.min()), int(ids[costs == costs.min()].min())
-        return min(best, self._leader or best)
-
-    def _best_mean(self, ids: Array) -> tuple[float, int] | None:
-        first_ids, costs, _ = rank_points(self.study, self.ranked, ids)
-        return (float(costs[0]), int(first_ids[0])) if len(first_ids) else None
 
     @property
     def df(self) -> pd.DataFrame:

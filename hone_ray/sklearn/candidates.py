@@ -35,7 +35,7 @@ class Candidates:
             self._targets = {name: (name, None) for name in self.space.names}
 
     def _translate(self, dicts: list[Any]) -> SearchSpace:
-        """Dicts that give a key the same values share its parameter, so what one shows of it serves the others."""
+        """Dicts that give a key the same values share its parameter, so that the search learns from all of them."""
         found: dict[Any, tuple[str, Parameter, Read, list[int]]] = {}
         for i, distributions in enumerate(dicts):
             if not isinstance(distributions, Mapping):

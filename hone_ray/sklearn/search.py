@@ -21,7 +21,7 @@ from hone_ray.catalog import optimize
 from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.result import Result
 from hone_ray.sklearn.candidates import Candidates
-from hone_ray.sklearn.validation import FOLDS, CrossValidation, original
+from hone_ray.sklearn.validation import FOLDS, CrossValidation, original_error
 
 _ARGUMENTS = {"seed": "random_state", "workers": "n_jobs", "on_error": "error_score", "objectives": "scoring"}
 _ARGUMENTS |= {key: key for key in ("method", "max_evaluations", "executor", "checkpoint")}
@@ -107,9 +107,8 @@ class HoneSearchCV(BaseSearchCV):
         scorers, metric = self._get_scorers()
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
-        splits = list(
-            check_cv(self.cv, y, classifier=is_classifier(self.estimator)).split(X, y, **routed.splitter.split)
-        )
+        cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        splits = list(cv.split(X, y, **routed.splitter.split))
         if not splits:
             raise ValueError("cv gave no splits. A generator is used up after one fit: pass a list.")
         options = {key: getattr(self, key) for key in ("return_train_score", "error_score", "verbose")}
@@ -141,7 +140,7 @@ class HoneSearchCV(BaseSearchCV):
         return self
 
     def _search(self, objective: CrossValidation) -> Result:
-        settings = dict(self.settings or {})
+        settings = {"progress": bool(self.verbose), **(self.settings or {})}
         latest: list[Result] = []
         callback = settings.pop("callback", None)
 
@@ -171,11 +170,9 @@ class HoneSearchCV(BaseSearchCV):
             way = f": pass {argument}=" if (argument := _ARGUMENTS.get(key)) else ""
             raise ValueError(f"HoneSearchCV takes no {key!r} in settings{way}.")
         try:
-            result = optimize(
-                objective, objective.candidates.space, **own, **{"progress": bool(self.verbose), **settings}
-            )
+            result = optimize(objective, objective.candidates.space, **own, **settings)
         except ObjectiveError as error:
-            if cause := original(error):
+            if cause := original_error(error):
                 raise cause from None
             if not (latest or self.checkpoint):
                 raise ValueError(f"No candidate was scored. {error}") from None

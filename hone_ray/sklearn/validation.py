@@ -1,7 +1,5 @@
 """The objective of HoneSearchCV: one candidate on every fold."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math
@@ -85,7 +83,7 @@ def _full_label(value: Any) -> codec.Label:
     return codec.Label(json.dumps([type(value).__name__, codec.encode(value.get_params(deep=False), _full_label)]))
 
 
-def original(error: ObjectiveError) -> Exception | None:
+def original_error(error: ObjectiveError) -> Exception | None:
     """This error as the type that the objective raised, perhaps in another process. None if it raised nothing."""
     if not (names := re.findall(f"{_NOTE}(\\S+)", str(error))):
         return None

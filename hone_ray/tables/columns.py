@@ -49,34 +49,36 @@ class Columns:
             free = ((role, [name for name in options if name in left]) for role, options in roles.items())
             return {role: left.pop(options[0]) for role, options in free if options}
 
-        # In our own tables the parameters come first, then the objectives, the notes and the outputs.
+        # Our own tables lead with the parameters and the objectives, and go on with the notes and the outputs.
         ours, scores = is_ours(names), score_names(space, objectives)
-        front = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
+        leading = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
         if known:
             self.parameters = take({name: [column] for name, column in known.items()})
         else:
             taken = {*objectives, *(RESERVED if ours else ())}
             own = {n: [c for c in spellings(n) if c == n or c not in space.columns] for n in space.names}
             self.parameters = take({name: [c for c in own[name] if c not in taken] for name in own})
+            # Parameters that the space lacks show by their place in our tables, and by their prefix in others.
             prefixed = any(name != column.name for name, column in self.parameters.items())
-            end = next((i for i, name in enumerate(front) if name in (*objectives, "value")), -1)
-            marked = front[:end] if ours else [name for name in names if prefixed and name.startswith(_PREFIXES)]
+            end = next((i for i, name in enumerate(leading) if name in (*objectives, "value")), -1)
+            marked = leading[:end] if ours else [name for name in names if prefixed and name.startswith(_PREFIXES)]
             self.parameters |= take({n: [n] for n in marked if n not in own and not _ROW_NUMBERS.fullmatch(n)})
         self.contexts: list[pd.Series] = []
         while (name := f"context_{len(self.contexts)}") in left:
             self.contexts.append(left.pop(name))
         noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
-        self.notes = take({name: [f"run_{name}", name] if ours and name in front else [name] for name in noted})
+        self.notes = take({name: [f"run_{name}", name] if ours and name in leading else [name] for name in noted})
         others = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
         theirs = {} if ours else objective_columns(others, objectives)
         called = {name: [*(prefix + name for prefix in _SCORE_PREFIXES), theirs.get(name, name)] for name in scores}
-        self.scores = take({name: [name, *called[name]] if name in front else called[name] for name in scores})
+        self.scores = take({name: [name, *called[name]] if name in leading else called[name] for name in scores})
         if len(frame) and (missing := [name for name in scores if name not in self.scores]):
             raise ValueError(
                 f"history has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
                 f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
-        self.same_objective = all(column.name in front for column in list(self.scores.values())[:1])
+        self.same_objective = all(column.name in leading for column in list(self.scores.values())[:1])
         self.ours = ours
-        clashes = {f"output_{name}": name for name in {*RESERVED, *front} - {*left, *scores} if ours}
+        # An output whose name was taken got "output_" in front, and now gets its name back.
+        clashes = {f"output_{name}": name for name in {*RESERVED, *leading} - {*left, *scores} if ours}
         self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}

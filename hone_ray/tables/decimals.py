@@ -32,9 +32,11 @@ def number_style(columns: list[pd.Series], separator: str) -> Callable[[list[str
         raise ValueError(f"{_first(proofs['.'])} has a decimal point, and {_first(proofs[','])} a decimal comma")
     mark, other = ",." if len(proofs[","]) else ".,"
     proof, doubts = proofs[mark], either[either.str.contains(other, regex=False)]
-    # One stray 4,5 must not turn every 1.250 into 1250, so that reading needs two signs out of three.
-    usual, common = separator != (";" if mark == "." else ","), 2 * proof.index.nunique() > doubts.index.nunique()
-    thousands = usual + common + any(cell.count(".") + cell.count(",") > 1 for cell in proof.tolist()) >= 2
+    # One stray 4,5 must not turn every 1.250 into 1250. So the other mark groups thousands only if two of these hold.
+    usual = separator != (";" if mark == "." else ",")  # the decimal mark goes with the file's separator
+    common = 2 * proof.index.nunique() > doubts.index.nunique()  # many lines prove the decimal mark
+    grouped = any(cell.count(".") + cell.count(",") > 1 for cell in proof.tolist())  # as in 1.250,5
+    thousands = usual + common + grouped >= 2
     if proof.empty and not usual:
         doubts = either[either.str.contains("[.,]")]
     if len(doubts) and not thousands:

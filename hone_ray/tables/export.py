@@ -1,7 +1,5 @@
 """A run's rows as CSV, JSON or Parquet."""
 
-from __future__ import annotations
-
 import csv
 import importlib.util
 import json

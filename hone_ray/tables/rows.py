@@ -21,16 +21,16 @@ from hone_ray.storage.checks import LATEST
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.sheets import read_sheet
-from hone_ray.tables.sources import checked, open_history
+from hone_ray.tables.sources import checked_file, open_history
 from hone_ray.tables.spelling import is_blank
-from hone_ray.tables.tuners import OPTUNA_STATES, judged
+from hone_ray.tables.tuners import OPTUNA_STATES, statuses
 from hone_ray.tables.values import convert, numbers, shown, to_points
 
 log = logging.getLogger("hone_ray")
 
 
-class Sieve:
-    """Which rows are still in, and why the others are out."""
+class RowFilter:
+    """Which rows are kept, and why the others were dropped."""
 
     def __init__(self, n: int) -> None:
         self.kept = np.ones(n, bool)
@@ -60,15 +60,18 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
         raise ValueError("A contextual run needs each row's context in history, as the columns context_0, context_1...")
     if columns.contexts and not contextual:
         raise ValueError("The scores in history depend on contexts, and this run has none. Use method='ccmaes'.")
-    sieve, final = Sieve(n), result.table.final[frame.index] if result else np.zeros(n, int)
+    valid = RowFilter(n)
+    final = result.table.final[frame.index] if result else np.zeros(n, int)
     if result:
-        sieve.drop(frame.index.isin(result.table.barred), "break a rule of their own run")
-    notes, rejected = (columns.notes, np.zeros(n, bool)) if columns.ours else judged(columns.outputs, columns.notes, n)
-    outcomes = _outcomes(columns, notes, objectives, sieve)
-    points = _points(columns, space, result.search_space if result else None, sieve)
+        valid.drop(frame.index.isin(result.table.barred), "break a rule of their own run")
+    notes, rejected = (
+        (columns.notes, np.zeros(n, bool)) if columns.ours else statuses(columns.outputs, columns.notes, n)
+    )
+    outcomes = _outcomes(columns, notes, objectives, valid)
+    points = _points(columns, space, result.search_space if result else None, valid)
     contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
-    sieve.drop(~np.isfinite(contexts).all(axis=1), "have no context")
-    kept, reasons = np.flatnonzero(sieve.kept), "; ".join(sieve.reasons)
+    valid.drop(~np.isfinite(contexts).all(axis=1), "have no context")
+    kept, reasons = np.flatnonzero(valid.kept), "; ".join(valid.reasons)
     if not len(kept):
         raise ValueError(f"No row of history can be used: {reasons}.")
     if reasons:
@@ -81,7 +84,7 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
 def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     """A parameter dict for each row of a CSV file. Other columns are passed over, so an export will do."""
     with about(path):
-        sheet = read_sheet(checked(path).read_bytes().decode(), space, [])
+        sheet = read_sheet(checked_file(path).read_bytes().decode(), space, [])
         columns = {name: each for name, each in Columns(sheet, space, []).parameters.items() if name in space.columns}
         points, lacking = to_points(space, columns, len(sheet))
     rows: list[dict[str, Any]] = [{} for _ in points]
@@ -97,29 +100,29 @@ def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     return rows
 
 
-def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, sieve: Sieve) -> Array:
-    points, lacking = to_points(space, columns.parameters, len(sieve.kept), earlier)
+def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, valid: RowFilter) -> Array:
+    points, lacking = to_points(space, columns.parameters, len(valid.kept), earlier)
     for name, rows in lacking.items():
         if (column := columns.parameters.get(name)) is None:
-            sieve.drop(rows, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
+            valid.drop(rows, f"have no value for {name!r} (if they were all scored at one, add a column that holds it)")
         elif rows.any():
-            sieve.drop(rows & convert(column, is_blank, bool), f"have no value for {name!r}", column)
-            sieve.drop(rows, f"have a value for {name!r} that is not in the space", column)
+            valid.drop(rows & convert(column, is_blank, bool), f"have no value for {name!r}", column)
+            valid.drop(rows, f"have a value for {name!r} that is not in the space", column)
     for name, column in columns.parameters.items():
         if name not in space.columns:
             # The objective now uses some value of its own for it, and there is no telling which rows had that one.
             on = convert(column, lambda cell: cell is not pd.NA and str(cell) != "nan", bool)
             if (earlier[name].count if earlier else len(set(convert(column, repr, object)))) > 1:
                 way = "keep it as a fixed parameter or, if it has no effect, remove its column"
-                sieve.drop(on, f"depend on {name!r}, which the space lacks ({way})")
+                valid.drop(on, f"depend on {name!r}, which the space lacks ({way})")
     broken = np.zeros(len(points), bool)
-    broken[sieve.kept] = ~space.feasible(points[sieve.kept])
-    sieve.drop(broken, "break a constraint")
+    broken[valid.kept] = ~space.feasible(points[valid.kept])
+    valid.drop(broken, "break a constraint")
     return points
 
 
-def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], sieve: Sieve) -> Outcomes:
-    n, scores = len(sieve.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
+def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], valid: RowFilter) -> Outcomes:
+    n, scores = len(valid.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
     notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | notes
     values, status = np.column_stack([scores.pop(name) for name in objectives]), convert(notes["status"], _status, "i1")
     outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
@@ -133,11 +136,11 @@ def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[st
     if "curve" in notes and len(objectives) == 1 and columns.same_objective:
         curves = extras["curve"] = convert(notes["curve"], _curve, object)
     way = " (if Ray Tune's shorter trials did, pass what Tuner.fit() returned)" * ("training_iteration" in outputs)
-    sieve.drop(status == PENDING, f"have not finished{way}")
-    sieve.drop((status == PRUNED) & ~curves.astype(bool), "were pruned and have no curve of this objective")
+    valid.drop(status == PENDING, f"have not finished{way}")
+    valid.drop((status == PRUNED) & ~curves.astype(bool), "were pruned and have no curve of this objective")
     unscored = np.isin(status, (OK, PRUNED)) & ~np.isfinite(values).all(axis=1)
     # A row whose status says that it succeeded did so at something else.
-    sieve.drop(unscored & notes["status"].notna().to_numpy(), f"have no score for {' or '.join(objectives)}")
+    valid.drop(unscored & notes["status"].notna().to_numpy(), f"have no score for {' or '.join(objectives)}")
     status[unscored] = FAILED
     if (failed := ~np.isin(status, (OK, PRUNED))).any():
         values[failed], errors = np.nan, _plain(notes["error"].astype("string"))

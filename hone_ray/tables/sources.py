@@ -38,7 +38,7 @@ def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Res
     return _table(rows)
 
 
-def checked(path: Path, limit: float = MAX_BYTES) -> Path:
+def checked_file(path: Path, limit: float = MAX_BYTES) -> Path:
     """A pipe or a device may never end, and even opening one may wait for ever."""
     if path.stat().st_size > limit or not path.is_file():
         raise ValueError(
@@ -51,15 +51,15 @@ def checked(path: Path, limit: float = MAX_BYTES) -> Path:
 def _open_table(path: Path, space: SearchSpace, objectives: list[str]) -> pd.DataFrame | None:
     """None if it is no table, and so may be a stored run."""
     if (suffix := path.suffix.lower()) in (".csv", ".tsv", ".txt"):
-        return read_sheet(checked(path).read_bytes().decode(), space, objectives)
+        return read_sheet(checked_file(path).read_bytes().decode(), space, objectives)
     if suffix in (".xlsx", ".xls", ".ods"):
         raise ValueError("history reads no workbook. Save this table as CSV")
     if suffix == ".parquet":
-        return _parquet(checked(path))
+        return _parquet(checked_file(path))
     if path.exists() and not path.is_dir():
-        with checked(path, float("inf")).open("rb") as file:  # a saved result may be called .json too
+        with checked_file(path, float("inf")).open("rb") as file:  # a saved result may be called .json too
             if file.read(100).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-                return _json(checked(path))
+                return _json(checked_file(path))
     return None
 
 

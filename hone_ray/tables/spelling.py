@@ -1,4 +1,4 @@
-"""Text as people and spreadsheets spell them."""
+"""Text as people and spreadsheets spell it."""
 
 import ast
 import contextlib

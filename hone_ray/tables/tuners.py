@@ -39,11 +39,11 @@ def tune_table(results: Any) -> pd.DataFrame:
     return table.assign(status=status)
 
 
-def judged(outputs: dict[str, pd.Series], notes: dict[str, pd.Series], n: int) -> tuple[dict[str, pd.Series], Array]:
+def statuses(outputs: dict[str, pd.Series], notes: dict[str, pd.Series], n: int) -> tuple[dict[str, pd.Series], Array]:
     """The notes with each trial's status, and (n,) the trials that may have a score which must not count."""
     columns, status = {folded(name): column for name, column in outputs.items()}, notes.get("status")
     if "training_iteration" in columns:
-        rejected, word = _short(columns, status), "pending"
+        rejected, word = _stopped_early(columns, status), "pending"
     else:
         marker = r"system_attrs_constraints(:.*)?"  # from constraints_func, and from set_constraint
         if status is None and "state" in columns:
@@ -51,13 +51,13 @@ def judged(outputs: dict[str, pd.Series], notes: dict[str, pd.Series], n: int) -
             if "complete" in states or set(states) <= OPTUNA_STATES.keys():
                 status = pd.Series(states)
                 marker += r"|constraints_.+"  # with "constraints" among the attrs of trials_dataframe
-        broken = [convert(columns[name], _breaks, bool) for name in columns if re.fullmatch(marker, name)]
+        broken = [convert(columns[name], _breaks_constraint, bool) for name in columns if re.fullmatch(marker, name)]
         rejected, word = np.any([np.zeros(n, bool), *broken], axis=0), "failed"
     errors = pd.Series(np.where(rejected, "it broke a constraint of the Optuna study", np.array(None)))
     return notes | {"status": pd.Series(np.where(rejected, word, np.array(status, object))), "error": errors}, rejected
 
 
-def _breaks(cell: Any) -> bool:
+def _breaks_constraint(cell: Any) -> bool:
     """In Optuna, a constraint is met at 0 or less."""
     try:
         amounts = literal(cell.strip()) if isinstance(cell, str) else cell
@@ -66,7 +66,7 @@ def _breaks(cell: Any) -> bool:
         raise ValueError(f"In history, Optuna's constraints hold {cell!r:.80}, which is not numbers.") from None
 
 
-def _short(columns: dict[str, pd.Series], status: pd.Series | None) -> Array:
+def _stopped_early(columns: dict[str, pd.Series], status: pd.Series | None) -> Array:
     """Ray Tune lists a trial's last report, whether it then ended, was stopped or raised. Only the longest count."""
     iterations = numbers(columns["training_iteration"])
     full = iterations == np.nan_to_num(iterations).max(initial=0)

@@ -19,7 +19,7 @@ _ANONYMOUS = re.compile(r"<lambda>| object\b")
 
 
 def convert(column: pd.Series, read: Callable[[Any], Any], dtype: Any) -> Array:
-    """`read` of each cell, called once for all that are the same. 1 and True are not."""
+    """Apply `read` to each cell, with one call for each distinct cell. 1 and True count as distinct."""
     keys = column
     if column.dtype == object:
         each = (c if type(c) is str else tuple(map(id, c)) if type(c) is list else id(c) for c in column.to_numpy())
@@ -110,7 +110,7 @@ def _on_range(parameter: RangeParameter, values: Array) -> Array:
 
 
 def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | None) -> Callable[[Any], int | None]:
-    """A function that gives the position of a cell's choice: by identity, then value, then spelling, then gist."""
+    """A function that gives the position of a cell's choice: by identity, then value, then text, then loose text."""
     choices = parameter.choices
     by_id: dict[int, int | None] = {id(c): i for i, c in enumerate(choices) if codec.labels_in(parameter.stored[i])}
     if earlier:
@@ -120,7 +120,7 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
             by_id = {id(choice): position for choice, form, position in pairs if codec.labels_in(form)} | by_id
         return lambda cell: by_id[id(cell)] if id(cell) in by_id else parameter.find(cell)
     # DataFrame.to_csv writes an object's own text. A stored run's table has its label, in format 1 a revealing one.
-    by_text, by_gist = _positions(), _positions(*map(_gist, choices))
+    by_text, by_loose = _positions(), _positions(*map(_loose, choices))
     for forms in (parameter.revealing, parameter.stored):
         by_text |= _positions(*(str(codec.decode(form)) for form in forms))
     by_text |= _positions(*("" if choice is None else str(choice) for choice in choices))
@@ -146,7 +146,7 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
             return None
         if typed and (exact := parameter.find(cell)) is not None:
             return exact
-        alike = (by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []) or by_gist[_gist(cell)]
+        alike = (by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []) or by_loose[_loose(cell)]
         if len(alike) > 1:
             raise ValueError(
                 f"{cell!r} could be any of the choices {[choices[i] for i in alike]} of {parameter.name!r}, which look "
@@ -170,16 +170,16 @@ class _Shown(str):
     __repr__ = str.__str__
 
 
-def _gist(value: Any) -> Any:
-    """What is left of a value that has been typed, or saved and read back."""
+def _loose(value: Any) -> Any:
+    """A form that survives typing or saving a value: " Adam" and "adam" share one, as do (1, 2) and "[1.0, 2]"."""
     if isinstance(value, str):
         value = literal(value.strip())
     elif isinstance(value, np.ndarray | np.generic) and value.size <= 1000:  # a larger one is data, and slow to list
         value = value.tolist()
     if isinstance(value, dict):
-        return frozenset((_gist(key), _gist(item)) for key, item in value.items())
+        return frozenset((_loose(key), _loose(item)) for key, item in value.items())
     if isinstance(value, list | tuple | set | frozenset):
-        return tuple(map(_gist, value if isinstance(value, list | tuple) else sorted(value, key=str)))
+        return tuple(map(_loose, value if isinstance(value, list | tuple) else sorted(value, key=str)))
     if is_blank(value):
         return ""
     if type(value) in (int, float):

@@ -1,12 +1,11 @@
 """Plots of a run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 
 from hone_ray.codec import Array
 from hone_ray.results.front import front
@@ -15,12 +14,7 @@ from hone_ray.results.plots import parameters
 from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
 from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, drawable, literal, thin
 from hone_ray.results.plots.timeline import timeline
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import FigureBase
-
-    from hone_ray.results.view import RunView
+from hone_ray.results.view import RunView
 
 _MOST_PARAMETERS, _MOST_BARS, _MOST_LABELS = 12, 20, 12
 
@@ -72,17 +66,17 @@ class Plots:
         self, names: Sequence[str] | None = None, objective: str | None = None, *, figure: FigureBase | None = None
     ) -> Array:
         """The value against each parameter, as an array of axes. Without `names`, at most the 12 most important."""
-        return parameters.slices(self._result, Rows(self._result, objective), self._names(names, objective), figure)
+        return parameters.slices(Rows(self._result, objective), self._names(names, objective), figure)
 
     def contour(self, a: str, b: str, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
         """The best value found over two parameters, interpolated between the successful and the pruned rows."""
-        return parameters.contour(self._result, Rows(self._result, objective), a, b, ax)
+        return parameters.contour(Rows(self._result, objective), a, b, self._result.study.config.noise, ax)
 
     def parallel(
         self, names: Sequence[str] | None = None, objective: str | None = None, *, ax: Axes | None = None
     ) -> Axes:
         """A line through its parameters for each evaluation. Without `names`, at most the 12 most important."""
-        return parameters.parallel(self._result, Rows(self._result, objective), self._names(names, objective), ax)
+        return parameters.parallel(Rows(self._result, objective), self._names(names, objective), ax)
 
     def front(self, a: str | None = None, b: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Two objectives against each other, the first two by default, with the rows of `Result.front` marked."""
@@ -103,7 +97,7 @@ class Plots:
             ax.step(x.values[best], y.values[best], where="post", color=ORANGE, lw=1)
         dots(ax, x.values[best], y.values[best], color=ORANGE, alpha=1, label="front")
         for side, rows in ("x", x), ("y", y):
-            rows.lay(ax, side, np.concatenate([best, beaten, infeasible]))
+            rows.set_axis(ax, side, np.concatenate([best, beaten, infeasible]))
             label = getattr(ax, f"{side}axis").label
             label.set_text(f"{label.get_text()}: {'higher' if rows.sign < 0 else 'lower'} is better")
         ax.grid(alpha=0.25)

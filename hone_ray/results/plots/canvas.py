@@ -1,24 +1,20 @@
-"""What all plots draw alike."""
-
-from __future__ import annotations
+"""The figures, marks and legends that all plots share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from hone_ray.codec import Array
 from hone_ray.results.plots.scales import AMBER, BLUE, GREY, ORANGE, RED, Rows
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_DOTS = 4000  # more would add time and no information
 STAR: dict[str, Any] = {"marker": "*", "s": 190, "color": ORANGE, "edgecolors": "white", "zorder": 5, "clip_on": False}
 
 
 def new_figure(width: float, height: float) -> Any:
-    """One that pyplot knows of, so that a notebook and `plt.show()` show it."""
+    """A figure that pyplot knows of, so that a notebook and `plt.show()` show it."""
     from matplotlib import pyplot
 
     return pyplot.figure(figsize=(width, height), layout="constrained")
@@ -40,13 +36,13 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
 
 def drawn(rows: Rows, most: int = MOST_DOTS) -> tuple[Array, ...]:
     """The feasible, infeasible, pruned and failed rows that get a mark."""
-    return rows.sample(most), *(rows.some(ids, most) for ids in (rows.infeasible, rows.pruned, rows.failed))
+    return rows.sample(most), *(rows.share_of(ids, most) for ids in (rows.infeasible, rows.pruned, rows.failed))
 
 
 def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[[Array], Array]) -> None:
     """Each row's value at `place(ids)`. A failure has none, and gets a tick above the plot."""
     feasible, infeasible, pruned, failed = kinds
-    rows.lay(ax, "y", np.concatenate(kinds[:3]))
+    rows.set_axis(ax, "y", np.concatenate(kinds[:3]))
     for ids, label, color in (pruned, "pruned", AMBER), (infeasible, "infeasible", GREY), (feasible, "ok", BLUE):
         dots(ax, place(ids), rows.values[ids], color=color, label=label)
     if len(failed):

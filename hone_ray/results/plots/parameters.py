@@ -1,12 +1,11 @@
 """The value against one, two or many parameters."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from hone_ray.codec import Array
@@ -27,24 +26,15 @@ from hone_ray.results.plots.scales import (
 )
 from hone_ray.results.projection import final_costs
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from hone_ray.results.view import RunView
-
 NO_ROWS = "No evaluation is feasible and successful."
 _BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
 _MOST_LINES, _MOST_MARKS, _MOST_FITTED = 600, 400, 50_000
-_NEIGHBOURS = 4  # so many of the nearest cells must have no value for a contour plot to be blank
+_NEIGHBOURS = 4  # a contour plot is blank where this many of the nearest cells have no value
 
 
-def _scale(result: RunView, name: str, *ids: Array) -> ParameterScale:
-    return ParameterScale(result.search_space, name, result.table.points, np.concatenate(ids))
-
-
-def slices(result: RunView, rows: Rows, names: list[str], figure: Any) -> Array:
+def slices(rows: Rows, names: list[str], figure: Any) -> Array:
     kinds = drawn(rows)
-    scales = [_scale(result, name, *kinds) for name in names]
+    scales = [ParameterScale(rows, name, *kinds) for name in names]
     down = math.ceil(len(names) / 4)
     across = math.ceil(len(names) / down)
     figure = new_figure(max(3 * across + 0.6, 5.5), 2.7 * down + 0.6) if figure is None else figure
@@ -53,7 +43,7 @@ def slices(result: RunView, rows: Rows, names: list[str], figure: Any) -> Array:
         ax = prepare(figure.add_subplot(down, across, i + 1, sharey=axes[0] if axes else None))
         values_over(ax, rows, kinds, scale.place)
         dots(ax, scale.place(rows.best), rows.values[rows.best], **STAR, alpha=1, label="best")
-        scale.lay(ax, "x")
+        scale.set_axis(ax, "x")
         if i % across:
             ax.set_ylabel("")
             ax.tick_params(which="both", labelleft=False)
@@ -63,23 +53,23 @@ def slices(result: RunView, rows: Rows, names: list[str], figure: Any) -> Array:
     return np.fromiter(axes, object)
 
 
-def contour(result: RunView, rows: Rows, a: str, b: str, ax: Axes | None) -> Axes:
+def contour(rows: Rows, a: str, b: str, noise: bool, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
     ids = np.concatenate([rows.sample(_MOST_FITTED), thin(rows.pruned, _MOST_FITTED // 10)])
     valueless = thin(np.concatenate([rows.failed, rows.infeasible]), _MOST_FITTED // 10)
-    failed, infeasible = rows.some(rows.failed, _MOST_MARKS), rows.some(rows.infeasible, _MOST_MARKS)
-    x, y = (_scale(result, name, ids, valueless, failed, infeasible) for name in (a, b))
+    failed, infeasible = rows.share_of(rows.failed, _MOST_MARKS), rows.share_of(rows.infeasible, _MOST_MARKS)
+    x, y = (ParameterScale(rows, name, ids, valueless, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
-        costs = drawable(final_costs(result.table, ids, rows.column))
+        costs = drawable(final_costs(rows.table, ids, rows.column))
         order = np.argsort(costs, kind="stable")
         ids, costs = ids[order], costs[order]
         leaders, unit = _cell_leaders(x, y, np.concatenate([ids, valueless]))
         valued, on = leaders < len(ids), (unit >= 0).all(axis=1)
         shading = Shading(rows, costs[leaders[valued]])
         if len(fitted := thin(np.flatnonzero(valued & on), (_BINS + 1) ** 2)) > 2 and max(x.cells, y.cells) <= _GRID:
-            exact = result.search_space.dimension == 2 and not result.study.config.noise and not len(rows.pruned)
+            exact = rows.table.space.dimension == 2 and not noise and not len(rows.pruned)
             ranks = shading.ranks(costs[leaders[fitted]])
             _surface(ax, x, y, unit[fitted], ranks, unit[on & ~valued], smoothing=1e-4 if exact else 0.05)
         shading.add_bar(ax)
@@ -94,8 +84,8 @@ def contour(result: RunView, rows: Rows, a: str, b: str, ax: Axes | None) -> Axe
     dots(ax, x.place(infeasible), y.place(infeasible), color=GREY, alpha=1, label="infeasible")
     dots(ax, x.place(failed), y.place(failed), color=RED, marker="x", linewidths=1.2, alpha=1, label="failed")
     dots(ax, x.place(rows.best), y.place(rows.best), **STAR, alpha=1, linewidths=1, label="best")
-    x.lay(ax, "x", margin=0)
-    y.lay(ax, "y", margin=0)
+    x.set_axis(ax, "x", margin=0)
+    y.set_axis(ax, "y", margin=0)
     legend(ax)
     return ax
 
@@ -133,9 +123,9 @@ def _surface(
         ax.contourf(*surface, levels=np.linspace(0, 1, 15), cmap=SHADES)
 
 
-def parallel(result: RunView, rows: Rows, names: list[str], ax: Axes | None) -> Axes:
+def parallel(rows: Rows, names: list[str], ax: Axes | None) -> Axes:
     ids, infeasible, pruned, failed = kinds = drawn(rows, _MOST_LINES)
-    parameters = [_scale(result, name, *kinds) for name in names]
+    parameters = [ParameterScale(rows, name, *kinds) for name in names]
     ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)
 
     def lines(ids: Array, *last: Array, **style: Any) -> None:
@@ -150,9 +140,7 @@ def parallel(result: RunView, rows: Rows, names: list[str], ax: Axes | None) -> 
     if len(ids):
         values = rows.values[ids]
         ranks = Shading(rows, values * rows.sign).ranks(values * rows.sign)
-        low, high = values.min(), values.max()
-        pad = 0 if high > low else abs(low) / 2 or 1
-        scales.append(Scale(rows.name, low - pad, high + pad, spans_decades(values) and low > 0))
+        scales.append(Scale(rows.name, values.min(), values.max(), log=spans_decades(values) and values.min() > 0))
         colors = SHADES(ranks, alpha=0.85 - (0.3 if len(ids) < 100 else 0.6) * ranks**0.5)
         lines(ids, scales[-1].to_unit(values), colors=colors, lw=0.9)
         lines(rows.best, scales[-1].to_unit(rows.values[rows.best]), color=ORANGE, lw=2.4, label="best")

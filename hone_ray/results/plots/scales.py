@@ -1,12 +1,11 @@
 """How rows, parameters and values are laid on axes."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
 from hone_ray.codec import Array
@@ -14,12 +13,8 @@ from hone_ray.core.table import OK, PRUNED
 from hone_ray.errors import suggest
 from hone_ray.results.importance import objective_index
 from hone_ray.results.summary import plain, shown
-from hone_ray.space import RangeParameter, SearchSpace
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from hone_ray.results.view import RunView
+from hone_ray.results.view import RunView
+from hone_ray.space import RangeParameter
 
 BLUE, ORANGE, RED, GREY, AMBER = "#3b75af", "#e8710a", "#d1344b", "#9aa0a6", "#d9b44a"
 SHADES = colormaps["viridis_r"]  # from the best to the worst
@@ -50,14 +45,14 @@ class Rows:
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
-        self.column, self._count = column, len(ids)
+        self.table, self.column, self._count = table, column, len(ids)
         self.values = drawable(table.values[:, column])
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result.best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
 
-    def some(self, ids: Array, most: int) -> Array:
-        """Those of `ids` in a sample of about `most` rows, so that a rare kind looks rare, but still shows."""
+    def share_of(self, ids: Array, most: int) -> Array:
+        """The share of `ids` in a sample of about `most` rows, so that a rare kind looks rare, but still shows."""
         return thin(ids, max(most * len(ids) // max(self._count, 1), 20))
 
     def sample(self, most: int) -> Array:
@@ -65,7 +60,7 @@ class Rows:
         ids = np.union1d(thin(self.feasible, most), self.best)
         return ids[np.argsort(-self.values[ids] * self.sign, kind="stable")]
 
-    def lay(self, ax: Axes, side: str, ids: Array) -> None:
+    def set_axis(self, ax: Axes, side: str, ids: Array) -> None:
         """Make a side of `ax` the axis of the values, logarithmic if they span decades."""
         values = self.values[ids]
         ax.set(**{f"{side}label": self.name})
@@ -132,6 +127,9 @@ class Scale:
     """An axis from `low` to `high`, with a place marked "off" before it where that is needed."""
 
     def __init__(self, name: str, low: float, high: float, log: bool = False, whole: bool = False) -> None:
+        if low == high:
+            pad = abs(low) / 2 or 1
+            low, high = low - pad, high + pad
         self.name, self.low, self.high, self.log = name, low, high, log
         self.off: float | None = None  # in units of the axis's length
         locator: ticker.Locator = ticker.MaxNLocator(4, steps=[1, 2, 5, 10], integer=whole)
@@ -153,7 +151,7 @@ class Scale:
         off = [] if self.off is None else [self.from_unit(self.off)]
         return [*off, *self.ticks], ["off"] * len(off) + self.labels
 
-    def lay(self, ax: Axes, side: str, margin: float = 0.03) -> None:
+    def set_axis(self, ax: Axes, side: str, margin: float = 0.03) -> None:
         ends = self.from_unit(-margin if self.off is None else self.off - 0.07), self.from_unit(1 + margin)
         ax.set(**{f"{side}scale": "log" if self.log else "linear", f"{side}label": self.name, f"{side}lim": ends})
         ticks, labels = self.marks()
@@ -166,19 +164,18 @@ class Scale:
 class ParameterScale(Scale):
     """A parameter's axis for the rows `ids`. A choice, or a subset that occurs, has a cell of width 1."""
 
-    def __init__(self, space: SearchSpace, name: str, points: Array, ids: Array) -> None:
-        tuned = [each.name for each in space if each.width]
+    def __init__(self, rows: Rows, name: str, *ids: Array) -> None:
+        space, tuned = rows.table.space, [each.name for each in rows.table.space if each.width]
         if name not in tuned:
             raise ValueError(f"{name!r:.200} does not name a parameter that the run varies. {suggest(name, tuned)}")
-        parameter, self._ids = space[name], np.unique(ids)
-        columns = points[self._ids, space.columns[name]]
+        parameter, self._ids = space[name], np.unique(np.concatenate(ids))
+        columns = rows.table.points[self._ids, space.columns[name]]
         self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
         self.cells = 0
         if isinstance(parameter, RangeParameter):
             low, high = parameter.minimum, parameter.maximum
-            pad = 0 if high > low else abs(low) / 2 or 1
-            super().__init__(literal(name), low - pad, high + pad, parameter.log, bool(parameter.integer))
-            if pad:
+            super().__init__(literal(name), low, high, parameter.log, bool(parameter.integer))
+            if low == high:
                 self.ticks, self.labels = [low], _distinct([low])
         else:
             names = _choice_names(list(map(parameter.told_apart, parameter.choices)))

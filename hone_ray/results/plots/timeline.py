@@ -1,29 +1,24 @@
-"""Who ran what when."""
-
-from __future__ import annotations
+"""Which worker ran which evaluation, and when."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 
 from hone_ray.codec import Array
+from hone_ray.core.table import OK, PRUNED
 from hone_ray.results.plots.canvas import legend, prepare, remark
-from hone_ray.results.plots.scales import AMBER, BLUE, RED, Rows, literal, thin
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from hone_ray.results.view import RunView
+from hone_ray.results.plots.scales import AMBER, BLUE, RED, literal, thin
+from hone_ray.results.view import RunView
 
 _MOST_BARS, _BINS, _MOST_LABELS = 2000, 600, 16
 _UNITS = ((3 * 3600, 3600, "hours"), (300, 60, "minutes"), (0, 1, "seconds"))  # from which length, seconds, name
 
 
 def timeline(result: RunView, ax: Axes | None) -> Axes:
-    table, rows = result.table, Rows(result, None)
+    table = result.table
     ids = result.ids[(result.ids >= result.study.imported) & np.isfinite(table.start[result.ids])]
     ids = ids[np.argsort(table.start[ids], kind="stable")]
     workers, first, lanes = np.unique(table.worker[ids], return_index=True, return_inverse=True)
@@ -42,9 +37,9 @@ def timeline(result: RunView, ax: Axes | None) -> Axes:
         image = ax.imshow(_busy(starts, ends, lanes, length), shades, vmin=0, vmax=1, aspect="auto", extent=extent)
         image.set_interpolation("nearest")
         ax.figure.colorbar(image, ax=ax, label="share of the time busy", aspect=30, pad=0.02)
-    failed, pruned = np.isin(ids, rows.failed), np.isin(ids, rows.pruned)
-    kinds = (~failed & ~pruned, "ok", BLUE), (pruned, "pruned", AMBER), (failed, "failed", RED)
-    for chosen, label, color in kinds[2 * many :]:
+    ok, pruned = table.status[ids] == OK, table.status[ids] == PRUNED
+    kinds = (ok, "ok", BLUE), (pruned, "pruned", AMBER), (~ok & ~pruned, "failed", RED)
+    for chosen, label, color in kinds[2:] if many else kinds:  # over the shading, only failures get bars
         if len(at := thin(np.flatnonzero(chosen), 100 if many else _MOST_BARS)):
             x = np.stack([starts[at], starts[at], ends[at], ends[at]], axis=1)
             corners = np.stack([x, lanes[at, None] + [-0.4, 0.4, 0.4, -0.4]], axis=2)
