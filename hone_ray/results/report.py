@@ -97,7 +97,7 @@ def _image(caption: str, ax: Any, wide: bool = False) -> str:
 
 
 def _best_rows(result: Result) -> str:
-    table, several, noisy = result.table, len(result.objectives) > 1, result.study.averages
+    table, several, noisy = result.ranked, len(result.objectives) > 1, result.study.averages
     ids = np.sort(front(table, result.ids)[0] if several else result.ids[table.penalty[result.ids] == 0])
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
     heading = f"Front: {len(ids):,} rows" if several else "Best single rows" if noisy else "Best rows"
@@ -108,7 +108,7 @@ def _best_rows(result: Result) -> str:
 
 
 def _rows(result: Result, ids: Array) -> str:
-    frame = to_frame(result.table, ids, result.study.imported)
+    frame = to_frame(result.ranked, ids, result.study.imported)
     parameters = {column: result.search_space[name] for name, column in column_names(result.table).items()}
     bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
     others = [name for name in frame if name not in result.objectives and name not in bookkeeping]

@@ -58,7 +58,7 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
 
 
 def _best(result: RunView) -> list[tuple[str, str]]:
-    table, ids = result.table, result.ids
+    table, ids = result.ranked, result.ids
     feasible = ids[table.penalty[ids] == 0]
     if not (table.status[ids] == OK).any():
         return [("best", "none: no evaluation has succeeded")]
@@ -68,7 +68,10 @@ def _best(result: RunView) -> list[tuple[str, str]]:
         facts = [(f"best {plain(name)}", f"{end:.6g} ({way})") for (name, way), end in named]
         return [*facts, ("trade-offs", "see front")]
     if not len(feasible) or (params := result.best_params) is None:
-        rules = [*table.space.constraints, *table.space.conditions] * bool(len(table.barred)) + table.space.limits
+        if result.notes.get("outdated"):
+            return [("best", "none: no row is feasible since the objective changed")]
+        rules = [*table.space.constraints, *table.space.conditions] if len(table.barred) else []
+        rules += table.space.limits
         return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, rules)), 200)}")]
     ((name, way),) = result.objectives.items()
     facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})")]

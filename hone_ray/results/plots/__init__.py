@@ -86,12 +86,12 @@ class Plots:
         a = a or next(name for name in names if name != b)
         x, y = Rows(result, a), Rows(result, b or next(name for name in names if name != a))
         ax = prepare(ax, 6, 4.6)
-        best, means = front(result.table, result.ids)
+        best, means = front(result.ranked, result.ids)
         for rows in x, y:  # with noise, a point of the front is drawn at its means
             rows.values[best] = drawable(means[:, rows.column])
         beaten, infeasible = thin(np.setdiff1d(x.feasible, best), MOST_DOTS), thin(x.infeasible, MOST_DOTS)
         best = thin(best[np.argsort(x.values[best] * x.sign)], MOST_DOTS)
-        dots(ax, x.values[infeasible], y.values[infeasible], color=GREY, label="infeasible")
+        dots(ax, x.values[infeasible], y.values[infeasible], color=GREY, label=x.grey_label)
         dots(ax, x.values[beaten], y.values[beaten], color=BLUE, alpha=0.4, label="dominated")
         if len(names) == 2:
             ax.step(x.values[best], y.values[best], where="post", color=ORANGE, lw=1)

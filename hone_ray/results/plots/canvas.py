@@ -43,7 +43,7 @@ def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[
     """Each row's value at `place(ids)`. A failure has none, and gets a tick above the plot."""
     feasible, infeasible, pruned, failed = kinds
     rows.set_axis(ax, "y", np.concatenate(kinds[:3]))
-    for ids, label, color in (pruned, "pruned", AMBER), (infeasible, "infeasible", GREY), (feasible, "ok", BLUE):
+    for ids, label, color in (pruned, "pruned", AMBER), (infeasible, rows.grey_label, GREY), (feasible, "ok", BLUE):
         dots(ax, place(ids), rows.values[ids], color=color, label=label)
     if len(failed):
         rug: Any = {"marker": "|", "linestyle": "", "color": RED, "alpha": 0.7, "clip_on": False, "label": "failed"}

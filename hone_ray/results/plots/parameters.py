@@ -81,7 +81,7 @@ def contour(rows: Rows, a: str, b: str, noise: bool, ax: Axes | None) -> Axes:
             dots(ax, x.place(ids[at]), y.place(ids[at]), c=colors, alpha=1, edgecolors="white", linewidths=0.5, **style)
     else:
         remark(ax, NO_ROWS)
-    dots(ax, x.place(infeasible), y.place(infeasible), color=GREY, alpha=1, label="infeasible")
+    dots(ax, x.place(infeasible), y.place(infeasible), color=GREY, alpha=1, label=rows.grey_label)
     dots(ax, x.place(failed), y.place(failed), color=RED, marker="x", linewidths=1.2, alpha=1, label="failed")
     dots(ax, x.place(rows.best), y.place(rows.best), **STAR, alpha=1, linewidths=1, label="best")
     x.set_axis(ax, "x", margin=0)
@@ -134,9 +134,9 @@ def parallel(rows: Rows, names: list[str], ax: Axes | None) -> Axes:
         ax.add_collection(LineCollection(list(corners), rasterized=len(ids) > 200, **style))
 
     scales: list[Scale] = [*parameters]
-    for others, label, color in (pruned, "pruned", AMBER), (infeasible, "infeasible", GREY), (failed, "failed", RED):
-        if len(others):
-            lines(others, color=color, lw=0.7, alpha=0.4, linestyle=":" if color == RED else "-", label=label)
+    for some, label, color in (pruned, "pruned", AMBER), (infeasible, rows.grey_label, GREY), (failed, "failed", RED):
+        if len(some):
+            lines(some, color=color, lw=0.7, alpha=0.4, linestyle=":" if color == RED else "-", label=label)
     if len(ids):
         values = rows.values[ids]
         ranks = Shading(rows, values * rows.sign).ranks(values * rows.sign)

@@ -37,12 +37,18 @@ def thin(ids: Array, most: int) -> Array:
 
 
 class Rows:
-    """A result's ids by kind, each in rising order, and one objective's values by id."""
+    """A result's ids by kind, each in rising order, and one objective's values by id.
+
+    Rows from before a change of the objective cannot be the best, so they count among the infeasible.
+    """
 
     def __init__(self, result: RunView, objective: str | None) -> None:
-        table, ids, column = result.table, np.sort(result.ids), objective_index(result, objective)
+        table, ids, column = result.ranked, np.sort(result.ids), objective_index(result, objective)
         status, met = table.status[ids], table.penalty[ids] == 0
         self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
+        self.grey_label = "infeasible"
+        if result.notes.get("outdated"):
+            self.grey_label = "outdated or infeasible" if result.table.penalty[self.infeasible].any() else "outdated"
         self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
         self.table, self.column, self._count = table, column, len(ids)
@@ -50,6 +56,8 @@ class Rows:
         self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result.best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
+            if leader[1] in table.barred:  # the point's first row is outdated, and a later one is not
+                self.best = table.contenders(ids[table.first_id[ids] == leader[1]])[:1]
 
     def share_of(self, ids: Array, most: int) -> Array:
         """The share of `ids` in a sample of about `most` rows, so that a rare kind looks rare, but still shows."""
