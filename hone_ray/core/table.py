@@ -13,8 +13,7 @@ from hone_ray.space import SearchSpace
 from hone_ray.space.programs import is_finite
 
 # Statuses. RAISED is a failure by an exception that may be a bug; it is shown as "failed".
-# A WITHDRAWN row broke a rule of the space before it ran (see `Table.barred`).
-# It costs no budget, and users never see it.
+# A WITHDRAWN row was barred (see `Table.barred`) before it ran. It costs no budget, and users never see it.
 PENDING, OK, FAILED, RAISED, TIMEOUT, CRASHED, PRUNED, WITHDRAWN = range(8)
 STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "pruned", "withdrawn")
 # In the finals of a noisy run (see ranking.py): a leader's repeat, and the first row of the method's favourite.
@@ -67,7 +66,7 @@ class Table:
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
         self.moved: set[int] = set()  # the ids of rows that `move` gave another point
-        self.barred = np.zeros(0, np.int64)  # ids that cannot be best: format 1 allowed them, or they are outdated
+        self.barred = np.zeros(0, np.int64)  # ids that are outdated, or break a rule that was looser in format 1
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):

@@ -11,6 +11,7 @@ from hone_ray.core import outdated
 from hone_ray.core.ranking import rank_points
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
+from hone_ray.results.front import front, hypervolume
 from hone_ray.space import SearchSpace
 
 if TYPE_CHECKING:
@@ -140,7 +141,6 @@ class RunView:
     def front(self) -> pd.DataFrame:
         """The feasible rows that no other beats in every objective; with noise, each point once, with its means."""
         from hone_ray.results.frame import to_frame
-        from hone_ray.results.front import front
 
         ids, values = front(self.ranked, self.ids)
         frame = to_frame(self.ranked, ids, self.study.imported)
@@ -149,6 +149,4 @@ class RunView:
 
     def hypervolume(self, reference: Any) -> float:
         """The volume that `front` dominates up to `reference`: a value for each objective, as a list or a dict."""
-        from hone_ray.results.front import hypervolume
-
         return hypervolume(self.ranked, self.ids, reference)
