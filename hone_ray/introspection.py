@@ -9,7 +9,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -50,7 +50,7 @@ def is_own_module(name: str | None) -> bool:
     return name == "__main__" or bool(path and os.path.isabs(path) and is_own_path(path))
 
 
-def own_sources(modules: Iterable[str], words: Iterable[str]) -> Sources:
+def own_sources(modules: Collection[str], words: Iterable[str]) -> Sources:
     """The packages of some loaded modules, those that `words` name, and all that their text imports, however late."""
     sources: Sources = {}
     wanted, seen = {*words, *(name.partition(".")[0] for name in modules)}, {"__main__", "hone_ray"}

@@ -15,6 +15,7 @@ from hone_ray.cli.toml import read_toml
 from hone_ray.command import CommandObjective
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.errors import suggest
+from hone_ray.executors.choose import means_ray
 from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.scheduler.pruning import ASHA, MedianPruner
 from hone_ray.session.options import RunOptions
@@ -149,11 +150,10 @@ def _objective(study: dict[str, Any]) -> Any:
             return _function(study["objective"])
     if not isinstance(templates, dict) or not all(isinstance(each, str) for each in templates.values()):
         raise ValueError('templates: write { "file to make" = "path of its template" }')
-    on_ray = executor == "ray" or isinstance(executor, RayExecutor) or (not executor and os.environ.get("RAY_ADDRESS"))
     with about("command and templates" if templates else "command"):
         objective = CommandObjective(study.pop("command"), templates)
         program = objective.program  # on a cluster, only the workers need to have it
-        if not on_ray and "{" not in program and not shutil.which(program):
+        if not means_ray(executor) and "{" not in program and not shutil.which(program):
             local = f". For the file in this folder, write './{program}'" * os.path.isfile(f"./{program}")
             problem = "is not executable" if "/" in program and os.path.exists(program) else f"was not found{local}"
             raise ValueError(f"the program {program!r} {problem}")

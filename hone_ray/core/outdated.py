@@ -1,26 +1,24 @@
 """Rows from before a change of the objective, and the table by which the best is then chosen."""
 
 import copy
-from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.notes import EarlierRows
 from hone_ray.core.table import OK, OUTPUT, PENDING, Table
 
-Rows = dict[str, Any]  # a set of rows: all ids below "end", except those in "pending"
 
-
-def finished_rows(table: Table) -> Rows:
+def finished_rows(table: Table) -> EarlierRows:
     return {"end": table.issued, "pending": table.having(PENDING)}
 
 
-def among(ids: Array, rows: Rows | None) -> Array:
+def among(ids: Array, rows: EarlierRows | None) -> Array:
     """(n,) whether each id is one of the rows."""
     return (ids < rows["end"]) & ~np.isin(ids, rows["pending"]) if rows else np.zeros(len(ids), bool)
 
 
-def as_measured_now(table: Table, outdated: Rows | None) -> Table:
+def as_measured_now(table: Table, outdated: EarlierRows | None) -> Table:
     """A copy of the table in which outdated rows are barred. Those that were measured again get their new values."""
     if not outdated:
         return table

@@ -47,6 +47,7 @@ class Chunk:
     points: Array
     contexts: Array | None = None
     unprunable: Array | None = None  # not 0 for the rows that must run to their end
+    together: bool = False  # one worker evaluates all its rows, however they end
     delay: float = 0.0  # seconds for which it holds its worker idle first
 
 

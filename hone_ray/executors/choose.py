@@ -1,7 +1,6 @@
 """Which executor a run gets."""
 
 import os
-import sys
 from typing import Any
 
 from hone_ray.errors import suggest
@@ -13,15 +12,23 @@ from hone_ray.executors.ray.options import RayExecutor
 _NAMES = ("inline", "processes", "ray")
 
 
+def means_ray(wanted: Any) -> bool:
+    """Whether `executor=wanted` runs on Ray. Left out, it does if the script has connected to a Ray, or named one."""
+    if wanted is not None:
+        return wanted == "ray" or isinstance(wanted, RayExecutor)
+    connected = sharing.is_connected() and not sharing.connection.users
+    nested = SCRATCH in os.environ  # a run inside an evaluation keeps to that evaluation's machine
+    return bool(connected or os.environ.get("RAY_ADDRESS")) and not nested
+
+
 def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Executor:
     """An executor that has not started yet. `supervised` says that it must be able to end a worker."""
+    if means_ray(wanted):
+        from hone_ray.executors.ray.pool import RayPool
+
+        return RayPool(wanted if isinstance(wanted, RayExecutor) else RayExecutor(), workers)
     if wanted is None:
-        connected = getattr(sys.modules.get("ray"), "is_initialized", bool)() and not sharing.connection.users
-        nested = SCRATCH in os.environ  # a run inside an evaluation keeps to that evaluation's machine
-        local = "processes" if (workers or 1) > 1 or supervised else "inline"
-        wanted = "ray" if (connected or os.environ.get("RAY_ADDRESS")) and not nested else local
-        if wanted == "processes":
-            workers = workers or 1
+        wanted, workers = "processes" if (workers or 1) > 1 or supervised else "inline", workers or 1
     if isinstance(wanted, Executor):
         return wanted
     if wanted == "inline":
@@ -34,8 +41,4 @@ def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Execu
         from hone_ray.executors.processes.pool import ProcessExecutor
 
         return ProcessExecutor(workers)
-    if wanted == "ray" or isinstance(wanted, RayExecutor):
-        from hone_ray.executors.ray.pool import RayPool
-
-        return RayPool(RayExecutor() if wanted == "ray" else wanted, workers)
     raise ValueError(f"There is no executor {wanted!r}. {suggest(wanted, _NAMES)}")

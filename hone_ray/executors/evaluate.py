@@ -95,7 +95,7 @@ def _evaluate_each(
         add_answer(answer)
         now = clock()
         add_stamp(now)
-        if now > deadline:
+        if now > deadline and not chunk.together:
             break
     return results.outcomes(chunk.ids, len(job.objectives))
 

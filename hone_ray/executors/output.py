@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import json
 import logging
 import mmap
@@ -14,6 +15,8 @@ import threading
 from collections.abc import Callable, Iterator
 from fcntl import F_SETFL, fcntl
 from typing import IO, Any, NamedTuple
+
+from hone_ray.introspection import is_own_module
 
 STDOUT, STDERR, RECORDS = 1, 2, 0  # channels; the first two are also their descriptors
 Output = list[tuple[int, bytes]]  # pieces, each with its channel
@@ -119,11 +122,11 @@ def show(output: Output) -> None:
                 stream.flush()
 
 
-def _handle(logger: str, fields: dict[str, Any]) -> None:
+def _handle(logger: str, done: list[str], fields: dict[str, Any]) -> None:
     record = logging.makeLogRecord(fields)
     if logging.getLogger(record.name).filter(record):
         for handler in logging.getLogger(logger).handlers:
-            if record.levelno >= handler.level:
+            if record.levelno >= handler.level and type(handler).__qualname__ not in done:
                 handler.handle(record)
 
 
@@ -153,19 +156,31 @@ def loggers() -> dict[str, Logger]:
 
 
 class _Forward(logging.Handler):
-    """Stands for the handlers that one logger has in the driver."""
+    """Stands for the handlers that one logger has in the driver, but for those of the types that are `kept` here."""
 
-    def __init__(self, logger: str, descriptor: int) -> None:
+    def __init__(self, logger: str, descriptor: int, kept: list[logging.Handler]) -> None:
         super().__init__()
+        self._done = [type(handler).__qualname__ for handler in kept]
         self._logger, self._descriptor = logger, descriptor
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             logging.Formatter().format(record)  # which fills in `message` and `exc_text`
             fields = {**vars(record), "msg": record.message, "args": None, "exc_info": None}
-            os.write(self._descriptor, json.dumps([self._logger, fields], default=str).encode() + b"\n")
+            os.write(self._descriptor, json.dumps([self._logger, self._done, fields], default=_plain).encode() + b"\n")
         except Exception:
             self.handleError(record)
+
+
+def _plain(extra: Any) -> Any:
+    """A number of numpy's or PyTorch's stays one, for a format such as %(loss).2f."""
+    return extra.item() if getattr(extra, "shape", None) == () else str(extra)
+
+
+def _may_be_read(handler: logging.Handler) -> bool:
+    """Whether a module of the user's has made it to collect records, which the objective may then look at."""
+    in_memory = isinstance(getattr(handler, "stream", None), io.StringIO)
+    return in_memory or (is_own_module(type(handler).__module__) and not isinstance(handler, logging.StreamHandler))
 
 
 @contextlib.contextmanager
@@ -184,7 +199,8 @@ def forwarding(
             logger.setLevel(state.level)
             logger.propagate, logger.disabled = state.propagate, state.disabled
             if state.handled:
-                logger.handlers, logger.filters = [_Forward(name, descriptor)], []
+                kept = list(filter(_may_be_read, logger.handlers))
+                logger.handlers, logger.filters = [*kept, _Forward(name, descriptor, kept)], []
             elif not name:
                 logger.handlers = []
 

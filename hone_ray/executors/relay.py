@@ -7,11 +7,12 @@ import json
 import os
 import secrets
 import socket
-import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from hone_ray.executors.ray.sharing import is_connected
 
 _LINE = 4096  # the most bytes of a request
 _SILENCE = 10.0  # seconds after which a connection that says nothing is dropped
@@ -64,7 +65,7 @@ def address_of(receive: Callable[[float, float], bool]) -> Address:
 
 def send(address: Address, step: Any, value: float) -> bool:
     """Whether the trial is pruned. A copy that has outlived its evaluation, as in a saved model, reports to nobody."""
-    if address.node not in (None, node) and getattr(sys.modules.get("ray"), "is_initialized", bool)():
+    if address.node not in (None, node) and is_connected():
         from hone_ray.executors.ray.affinity import call_on
 
         answer = call_on(address.node, _exchange, address._replace(node=None), step, value)

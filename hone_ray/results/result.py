@@ -27,7 +27,7 @@ class Result(RunView):
     The one that a callback gets follows the run. Any other keeps the rows it was made with.
     """
 
-    rebuild: ClassVar[Callable[[Study, dict[str, Any], dict[str, Any]], Any]]  # the catalog of methods sets it
+    rebuild: ClassVar[Callable[[Study, Any, dict[str, Any]], Any]]  # the catalog of methods sets it
 
     def policy(self, context: Any) -> dict[str, Any]:
         """The parameters that a contextual run has learned for a context."""

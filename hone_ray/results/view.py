@@ -8,6 +8,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
+from hone_ray.core.notes import Notes
 from hone_ray.core.ranking import rank_points
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
@@ -27,13 +28,13 @@ class RunView:
         self,
         study: Study,
         table: Table,
-        notes: dict[str, Any],
+        notes: Notes,
         live: bool = False,
         functions: dict[str, Any] | None = None,
     ) -> None:
         self.study, self.table = study, table
         self._stamp: tuple[Any, ...] = ()  # what the live table was when `_leader` and `_frame` were made
-        self.notes = notes if live else dict(notes)
+        self.notes = notes if live else notes.copy()
         self._rows = None if live else table.evaluated(table.order[: table.finished])
         if not live and notes.get("cutoff") is not None:
             self._rows = self.ids[self.ids < notes["cutoff"]]
@@ -128,14 +129,18 @@ class RunView:
     @property
     def df(self) -> pd.DataFrame:
         """A row for each finished evaluation, indexed by its id."""
-        from hone_ray.results.frame import to_frame  # pandas is slow to import
-
         self._forget_if_rewritten()
         if self._frame is None or (self._rows is None and len(self._frame) != len(self.ids)):
-            self._frame = to_frame(self.table, np.sort(self.ids), self.study.imported)
-            if earlier := self.notes.get("outdated"):
-                self._frame["outdated"] = outdated.among(self._frame.index.to_numpy(), earlier)
+            self._frame = self.frame_of(self.table)
         return self._frame
+
+    def frame_of(self, table: Table) -> pd.DataFrame:
+        from hone_ray.results.frame import to_frame  # pandas is slow to import
+
+        frame = to_frame(table, np.sort(self.ids), self.study.imported)
+        if earlier := self.notes.get("outdated"):
+            frame["run_" * ("outdated" in frame) + "outdated"] = outdated.among(frame.index.to_numpy(), earlier)
+        return frame
 
     @property
     def front(self) -> pd.DataFrame:

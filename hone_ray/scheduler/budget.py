@@ -9,6 +9,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
+from hone_ray.core.notes import EarlierRows
 from hone_ray.core.ranking import CONFIRMED, evidence
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
@@ -102,7 +103,7 @@ class Budget:
         self._check_threshold(outcomes.ids)
         return outcomes
 
-    def disregard(self, rows: outdated.Rows | None) -> None:
+    def disregard(self, rows: EarlierRows | None) -> None:
         """Take back a threshold that only these rows have reached."""
         if rows and self.reached:
             self.reached, self.limit, ids = False, self._full_limit, self._table.order[: self._table.finished]

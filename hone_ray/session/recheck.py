@@ -16,6 +16,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
+from hone_ray.core.notes import Measurement
 from hone_ray.core.ranking import rank_points
 from hone_ray.core.table import FAILED, OK, OUTPUT, Outcomes, Table
 from hone_ray.errors import CheckpointError, ObjectiveError
@@ -194,6 +195,7 @@ class Recheck:
     def _outdate(self, id: int, now: Array, leaders: list[int], measure: Measure) -> None:
         """Measure the leaders, and then the next best earlier rows: while that is quick, or none is feasible."""
         table, doubted = self._table, self._session.notes["doubted"]
+        assert doubted
         log.warning(
             "The objective has changed: evaluation %d gave %s, and its point now gives %s. The earlier rows stay in "
             "the table, but can be the best only by a new measurement.",
@@ -202,7 +204,8 @@ class Recheck:
         earlier = table.contenders(np.arange(table.issued))
         earlier = earlier[outdated.among(earlier, doubted)]
         earlier = earlier[np.lexsort((table.values[earlier, 0] * table.signs[0], table.penalty[earlier]))]
-        rows, seconds = doubted | {"measured": self._measurement(id, now)}, table.duration[id]
+        rows, seconds = doubted.copy(), table.duration[id]
+        rows["measured"] = self._measurement(id, now)
         for other in [each for each in dict.fromkeys([*leaders, *earlier[:_ROWS].tolist()]) if each != id]:
             if other not in leaders and (seconds >= QUICK or self._session.study.averages):
                 view = outdated.as_measured_now(self._session.table, rows)
@@ -213,7 +216,7 @@ class Recheck:
             seconds += outcomes.duration[0]
         self._session.outdate(rows)
 
-    def _measurement(self, id: int, numbers: Array) -> list[dict[str, Any]]:
+    def _measurement(self, id: int, numbers: Array) -> list[Measurement]:
         """An entry of the note "outdated"; none for a failure."""
         table = self._session.table
         values, rest = np.split(numbers, [len(table.signs)])

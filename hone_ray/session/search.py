@@ -13,6 +13,7 @@ from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
 from hone_ray.executors.interruption import STOPS, TERMINATED, Interrupted
 from hone_ray.executors.output import flush_streams, open_standard_descriptors
+from hone_ray.executors.shipping.files import end_appending
 from hone_ray.results.result import Result
 from hone_ray.scheduler.pruning import PrunerState
 from hone_ray.session.driver.driver import Driver
@@ -49,6 +50,7 @@ def search(
         job = make_job(objective, spec.space, spec.config, options, spec.new_seed())
         contexts, context_size = context_source(options.contexts)
         files = file_digests(options.depends_on, options.checkpoint)
+        stack.callback(end_appending)
         stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
         session = stack.enter_context(existing(context_size))
         fingerprint = Fingerprint(objective, spec.space, files) if continuable else None
@@ -64,7 +66,7 @@ def search(
             reason = "interrupted"
         if session is None:  # if it was interrupted, the number of workers is unknown, so the run is not kept
             session = (partial(Session.start, spec) if reason else begin)(executor.workers, context_size, job.seed)
-            session.note(objective=fingerprint and fingerprint.note())
+            session.note(objective=fingerprint.note() if fingerprint else None)
         if reason:
             session.conclude(reason)
             if signals.caught != signal.SIGTERM:

@@ -7,12 +7,13 @@ import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.notes import Budgets, EarlierRows, Notes
 from hone_ray.core.study import Study
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import ExhaustedSearchSpaceError
@@ -21,7 +22,7 @@ from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
 from hone_ray.scheduler.shard import Reply, Step
 from hone_ray.session.spec import RunSpec
-from hone_ray.storage import changes, format_1
+from hone_ray.storage import format_1
 from hone_ray.storage.checkpoint import Checkpoint
 from hone_ray.storage.recorder import Recorder
 
@@ -37,7 +38,7 @@ class Session:
     these methods, which hold the lock that keeps the recorder's threads from seeing half a change.
     """
 
-    def __init__(self, spec: RunSpec, study: Study, table: Table, notes: dict[str, Any]) -> None:
+    def __init__(self, spec: RunSpec, study: Study, table: Table, notes: Notes) -> None:
         self.study, self.table, self.notes, self.config = study, table, notes, spec.config
         self.scheduler = Scheduler(study, table, spec.config, spec.method_class, spec.build)
         self.recorder: Recorder | None = None
@@ -104,7 +105,7 @@ class Session:
         if reason == "threshold" and self.config.ordered:
             # Which later rows have finished depends on timing, so they are left out, but for those told by hand.
             cutoff = max(self.scheduler.budget.limit, self.notes.get("asked", 0))
-        budgets = {key: getattr(self.config, key) for key in changes.BUDGETS}
+        budgets = Budgets(max_evaluations=self.config.max_evaluations, max_time=self.config.max_time)
         self.note(stop_reason=None if reason == FAILING else reason, cutoff=cutoff, settings=budgets)
         if self.state_is_valid and (info := self.scheduler.info()):
             self.note(info=info)
@@ -193,7 +194,7 @@ class Session:
                 self.scheduler.restart()
             self.state_is_valid = True
 
-    def outdate(self, rows: dict[str, Any]) -> None:
+    def outdate(self, rows: EarlierRows) -> None:
         """Note that the objective has changed since these rows, which then reach no threshold."""
         with self._lock:
             self.note(outdated=rows, doubted=None)
@@ -238,18 +239,18 @@ class Session:
             if self.recorder:
                 self.recorder.write_ahead(outcomes)
 
-    def commit(self, **notes: Any) -> None:
+    def commit(self, **notes: Unpack[Notes]) -> None:
         """Write what has changed, with these notes."""
         with self._lock:
             self.note(**notes)
             if self.recorder:
                 self.recorder.commit()
 
-    def note(self, **notes: Any) -> None:
+    def note(self, **notes: Unpack[Notes]) -> None:
         with self._lock:
             for key, value in notes.items():
                 if codec.encode(value) != codec.encode(self.notes.get(key)):
-                    self.notes[key] = value
+                    self.notes[key] = value  # type: ignore[literal-required]
 
     def announce(self) -> None:
         """Say what a resume has found."""

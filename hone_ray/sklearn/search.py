@@ -182,14 +182,19 @@ class HoneSearchCV(BaseSearchCV):
             return latest[0] if latest else Result.load(self.checkpoint)
         except CheckpointError as error:
             if "keep_results" in str(error):
-                raise CheckpointError(
-                    f"{self.checkpoint} holds a search with other data, folds, estimator or scoring. Use a new folder "
-                    "for each, and give a cv that shuffles a random_state."
-                ) from None
+                raise self._other_search() from None
             raise
+        if result.notes.get("outdated"):  # cv_results_ would mix scores from before and after the change
+            raise self._other_search()
         if result.stop_reason == "interrupted":  # or an outer loop, such as cross_val_score, would go on
             raise KeyboardInterrupt
         return result
+
+    def _other_search(self) -> CheckpointError:
+        return CheckpointError(
+            f"{self.checkpoint} holds a search with other data, folds, estimator or scoring. Use a new folder "
+            "for each, and give a cv that shuffles a random_state."
+        )
 
     def _folds(self, result: Result, n_splits: int) -> list[dict[str, Any]]:
         """What _fit_and_score gave for each candidate and fold. A timeout or a crash fails all of a candidate's."""

@@ -1,15 +1,14 @@
 """What a reader demands of records whose checksums hold. Each check raises ValueError."""
 
-from typing import Annotated, Any
+import functools
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from hone_ray.codec import Array
+from hone_ray.core.notes import LATEST, Notes
 from hone_ray.core.table import FAVOURITE, OK, WITHDRAWN, Table
-
-Count = Annotated[int, Field(ge=0, lt=1 << 62)]
-LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
 
 
 class Shape(BaseModel):
@@ -18,43 +17,9 @@ class Shape(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
 
-class Budgets(Shape):
-    max_evaluations: int | None = Field(default=None, ge=0)  # sys.maxsize is a way to say no end
-    max_time: float | None = Field(default=None, gt=0, allow_inf_nan=True)
-
-
-class Objective(Shape):
-    name: str
-    salt: str = ""  # format 1 has none of these
-    functions: dict[str, str] = Field(default_factory=dict)
-    values: list[str] = Field(default_factory=list)
-    files: dict[str, str] = Field(default_factory=dict)
-
-
-class Measurement(Shape):
-    id: Count
-    values: InstanceOf[np.ndarray]
-    outputs: dict[str, Any]
-
-
-class EarlierRows(Shape):
-    end: Count
-    pending: InstanceOf[np.ndarray]
-    measured: list[Measurement] = Field(default_factory=list)
-
-
-class Notes(Shape):
-    elapsed: float = Field(default=0, ge=0, le=LATEST)
-    stop_reason: str | None = None
-    cutoff: Count | None = None
-    asked: Count = 0
-    settings: Budgets = Field(default_factory=Budgets)
-    objective: Objective | None = None
-    doubted: EarlierRows | None = None
-    outdated: EarlierRows | None = None
-    running: list[int] | None = Field(default=None, min_length=2, max_length=2)
-    info: dict[str, Any] = Field(default_factory=dict)
-    snapshots: list[str] = Field(default_factory=list)
+@functools.cache
+def _notes() -> TypeAdapter[Notes]:
+    return TypeAdapter(Notes)
 
 
 def require(true: Any, what: str) -> None:
@@ -89,7 +54,7 @@ def extras(columns: dict[str, Any], n: int) -> dict[str, list[Any]]:
     return found
 
 
-def whole_run(table: Table, notes: dict[str, Any], imported: int) -> None:
+def whole_run(table: Table, notes: Notes, imported: int) -> None:
     """The checks that cost less once for the whole run than for each record."""
     n = table.issued
     status, first_id = table.status[:n], table.first_id[:n]
@@ -103,9 +68,9 @@ def whole_run(table: Table, notes: dict[str, Any], imported: int) -> None:
     require(not (np.fmax(abs(table.start[:n]), abs(table.duration[:n])) > LATEST).any(), "a time is out of range")
     require(np.isfinite(table.contexts[:n]).all(), "a context is not finite")
     require(not n or _in_space(table), "a point is outside the space")
-    checked = Notes.model_validate(notes)
-    require(checked.asked <= n, "more trials are out than rows exist")
-    require(checked.cutoff is None or checked.cutoff >= imported, "cutoff is out of range")
+    checked = _notes().validate_python(notes)
+    require(checked.get("asked", 0) <= n, "more trials are out than rows exist")
+    require((cutoff := checked.get("cutoff")) is None or cutoff >= imported, "cutoff is out of range")
 
 
 def _in_space(table: Table) -> bool:

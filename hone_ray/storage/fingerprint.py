@@ -29,12 +29,11 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import as_array
+from hone_ray.core.notes import Digests
 from hone_ray.introspection import captured, imported, is_own_module, mentioned, own_sources
 from hone_ray.space import SearchSpace
 from hone_ray.space.objects import slow_digest
 from hone_ray.storage.code_hash import file_code, instructions, source
-
-Note = dict[str, Any]  # the note "objective" of docs/checkpoint-format.md
 
 _VISITS = 200_000  # objects that are followed, the nearest first
 _LARGEST = 1 << 25  # items of an array that are read; of a larger one, evenly spaced rows
@@ -64,7 +63,7 @@ class Fingerprint:
         self._home = "" if self._declared else str(getattr(function, "__module__", "")).partition(".")[0]
         self._files, self._walk, self._salt = files, _Walk(self._roots, self._home), secrets.token_hex(8)
 
-    def note(self, after_run: bool = False) -> Note:
+    def note(self, after_run: bool = False) -> Digests:
         """`after_run` adds the values as they are now: the run may have changed a counter, a log or a cache."""
         values = dict.fromkeys(
             [self._walk.values, _Walk(self._roots, self._home).values if after_run else self._walk.values]
@@ -78,7 +77,7 @@ class Fingerprint:
             "files": {name: slow_digest(digest, self._salt) for name, digest in self._files.items()},
         }
 
-    def compare(self, stored: Note) -> Changes:
+    def compare(self, stored: Digests) -> Changes:
         if "salt" not in stored:
             return self._compare_format_1(stored)
         self._salt = stored["salt"]
@@ -91,12 +90,12 @@ class Fingerprint:
         edited = [name for name, digest in now["functions"].items() if stored["functions"].get(name, digest) != digest]
         return self._changes(stored, now["source"], now["values"][0] not in stored["values"], edited)
 
-    def _compare_format_1(self, stored: Note) -> Changes:
+    def _compare_format_1(self, stored: Digests) -> Changes:
         """Its digests of values cannot be made any more, nor the identity of a HoneSearchCV, which held some."""
         comparable = self._source and self.name != "CrossValidation"
         return self._changes(stored, _digest(str(self._source)) if comparable else None, values=True, edited=[])
 
-    def _changes(self, stored: Note, digest: str | None, values: bool, edited: list[str]) -> Changes:
+    def _changes(self, stored: Digests, digest: str | None, values: bool, edited: list[str]) -> Changes:
         change = None
         if stored["name"] != self.name:
             change = f"the objective was {stored['name']} and is now {self.name}"

@@ -34,9 +34,7 @@ class Recorder:
     and now and then without one, it checks that the folder still holds the run, and otherwise stores all of it again.
     """
 
-    def __init__(
-        self, checkpoint: Checkpoint, scheduler: Scheduler, notes: dict[str, Any], lock: Any, epoch: int | None
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, scheduler: Scheduler, notes: Any, lock: Any, epoch: int | None) -> None:
         """`epoch` is that of the journal's last steps."""
         self.checkpoint, self._scheduler, self._notes, self._lock = checkpoint, scheduler, notes, lock
         self.collect: Callable[[], None] = lambda: None  # called before each timed write, with the lock held

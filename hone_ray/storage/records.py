@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.notes import Notes
 from hone_ray.core.study import Study
 from hone_ray.core.table import PENDING, Outcomes, Table
 from hone_ray.errors import CheckpointError
@@ -31,7 +32,7 @@ class Stored:
 
     study: Study
     table: Table
-    notes: dict[str, Any] = field(default_factory=dict)  # the latest of each; see `Result`
+    notes: Notes = field(default_factory=lambda: Notes())  # the latest of each; see `Result`
     steps: list[Record] = field(default_factory=list)  # the scheduler's, since its method last started; undecoded
     lines: int = 0
 
@@ -193,7 +194,7 @@ def _finish(table: Table, columns: dict[str, Any]) -> None:
     table.worker[ids[new]] = workers[new]
 
 
-def save(store: Store, file: str, study: Study, table: Table, ids: Array, notes: dict[str, Any]) -> None:
+def save(store: Store, file: str, study: Study, table: Table, ids: Array, notes: Notes) -> None:
     """Write the finished rows `ids` as a journal of one file."""
 
     def records() -> Iterator[Record]:

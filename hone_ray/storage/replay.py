@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.core.notes import Count
 from hone_ray.scheduler.ledger import Counters, Event, Save, Untold
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.shard import Step
 from hone_ray.storage import checks
-from hone_ray.storage.checks import Count
 from hone_ray.storage.files import Record
 
 _COUNTERS = [field.name for field in dataclasses.fields(Counters)]

@@ -46,7 +46,7 @@ class RowFilter:
 def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, contextual: bool) -> History | None:
     objectives = list(config.signs)
     history = open_history(history, space, objectives)
-    result, frame = (history, history.df) if isinstance(history, Result) else (None, history)
+    result, frame = (history, history.frame_of(history.ranked)) if isinstance(history, Result) else (None, history)
     for name, direction in result.objectives.items() if result else ():
         if name in objectives and (direction == "maximize") != (config.signs[name] < 0):
             raise ValueError(
@@ -64,6 +64,11 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
     final = result.table.final[frame.index] if result else np.zeros(n, int)
     if result:
         valid.drop(frame.index.isin(result.table.barred), "break a rule of their own run")
+    if columns.ours and "outdated" in columns.outputs and (not result or result.notes.get("outdated")):
+        stale = columns.outputs.pop("outdated").astype(str).str.lower().isin(["true", "1"]).to_numpy()
+        valid.drop(
+            frame.index.isin(result.ranked.barred) if result else stale, "are from before their objective changed"
+        )
     notes, rejected = (
         (columns.notes, np.zeros(n, bool)) if columns.ours else statuses(columns.outputs, columns.notes, n)
     )

@@ -78,3 +78,24 @@ TRAINING = """
 def test_a_training_with_loader_workers_is_the_same_everywhere(tmp_path):
     inline, *others = (json.loads(run_script(tmp_path, TRAINING, each)[0]) for each in ("inline", "processes", "ray"))
     assert others == [inline] * 2 and inline[2:] == [6, 6]
+
+
+def test_a_model_and_its_optimizer_in_a_module_stay_together(tmp_path):
+    module = """
+import torch
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.Adam(model.parameters())
+
+def train(x):
+    optimizer.param_groups[0]["lr"], before = x, model.bias.item()
+    optimizer.zero_grad(), model(torch.ones(1)).backward(), optimizer.step()
+    return before - model.bias.item()
+"""
+    source = """
+        import hone_ray, network
+        network.train(0.1)
+        df = hone_ray.optimize(network.train, [hone_ray.RangeParameter("x", 0, 1)], max_evaluations=4, workers=2).df
+        print((df.value - df.x).abs().max() < 1e-4)
+    """
+    (tmp_path / "network.py").write_text(module)
+    assert run_script(tmp_path, source)[0] == "True\n"

@@ -204,3 +204,25 @@ def test_a_point_that_kills_an_inline_run_becomes_a_crashed_row(seconds, killer,
     assert f"{{'i': {killer}}}. It is a crashed row" in driver.communicate()[1] and driver.returncode == 0
     df = Result.load(tmp_path / "run").df
     assert df[df.status != "ok"][["i", "status"]].values.tolist() == [[killer, "crashed"]] and len(df) == 2 * killer
+
+
+def test_points_that_break_their_worker_fail_alone():
+    state = {"broken": False}
+
+    def objective(x0, x1):
+        state["broken"] |= x0 > 2
+        return bowl(x0, x1) / (not state["broken"])
+
+    df = search(objective, executor="processes", workers=2).df
+    assert ((df.status == "failed") == (df.x0 > 2)).all()
+
+
+def test_an_outage_whose_error_changes():
+    def objective(x0, x1):
+        calls.append(x0)
+        if 20 <= len(calls) < 35:
+            raise ConnectionResetError if len(calls) == 20 else ConnectionRefusedError
+        return bowl(x0, x1)
+
+    calls = []
+    assert_same_rows(search(objective), search(bowl))

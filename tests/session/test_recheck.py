@@ -307,3 +307,10 @@ def test_depends_on_follows_links_and_tells_files_apart(tmp_path):
         files[0].write_text("2"), files[1].write_text("1")
         with pytest.raises(CheckpointError, match="which it depends on"):
             search(tmp_path / str(number), settings={"depends_on": named})
+
+
+def test_outdated_rows_do_not_come_back_as_history(tmp_path):
+    search(tmp_path, seconds=3600)
+    earlier = search(tmp_path, 15, 3600, shift=7)
+    for history in earlier, earlier.df:
+        assert search(None, 1, shift=7, settings={"history": history}).best_value >= earlier.best_value >= 7

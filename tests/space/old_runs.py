@@ -36,7 +36,7 @@ class Client:
 
 
 class WalkConfig(OptimizerConfig):
-    should_prune: object = None
+    judge: object = None
 
 
 class Walk(Optimizer):
@@ -90,7 +90,7 @@ def clients(*models):
 CONSTRAINED = {
     "random": partial(search, method="random"),
     "cmaes": partial(search, method="cmaes", initial_points=EDGE),
-    "custom": partial(search, method=Walk, should_prune=Client("judge", KEY)),
+    "custom": partial(search, method=Walk, judge=Client("judge", KEY)),
     "threshold": partial(search, method="grid", threshold=0.5),
     "noise": partial(search, method="genetic", noise=True, history=[{**each, "value": gap(**each)} for each in EDGE]),
     "by_hand": by_hand,

@@ -42,9 +42,7 @@ def test_no_attribute_of_a_choice_a_fixed_value_a_setting_or_an_output_is_writte
         return {"value": params["low"], "used": Client("a", KEY), "all": {"inner": (Client("b", KEY),)}}
 
     held = [FixedParameter("fixed", {"client": Client("a", KEY)}), FixedParameter("client", Client("a", KEY))]
-    result = search(
-        objective, [low, high, *held], method=Walk, should_prune=Client("j", KEY), checkpoint=tmp_path / "a"
-    )
+    result = search(objective, [low, high, *held], method=Walk, judge=Client("j", KEY), checkpoint=tmp_path / "a")
     chosen = search(length, [ChoiceParameter("client", clients()), x], checkpoint=tmp_path / "b")
     for name, each in ("a", result), ("b", chosen):
         each.save(tmp_path / f"{name}.jsonl")
@@ -103,14 +101,14 @@ def test_one_object_is_not_rebuilt_into_several_places(tmp_path):
     def objective(low, high, writer, reader):
         return len(writer.model) * low - len(reader.model) * high
 
-    writer, reader, should_prune = clients()
+    writer, reader, judge = clients()
     space = [low, high, FixedParameter("writer", writer), FixedParameter("reader", reader)]
-    result = search(objective, space, method=Walk, should_prune=should_prune, checkpoint=tmp_path)
+    result = search(objective, space, method=Walk, judge=judge, checkpoint=tmp_path)
     with pytest.raises(ValueError, match=r"'writer': \.\.\., 'reader': \.\.\., 'config.judge': \.\.\."):
         Result.load(tmp_path).rebuild_optimizer({"Walk": Walk, "<Client object>": writer})
-    given = {"Walk": Walk, "writer": writer, "reader": reader, "config.judge": should_prune}
+    given = {"Walk": Walk, "writer": writer, "reader": reader, "config.judge": judge}
     for rebuilt in Result.load(tmp_path).rebuild_optimizer(given), result.rebuild_optimizer({"Walk": Walk}):
-        assert rebuilt.config.should_prune is should_prune
+        assert rebuilt.config.judge is judge
         assert_same_rows(rebuilt.optimize(objective), result)
 
 

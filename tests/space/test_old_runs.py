@@ -48,8 +48,9 @@ def test_rows_on_the_edge_stay_but_none_is_the_best_or_runs_now(name, copy):
 def test_no_worker_is_sent_a_pending_row_on_the_edge(name, copy):
     with mock.patch("hone_ray.session.driver.dispatch.Chunk", wraps=Chunk) as made:
         SCRIPTS[name](copy(name), BUDGET)
+    # The resume evaluates two stored points again.
     sent = [point for call in made.call_args_list for point in call.args[1].tolist()]
-    assert len(sent) == BUDGET - STORED and all(low < high for low, high in sent)
+    assert len(sent) == BUDGET - STORED + 2 and all(low < high for low, high in sent)
 
 
 @pytest.mark.parametrize("name", ["cmaes", "noise", "condition"])

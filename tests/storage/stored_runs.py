@@ -184,6 +184,7 @@ def store(name):
     with (
         tempfile.TemporaryDirectory() as scratch,
         mock.patch("hone_ray.executors.answers.worker_name", lambda: "host:1"),
+        mock.patch("socket.gethostname", lambda: "host"),
     ):
         folder = Path(scratch, name)
         result = SCRIPTS[name](folder, STORED)

@@ -19,6 +19,7 @@ from hone_ray.executors.base import SCRATCH, Job, LoadError
 from hone_ray.executors.evaluate import evaluate
 from hone_ray.executors.interruption import TERMINATED, Interrupted, on_sigterm
 from hone_ray.executors.processes.progress_buffer import CLEANING, STOPPED, USES_RAY, BufferFull, ProgressBuffer
+from hone_ray.executors.ray.sharing import is_connected
 from hone_ray.executors.shipping.packed import Packed, fetch
 from hone_ray.executors.shipping.unpacking import unpack
 from hone_ray.executors.sweeper import set_mark
@@ -86,6 +87,6 @@ def _begin_exit_handlers(progress: ProgressBuffer) -> None:
 
 
 def _watch_for_ray(progress: ProgressBuffer) -> None:
-    while not getattr(sys.modules.get("ray"), "is_initialized", bool)():
+    while not is_connected():
         time.sleep(0.1)
     progress[USES_RAY] = True

@@ -25,8 +25,8 @@ Nodes = list[dict[str, Any]]  # as from `ray.nodes()`
 
 
 @contextlib.contextmanager
-def joined(options: RayExecutor, workers: int | None) -> Iterator[bool]:
-    """Connects for a while, unless the script has. Gives whether the Ray is an embedded one that ends with its runs."""
+def joined(options: RayExecutor, workers: int | None) -> Iterator[None]:
+    """Connects for a while, unless the script has."""
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     plain = address not in ("auto", "local") and "://" not in address
     with contextlib.ExitStack() as stack:
@@ -39,7 +39,7 @@ def joined(options: RayExecutor, workers: int | None) -> Iterator[bool]:
                 raise ValueError(
                     f"This script is connected to Ray at {current}, not {address}. Call ray.shutdown() first."
                 )
-        yield address == "local" and sharing.connection.users > 0
+        yield
 
 
 @contextlib.contextmanager

@@ -36,11 +36,11 @@ _LOOK = 0.25  # and otherwise; also between two posts of a long evaluation's out
 
 
 class WorkerContext:
-    """`last` says that the worker will serve nobody else. Whoever evaluates or leaves holds `lock`."""
+    """Whoever evaluates or leaves holds `lock`."""
 
-    def __init__(self, run: str, job: Any, limits: WorkerLimits, last: bool, lock: threading.Lock) -> None:
+    def __init__(self, run: str, job: Any, limits: WorkerLimits, lock: threading.Lock) -> None:
         runtime = ray.get_runtime_context()
-        self.run, self._reference, self._limits, self._last, self._lock = run, job, limits, last, lock
+        self.run, self._reference, self._limits, self._lock = run, job, limits, lock
         self._mailbox, self._id, relay.node = Mailbox(run), runtime.get_worker_id(), runtime.get_node_id()
         self._note = Note(runtime.get_node_id(), -1)
         self.place = f"{relay.node} {gpus}" if (gpus := ray.get_gpu_ids()) else self._id
@@ -111,7 +111,7 @@ class WorkerContext:
 
     def _load(self) -> Job:
         handlers: list[Callable[[], Any]] = []
-        self._stack.enter_context(_exit_handlers_into(handlers, self._last))
+        self._stack.enter_context(_exit_handlers_into(handlers))
         job = load_job(ray.get(self._reference), self._spool.descriptors[RECORDS], self._stack)
         self._stack.callback(_run_all, handlers)
         # The variables come too late for the libraries that this worker has already loaded.
@@ -215,13 +215,12 @@ class WorkerContext:
             self._sweeper.close()
 
 
-def _exit_handlers_into(handlers: list[Callable[[], Any]], of_libraries: bool) -> Any:
-    """Collect what the user's code gives to `atexit`. A library's can wait for the real exit, if there will be one."""
+def _exit_handlers_into(handlers: list[Callable[[], Any]]) -> Any:
+    """Collect what the user's code gives to `atexit`. A library's can wait for the real exit."""
     real = atexit.register
 
     def register(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not (is_own_module(caller) or (of_libraries and not caller.startswith(("multiprocessing", "ray")))):
+        if not is_own_module(sys._getframe(1).f_globals.get("__name__")):
             return real(function, *arguments, **keywords)
         handlers.append(lambda: function(*arguments, **keywords))
         return function

@@ -74,7 +74,7 @@ class RayPool(Executor):
     def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
         options: Any = self._options
         packed = pack(job, "The objective")
-        self._own = self._stack.enter_context(cluster.joined(options, self._wanted))
+        self._stack.enter_context(cluster.joined(options, self._wanted))
         self._survey(first=True)
         self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
@@ -102,7 +102,7 @@ class RayPool(Executor):
     def submit(self, chunk: Chunk) -> None:
         number = next(self._numbers)
         supervised = self._supervised or bool(self._doubted and self._doubted.intersection(chunk.ids.tolist()))
-        request = Request(self._limits, number, chunk, supervised, self.one_machine, self._own, self._retired)
+        request = Request(self._limits, number, chunk, supervised, self.one_machine, self._retired)
         task = self._task.remote(self._run, self._references, pickle.dumps(request, protocol=5))
         self._running[number] = chunk, task
         task.future().add_done_callback(partial(self._finished, number))

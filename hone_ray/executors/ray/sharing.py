@@ -1,10 +1,15 @@
 """A process has one connection to Ray, so runs that overlap share it. This module does not import Ray."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+
+def is_connected() -> bool:
+    return getattr(sys.modules.get("ray"), "is_initialized", bool)()
 
 
 class Connection:

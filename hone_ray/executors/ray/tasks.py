@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import sys
 import threading
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,7 +28,6 @@ class Request(NamedTuple):
     chunk: Chunk
     supervised: bool  # it must run in a child process
     one_node: bool
-    embedded: bool  # the workers end with the run
     retired: set[str]
 
 
@@ -50,11 +48,13 @@ def run_chunk(run: str, job: Any, should_prune: Any, pickled: bytes) -> bytes:
             _context.leave()
         if retired:
             Mailbox(run).decline(request.number)
-            sys.exit(0)
+            goodbye: Any = SystemExit(0)
+            goodbye.is_ray_terminate, goodbye.ray_terminate_msg = True, "retired"  # or Ray reports a crash
+            raise goodbye
         if _context is None or _context.gone:
             if not Mailbox(run).is_open():
                 return pickle.dumps(Reply((), [], False))
-            _context = WorkerContext(run, job, request.limits, request.embedded or has_gpus, _lock)
+            _context = WorkerContext(run, job, request.limits, _lock)
         if not (request.one_node and _context.seconds < _SHORT):
             _context.announce(request.number)
         asking = partial(_ask, *should_prune) if should_prune else None

@@ -17,6 +17,7 @@ from typing import Any
 from hone_ray.executors.output import flush_streams, redirected
 
 _FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+_appending: weakref.WeakSet[Any] = weakref.WeakSet()
 _open: weakref.WeakValueDictionary[tuple[str, bool], Any] = weakref.WeakValueDictionary()  # by path, and whether text
 
 
@@ -29,11 +30,21 @@ def reduce(value: Any) -> Any:
     if not (value.writable() and isinstance(name := getattr(value, "name", None), str) and _is_at(value, name)):
         return None
     value.flush()
-    # Or what the script writes after the run would overwrite what the workers have added.
-    if not value.readable():
-        fcntl.fcntl(value, fcntl.F_SETFL, fcntl.fcntl(value, fcntl.F_GETFL) | os.O_APPEND)
+    # Or what the script writes meanwhile would overwrite what the workers have added.
+    if not (value.readable() or (flags := fcntl.fcntl(value, fcntl.F_GETFL)) & os.O_APPEND):
+        fcntl.fcntl(value, fcntl.F_SETFL, flags | os.O_APPEND)
+        _appending.add(value)
     mode = "a" + "+" * value.readable() + "b" * (type(value) is not io.TextIOWrapper)
     return _reopen, (os.path.abspath(name), mode, getattr(value, "encoding", None))
+
+
+def end_appending() -> None:
+    """In the driver, after a run: its files write where they are told to again, which is now at their ends."""
+    while _appending:
+        with contextlib.suppress(OSError, ValueError):
+            (file := _appending.pop()).flush()
+            fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) & ~os.O_APPEND)
+            file.seek(0, os.SEEK_END)
 
 
 def _is_at(file: Any, path: str) -> bool:
@@ -44,7 +55,15 @@ def _reopen(path: str, mode: str, encoding: str | None) -> Any:
     key = path, "b" not in mode
     if (file := _open.get(key)) is None or file.closed:
         file = _open[key] = open(path, mode, 1 if key[1] else -1, encoding)  # noqa: SIM115
+    _connect(file, path)
     return file
+
+
+def _connect(file: Any, path: str) -> None:
+    file.flush()
+    with open(path, "ab") as target:
+        if not file.readable():
+            os.dup2(target.fileno(), file.fileno(), inheritable=False)
 
 
 def flush_all() -> None:
@@ -90,9 +109,8 @@ def repeating_imports(in_use: Collection[str]) -> Iterator[None]:
         logging.disable(disabled)
         for path, opened in diverted:
             if not opened.closed:
-                opened.flush()
-                with real_open(path, "ab") as target:
-                    os.dup2(target.fileno(), opened.fileno(), inheritable=False)
+                # A binary file is reconnected only as a variable itself: gzip or zip would add a trailer.
                 if text := isinstance(opened, io.TextIOWrapper):
+                    _connect(opened, path)
                     opened.reconfigure(line_buffering=True)  # so that the workers' lines stay whole
                 _open[path, text] = opened

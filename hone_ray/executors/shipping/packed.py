@@ -37,11 +37,11 @@ class Contents:
 
 
 def store(packed: Packed) -> IO[bytes]:
-    """A file for `fetch`: the parts' sizes, then each part at the start of a page."""
+    """A file for `fetch`: the parts' sizes, then each part, aligned as numpy likes."""
     file = shared_file()
     pickle.dump([len(part) for part in packed], file)
     for part in packed:
-        file.seek(_next_page(file.tell()))
+        file.seek(_aligned(file.tell()))
         file.write(part)
     file.flush()
     return file
@@ -52,10 +52,10 @@ def fetch(file: int) -> Packed:
     memory = mmap.mmap(file, 0, access=mmap.ACCESS_COPY)
     sizes, end, parts = pickle.load(memory), memory.tell(), []
     for size in sizes:
-        parts.append(np.frombuffer(memory, np.uint8, size, _next_page(end)))
-        end = _next_page(end) + size
+        parts.append(np.frombuffer(memory, np.uint8, size, _aligned(end)))
+        end = _aligned(end) + size
     return parts
 
 
-def _next_page(offset: int) -> int:
-    return offset + -offset % mmap.PAGESIZE
+def _aligned(offset: int) -> int:
+    return offset + -offset % 64

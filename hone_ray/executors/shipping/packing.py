@@ -9,11 +9,13 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from hone_ray import codec
 from hone_ray.executors.shipping import files, settings
@@ -28,7 +30,7 @@ from hone_ray.executors.shipping.variables import (
     top_level,
     variables_of,
 )
-from hone_ray.introspection import captured, imported, is_own_module, nested_code, own_sources
+from hone_ray.introspection import Sources, captured, imported, is_own_module, nested_code, own_sources
 
 _NAMED = (type, FunctionType, ModuleType)  # pickle finds these by their names
 _ANY_NAME = {"globals", "eval", "exec", "__main__"}  # with these, code may use any name of the script
@@ -67,6 +69,8 @@ class _Packer:
         self._names: set[str] = set()  # that the code mentions
         self._imported: set[str] = set()
         self._any_name = False
+        self._sources: Sources = {}
+        self._searched: set[str] = set()  # the names for which `_sources` were gathered
         self._assigned: set[str] = set()
         self._buffers: list[Any] = []
         self._atoms: dict[Place, Any] = {}
@@ -91,12 +95,12 @@ class _Packer:
         for variable in self._variables:
             keys = [place.steps[0][1] for place in variable.places if len(place.steps) == 1]
             variable.needed |= any(key in self._names and key not in self._assigned for key in keys)
-        code = own_sources(modules, self._imported - self.scripts)
+        self._notice_unloaded()
         contents = Contents(
             data=file.getvalue(),
             buffers=slice(len(self._buffers), None),
             modules=modules,
-            sources={name: source for name, source in code.items() if name not in self.scripts},
+            sources={name: source for name, source in self._sources.items() if name not in self.scripts},
             scripts={name: _header(sys.modules[name]) for name in self.scripts},
             atoms=self._atoms,
             variables=self._variables,
@@ -121,6 +125,7 @@ class _Packer:
 
     def _more_modules(self, done: list[str]) -> list[str]:
         """With those that are imported inside a function, and the submodules that code mentions."""
+        self._notice_unloaded()
         for name in sorted(self.modules):
             package, _, last = name.rpartition(".")
             mentioned = package in self.wanted and (last in self._names or last in self._imported)
@@ -128,7 +133,17 @@ class _Packer:
                 self.wanted.add(name)
             if name in self.wanted and package in self.modules:
                 self.wanted.add(package)
-        return sorted(self.wanted.difference(done))
+        return [name for name in self.modules if name in self.wanted and name not in done]  # in the driver's order
+
+    def _notice_unloaded(self) -> None:
+        """A module that only the objective imports may use one that the script has changed."""
+        while self._searched != (words := self._imported | self.wanted):
+            self._searched, self._sources = words, own_sources(self.wanted, self._imported - self.scripts)
+            for name, (path, text) in self._sources.items():
+                is_named = name.rpartition(".")[2] in self._imported or "import_module" in self._names
+                if text and is_named and name not in sys.modules:
+                    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+                        self.notice(compile(text, path, "exec", dont_inherit=True))
 
     def _script_names(self, sent: set[tuple[str, str]]) -> dict[tuple[str, str], Any]:
         """Pickle looks up functions and classes by name, as when a pool sends one to its processes."""
@@ -154,7 +169,7 @@ class _Packer:
             return
         variable = self._variables[self._number(value)]
         variable.places.append(place)
-        if variable.data is None and len(variable.places) == 1:
+        if variable.parts is None and len(variable.places) == 1:
             for inner, part in parts_of(place, value):
                 self._add(inner, part)
 
@@ -163,7 +178,7 @@ class _Packer:
         if id(value) in self._under_way:
             return None
         variable = self._variables[number := self._number(value)]
-        if variable.data is None:
+        if variable.parts is None:
             variable.needed = True
             self.wanted.add(self.held[id(value)].module)
         return number
@@ -175,8 +190,9 @@ class _Packer:
             with contextlib.suppress(Exception):
                 variable.digest = content_digest(value)
                 _Referring(file := io.BytesIO(), buffers, self).dump(value)
-                variable.data, first = file.getvalue(), len(self._buffers)
-                variable.buffers, self._buffers = slice(first, first + len(buffers)), self._buffers + buffers
+                first = len(self._buffers)  # a worker that has an equal copy never reads these
+                self._buffers += [np.frombuffer(file.getbuffer(), np.uint8), *buffers]
+                variable.parts = slice(first, len(self._buffers))
             self._under_way.remove(id(value))
             self._numbers[id(value)] = len(self._variables), value
             self._variables.append(variable)

@@ -9,6 +9,7 @@ import io
 import marshal
 import os
 import pickle
+import zlib
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -86,9 +87,17 @@ class _Probe(Pickler):
 def content_digest(value: Any) -> bytes | None:
     """Equal for equal values in two processes, as far as their pickles are. Raises if it cannot be pickled.
 
-    None for a value that is always sent: to share a large array costs less than to compare it.
+    None for a value that holds a generator or a file, which is always sent.
     """
-    digest, buffers = hashlib.blake2b(digest_size=16), []  # type: ignore[var-annotated]
+    digest, buffers = hashlib.sha256(), []  # type: ignore[var-annotated]
     probe = _Probe(SimpleNamespace(write=digest.update), buffers)
     probe.dump(value)
-    return None if probe.rebuilds or buffers else digest.digest()
+    digest.update(repr(list(map(zlib.crc32, buffers))).encode())
+    return None if probe.rebuilds else digest.digest()
+
+
+def objects_within(values: list[Any]) -> dict[int, Any]:
+    """By id, the objects that pickle reaches from some values."""
+    probe = _Probe(SimpleNamespace(write=id), [])
+    probe.dump(values)
+    return probe.memo.copy()

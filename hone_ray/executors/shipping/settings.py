@@ -32,10 +32,12 @@ def _get_filters(warnings: Any) -> list[Any]:
     return [(action, text, named(category), *rest) for action, text, category, *rest in warnings.filters]
 
 
-def _set_filters(_: Any, filters: list[Any]) -> None:
-    warnings.resetwarnings()
-    for action, text, named, *rest in filters:
-        warnings.filters.append((action, text, _ByName(named[1], (Warning,), {"named": named}), *rest))  # type: ignore[attr-defined]
+def _set_filters(module: Any, filters: list[Any]) -> None:
+    made = [
+        (action, text, _ByName(named[1], (Warning,), {"named": named}), *rest) for action, text, named, *rest in filters
+    ]
+    module.resetwarnings()
+    module.filters.extend(made)
 
 
 def _get_pandas(pandas: Any) -> dict[str, Any]:

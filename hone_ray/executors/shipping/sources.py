@@ -46,13 +46,13 @@ class Importer:
             self._waiting.setdefault(name, []).append(action)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = None
         if name in self._sources:
-            return self._own_spec(name, path)
-        if name not in self._waiting:
-            return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, specs), None)
-        if spec and type(spec.loader) is SourceFileLoader:
+            spec = self._own_spec(name, path)
+        elif name in self._waiting:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+            spec = next(filter(None, specs), None)
+        if spec and name in self._waiting and type(spec.loader) in (SourceFileLoader, _Loader):
             execute = spec.loader.exec_module
 
             def execute_and_act(module: Any) -> None:
@@ -60,7 +60,7 @@ class Importer:
                 for action in self._waiting.pop(name, ()):
                     action()
 
-            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
+            spec.loader.exec_module = execute_and_act
         return spec
 
     def _own_spec(self, name: str, path: Any) -> ModuleSpec | None:

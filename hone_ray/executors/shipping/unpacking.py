@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import io
 import os
 import pickle
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
@@ -17,9 +19,11 @@ from typing import Any
 
 from hone_ray.executors.base import LoadError
 from hone_ray.executors.shipping import files, generators, settings
+from hone_ray.executors.shipping.merging import Merger
 from hone_ray.executors.shipping.packed import Contents, Packed
+from hone_ray.executors.shipping.pickler import objects_within
 from hone_ray.executors.shipping.sources import Importer
-from hone_ray.executors.shipping.variables import ABSENT
+from hone_ray.executors.shipping.variables import ABSENT, Place
 
 
 def unpack(packed: Packed, what: str, stack: contextlib.ExitStack, folder: str) -> tuple[Any, Importer]:
@@ -34,7 +38,7 @@ def unpack(packed: Packed, what: str, stack: contextlib.ExitStack, folder: str) 
         stack.enter_context(importer.installed())
         stack.callback(files.flush_all)
         stack.enter_context(settings.applied(contents.settings, importer))  # a module may use them as it is imported
-        value = _Unpacker(contents, packed[1:]).load()
+        value = _Unpacker(contents, packed[1:]).load(importer)
         stack.enter_context(settings.applied(contents.settings, importer))  # or change what the script has set since
         generators.reseed_globals()
         return value, importer
@@ -67,38 +71,58 @@ class _Unpacker:
     def __init__(self, contents: Contents, buffers: Packed) -> None:
         self._contents, self._buffers = contents, buffers
         self._values: dict[int, Any] = {}  # of the variables, by number
+        self._equal: list[Any] = []  # the worker's own objects that are as the driver's
+        self._merger = Merger(time.time(), lambda: objects_within(self._equal))
         self._namespaces: dict[str, dict[str, Any]] = {}
 
-    def load(self) -> Any:
+    def load(self, importer: Importer) -> Any:
         contents = self._contents
+        atoms: dict[str, list[tuple[Place, Any]]] = {}
+        for place, atom in contents.atoms.items():
+            atoms.setdefault(place.module, []).append((place, atom))
         with files.repeating_imports(contents.files):
+            for name in contents.modules:  # a module that is imported later may build on the script's settings
+                globals_only = [(place, atom) for place, atom in atoms.get(name, ()) if len(place.steps) == 1]
+                importer.when_imported(name, functools.partial(self._set_atoms, globals_only))
             for name in contents.modules:
                 with contextlib.suppress(ImportError):  # if it is really used here, that will raise again
                     importlib.import_module(name)
         # All are compared before any is changed, since one may hold another.
-        self._values = {
-            number: own for number, each in enumerate(contents.variables) if (own := each.own_copy()) is not ABSENT
-        }
-        for place, atom in contents.atoms.items():
-            if type(own := place.get()) is not type(atom) or own != atom:
-                place.set(atom)
+        copies = [each.own_copy() for each in contents.variables]
+        self._values = {number: own for number, own in enumerate(copies) if own is not ABSENT}
+        self._equal = [
+            own for each, own in zip(contents.variables, copies, strict=True) if each.parts and own is not ABSENT
+        ]
+        # Where the driver has made a connection and we have not, its flag "connected" is not ours either.
+        unmade = (
+            each for each, own in zip(contents.variables, copies, strict=True) if own is ABSENT and not each.parts
+        )
+        holders = {place.holder for each in unmade for place in each.places if len(place.steps) > 1}
+        self._set_atoms(
+            [(at, atom) for at, atom in contents.atoms.items() if not (atom is True and at.holder in holders)]
+        )
         for number, variable in enumerate(contents.variables):
             places = [place for place in variable.places if place.module in sys.modules]
-            if places and (variable.data or variable.needed or number in self._values):
+            if places and (variable.parts or variable.needed or number in self._values):
                 value = self._variable(number)
                 for place in places:
                     if place.get() is not value:
                         place.set(value)
-        unpickler = self._unpickler(contents.data, contents.buffers)
+        unpickler = self._unpickler(contents.data, *self._buffers[contents.buffers])
         value = unpickler.load()
         for names in iter(unpickler.load, None):
             for (script, name), each in names.items():
                 setattr(sys.modules[script], name, each)
         return value
 
-    def _unpickler(self, data: bytes, buffers: slice) -> pickle.Unpickler:
+    def _set_atoms(self, atoms: list[tuple[Place, Any]]) -> None:
+        for place, atom in atoms:
+            if (value := self._merger.merged(own := place.get(), atom)) is not own:
+                place.set(value)
+
+    def _unpickler(self, data: Any, *buffers: Any) -> pickle.Unpickler:
         """Arrays are writable if they were, even though Ray's buffers are not."""
-        writable = [part if part.flags.writeable else part.copy() for part in self._buffers[buffers]]
+        writable = [part if part.flags.writeable else part.copy() for part in buffers]
         unpickler = _Unpickler(io.BytesIO(data), buffers=writable)
         unpickler.unpacker = self
         return unpickler
@@ -116,16 +140,20 @@ class _Unpacker:
         if number not in self._values:
             variable = self._contents.variables[number]
             name = variable.places[0] if variable.places else "a variable"
-            if variable.data is None:
+            if variable.parts is None:
                 raise pickle.PicklingError(
                     f"The script has set {name} to a {variable.kind}, which cannot be pickled. "
                     "Create it in that module or inside the objective, or use executor='inline'."
                 )
             try:
-                self._values[number] = self._unpickler(variable.data, variable.buffers).load()
+                theirs = self._unpickler(*self._buffers[variable.parts]).load()
             except Exception as error:
                 error.add_note(f"This was {name}.")
                 raise
+            own = next(
+                (own for place in variable.places if type(own := place.get()).__qualname__ == variable.kind), ABSENT
+            )
+            self._values[number] = self._merger.merged(own, theirs)
         return self._values[number]
 
 

@@ -1,7 +1,7 @@
 """What the user's modules hold in the driver, and its copy onto a worker's own import of them.
 
 A worker imports each module itself, which keeps classes, compiled parts, locks and what an import registers elsewhere.
-Then every variable that differs from the driver's is replaced: `settings.TARGET = 7`, a class attribute, a default.
+Then every variable that differs is made equal to the driver's: `settings.TARGET = 7`, a class attribute, a default.
 """
 
 from __future__ import annotations
@@ -38,6 +38,10 @@ class Place:
     def __str__(self) -> str:
         return self.module + "".join(f"[{key!r}]" if kind == "item" else f".{key}" for kind, key in self.steps)
 
+    @property
+    def holder(self) -> Place:
+        return Place(self.module, self.steps[:-1])
+
     def get(self) -> Any:
         value: Any = sys.modules.get(self.module, ABSENT)
         try:
@@ -48,7 +52,7 @@ class Place:
         return value
 
     def set(self, value: Any) -> None:
-        holder, (kind, key) = Place(self.module, self.steps[:-1]).get(), self.steps[-1]
+        holder, (kind, key) = self.holder.get(), self.steps[-1]
         # A holder that the worker lacks, or cannot change, is not the driver's; what uses it will fail by itself.
         with contextlib.suppress(TypeError, AttributeError, LookupError, ValueError):
             if kind == "attr" or (kind == "var" and isinstance(holder, type)):
@@ -64,8 +68,7 @@ class Variable:
     kind: str  # the name of its type
     places: list[Place] = field(default_factory=list)
     digest: bytes | None = None
-    data: bytes | None = None  # its pickle; None if it has none
-    buffers: slice = field(default_factory=lambda: slice(0))  # of the parcel's
+    parts: slice | None = None  # of the packed buffers: its pickle, and then its arrays; None if it has no pickle
     needed: bool = False  # without a pickle, the worker must have made its own
 
     def own_copy(self) -> Any:
@@ -73,7 +76,7 @@ class Variable:
         for own in (place.get() for place in self.places):
             if own is not ABSENT and type(own).__qualname__ == self.kind:
                 with contextlib.suppress(Exception):
-                    if self.data is None or (self.digest and content_digest(own) == self.digest):
+                    if self.parts is None or (self.digest and content_digest(own) == self.digest):
                         return own
         return ABSENT
 

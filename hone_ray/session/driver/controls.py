@@ -5,7 +5,8 @@ lengths grow, so a run with a bad region pays for few checks. A check has two st
 
 1. The control. If it fails in the same way, there is an outage: the streak's rows run again, and the control is tried
    again after pauses, in which it keeps other rows from that worker.
-2. The streak's last row. If it fails again, the streak stands. If not, all its rows run again.
+2. The streak's last row. If it succeeds now, all rows of the streak run again. If not, the streak stands, unless the
+   control then fails on that worker: such points break workers, so the other rows run again.
 """
 
 from __future__ import annotations
@@ -151,7 +152,7 @@ class Controls:
         if len(ids) > 1:
             ids = np.delete(ids, np.argmin(table.values[ids, 0] * table.signs[0]))
         check.control, check.cleared = int(ids[np.argmin(table.duration[ids])]), None
-        self._checks[self._dispatcher.probe(check.control, pause)] = check
+        self._checks[self._dispatcher.probe(check.control, delay=pause)] = check
 
     def takes(self, event: Returned) -> bool:
         """Whether the event is a check's, which then goes on."""
@@ -163,7 +164,7 @@ class Controls:
         if outcomes is None and ((event.suspects is not None and not event.killed) or check.tries >= FALSE_STARTS):
             outcomes, check.tries = crashed(self._table, id, event.reason), 0
         if outcomes is None:  # it was lost with its worker
-            self._checks[self._dispatcher.probe(id)] = check
+            self._checks[self._dispatcher.probe(*event.chunk.ids)] = check
         elif check.cleared is None:
             self._after_control(check, outcomes, event.place)
         else:
@@ -177,7 +178,8 @@ class Controls:
             self._succeeded(place if check.failing_since is not None else None)
             if check.ids:
                 check.cleared = place
-                self._checks[self._dispatcher.probe(check.ids[-1])] = check
+                after = [check.control] * (check.kind[0] == RAISED and len(check.ids) > 1)
+                self._checks[self._dispatcher.probe(check.ids[-1], *after)] = check
             return
         self._retire(outcomes.worker)
         if check.ids and _kind(outcomes, 0) != check.kind:
@@ -190,7 +192,7 @@ class Controls:
             notice = "A point that had succeeded now fails too (%s). Its worker is paused, and no point is blamed."
             log.warning(notice, outcomes.extras["error"][0])
         if check.ids:
-            self._run_again(check.ids + self._others_like(check))
+            self._run_again(check.ids + self._others_like(None))  # a dying server gives errors of several kinds
             check.ids, check.held, check.failing_since, self._lengths[check.kind] = [], None, now, 1
         others_at_work = self._dispatcher.chunks_out > self._dispatcher.probing
         if now - self._outage > np.clip(self._outage, *_PATIENCE) and not others_at_work:
@@ -201,26 +203,34 @@ class Controls:
     def _after_retry(self, check: Check, outcomes: Outcomes, place: str) -> None:
         if outcomes.status[0] == OK:
             self._passes += 1
+            if self._passes < _PASSES:
+                self._lengths.pop(check.kind, None)
             if self._passes % (_PASSES * self._executor.workers) == 0:  # it fails at random, and checks cannot help
                 self._lengths[check.kind] = max(length := self._length(check.kind), min(length + 1, _FLAKY))
             notice = "Evaluation %d failed (%s) and then succeeded, so %d failed evaluations count for nothing."
             error = check.held.extras["error"][0] if check.held else self._table.extras["error"][check.ids[-1]]
             log.warning(notice, check.ids[-1], error, len(check.ids))
             self._second_try.update(check.ids[:-1])
-            self._run_again(check.ids[: -1 if check.held else None] + self._others_like(check))
+            self._run_again(check.ids[: -1 if check.held else None] + self._others_like(check.kind))
             if check.held:
-                self._record(outcomes)
+                self._record(outcomes[np.array([0])])
             return
         self._retire(outcomes.worker)  # it may be this point that breaks workers
         check.tries += 1
         if place == check.place != check.cleared and check.tries < FALSE_STARTS:  # the control did not test that GPU
             return self._send_control(check)
+        if len(outcomes.ids) > 1 and outcomes.status[1] != OK:  # it has broken this worker too, as others may have
+            self._second_try.update(check.ids[:-1])
+            self._run_again(check.ids[:-1])
+            check.ids, self._lengths[check.kind] = [], 1
         self._blame(check)
 
-    def _others_like(self, check: Check) -> list[int]:
-        """The machine was at fault, so shorter streaks of that kind are in doubt too."""
+    def _others_like(self, kind: Kind | None) -> list[int]:
+        """The machine was at fault, so the shorter streaks of one kind, or of any, are in doubt too."""
         ids, self._inherited = self._inherited, []
-        return ids + [id for streaks in self._streaks.values() for id in streaks.pop(check.kind, ())]
+        for streaks in self._streaks.values():
+            ids += [id for each in ([kind] if kind else list(streaks)) for id in streaks.pop(each, ())]
+        return ids
 
     def _blame(self, check: Check) -> None:
         length = self._length(check.kind)

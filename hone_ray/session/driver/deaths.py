@@ -44,12 +44,13 @@ class Deaths:
     def careful(self) -> bool:
         return self._careful_until is None or time.monotonic() < self._careful_until
 
-    def note(self, ids: Array, quick: bool) -> None:
-        """Call it before each chunk."""
+    def note(self, ids: Array, quick: bool) -> bool:
+        """Call it before each chunk. Returns whether the note has changed."""
         if self._careful_until is None:
             self._careful_until = time.monotonic() + _CAREFUL
         id = int(ids[0]) if len(ids) == 1 and not quick else _UNKNOWN
         same = self._id == id != _UNKNOWN or (self._id == _UNKNOWN and self.careful)
         running = [id, min(self._deaths, 1 if self._id == _UNKNOWN else CRASHES) if same else 0]
-        if self._session.notes.get("running") != running:
+        if changed := self._session.notes.get("running") != running:
             self._session.note(running=running)
+        return changed

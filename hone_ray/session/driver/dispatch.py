@@ -54,9 +54,10 @@ class Dispatcher:
         """How many rows it could use, running and queued."""
         return self._slots * self._size
 
-    def probe(self, id: int, delay: float = 0) -> Chunk:
-        """Queue one more evaluation of a row's point, with its id and seed. It is never pruned, and makes no row."""
-        self._probes.append(dataclasses.replace(self._chunk(np.array([id])), unprunable=np.ones(1), delay=delay))
+    def probe(self, *ids: int, delay: float = 0) -> Chunk:
+        """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""
+        chunk = self._chunk(np.array(ids))
+        self._probes.append(dataclasses.replace(chunk, unprunable=np.ones(len(ids)), together=True, delay=delay))
         self.probing += 1
         return self._probes[-1]
 

@@ -145,8 +145,7 @@ class Driver:
         while not self._signals.caught and (chunk := dispatcher.next_chunk()):
             if deaths and session.recorder:
                 quick = 0 < dispatcher.cost < _QUICK and not (dispatcher.one_by_one or session.recorder.error)
-                deaths.note(chunk.ids, quick)
-                if not quick:
+                if deaths.note(chunk.ids, quick) or not quick:
                     session.commit(elapsed=session.elapsed)
             self._submit(chunk)
 

@@ -9,6 +9,7 @@ import dataclasses
 import decimal
 import enum
 import functools
+import gzip
 import importlib
 import io
 import json
@@ -19,6 +20,7 @@ import pickle
 import random
 import subprocess
 import sys
+import time
 import warnings
 from random import gauss
 
@@ -234,7 +236,7 @@ def prints_of_c_and_of_programs(i):
 
 @case
 def loggers(i):
-    log.info("epoch %d", i, extra={"model": Layer(i)})
+    log.info("epoch %d", i, extra={"model": Layer(i), "loss": np.float32(i)})
     log.debug("too detailed")
     logging.getLogger("chatty").warning("silenced")
     try:
@@ -296,6 +298,42 @@ def a_run_inside(i):
     return hone_ray.optimize(lambda x: x + i, space, method="random", seed=0, max_evaluations=5).best_value
 
 
+@case
+def views_and_cycles(i):
+    simulation.interior[:], simulation.world.gravity = i, i
+    return {
+        "grid": simulation.grid.sum(),
+        "gravity": simulation.ball.world.gravity,
+        "layers": simulation.Options().layers,
+    }
+
+
+@case
+def what_belongs_to_one_process(i):
+    simulation.INPUT.write_text(str(i))
+    time.sleep(0.1)
+    return {"read": simulation.INPUT.read_text(), "memory": ctypes.string_at(simulation.HANDLE, 4).hex()}
+
+
+@case
+def connections(i):
+    return simulation.database.one() + simulation.TABLE.execute("select n from numbers").fetchone()[0]
+
+
+@case
+def a_handler_that_counts(i):
+    before = simulation.warnings.count
+    simulation.solver_log.warning("slow convergence")
+    return simulation.warnings.count - before
+
+
+@case
+def a_plugin(i):
+    import plugin
+
+    return plugin.score(i)
+
+
 def a_notebook_cell():
     """Its code has no file."""
     exec(
@@ -340,6 +378,9 @@ def main(options):
         results["a_notebook_cell"] = run(a_notebook_cell(), options)
     results["a_notebook_cell"]["shown"] = sorted(shown.getvalue().splitlines())
     print("the script's last note", file=NOTES, flush=True)
+    simulation.TRACE.close()
+    with gzip.open("trace.gz", "rt") as trace:
+        assert trace.read() == "only the script writes here"
     with open("results.json", "w") as file:
         json.dump(results, file)
 
@@ -352,13 +393,18 @@ if __name__ == "__main__":
 
             stack.enter_context(embedded(num_cpus=2))
         logging.basicConfig(level=logging.INFO, filename="run.log", format="%(name)s %(levelname)s %(message)s")
-        log.addHandler(logging.StreamHandler())
+        log.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter("%(message)s %(loss).2f", defaults={"loss": 0}))
         logging.getLogger("chatty").setLevel(logging.ERROR)
         settings.TARGET, settings.ACTIVE, settings.CONFIG["scale"] = 7, settings.LARGE, 5
         settings.Physics.gravity, settings.OPTIONS._values["tolerance"] = 1.6, 0.01
         settings.MATERIAL = settings.Material(7.8)
         helpers.solver.steps, helpers.loss, models.linear.SLOPE = 10, square, 3
         helpers.set_up()
+        settings.SIZE = 9
+        import simulation
+
+        simulation.interior[:] = simulation.database.one()
         DATA_SUM, NOTES = settings.DATA.sum(), open("notes.txt", "w")  # noqa: SIM115
         os.environ["STAGE"], decimal.getcontext().prec = "test", 5
         np.seterr(divide="raise"), warnings.filterwarnings("error", "unstable"), sys.setrecursionlimit(4321)

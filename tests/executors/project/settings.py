@@ -7,7 +7,7 @@ import numpy as np
 
 print("settings are loaded")
 
-TARGET = 2
+TARGET, SIZE = 2, 2
 SMALL, LARGE = {"width": 1}, {"width": 100}
 PRESETS = {"small": SMALL, "large": LARGE}
 ACTIVE = SMALL

@@ -1,0 +1,7 @@
+"""Only the objective imports this."""
+
+from models.linear import predict
+
+
+def score(x):
+    return predict(x)
