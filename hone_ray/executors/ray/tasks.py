@@ -48,9 +48,7 @@ def run_chunk(run: str, job: Any, should_prune: Any, pickled: bytes) -> bytes:
             _context.leave()
         if retired:
             Mailbox(run).decline(request.number)
-            goodbye: Any = SystemExit(0)
-            goodbye.is_ray_terminate, goodbye.ray_terminate_msg = True, "retired"  # or Ray reports a crash
-            raise goodbye
+            raise SystemExit
         if _context is None or _context.gone:
             if not Mailbox(run).is_open():
                 return pickle.dumps(Reply((), [], False))
