@@ -36,6 +36,7 @@ from hone_ray.space.objects import slow_digest
 from hone_ray.storage.code_hash import file_code, instructions, source
 
 _VISITS = 200_000  # objects that are followed, the nearest first
+_LONG = 1000  # items of a container
 _LARGEST = 1 << 25  # items of an array that are read; of a larger one, evenly spaced rows
 _ARRAYS = "numpy", "pandas", "torch"  # whose arrays are in memory
 _OPAQUE = (logging.Logger, io.IOBase, random.Random, np.random.Generator, np.random.RandomState)
@@ -167,8 +168,9 @@ class _Walk:
         if issubclass(kind, set | frozenset):
             return [*sorted(value, key=codec.label), *attributes]
         if issubclass(kind, dict | list | tuple):
-            with contextlib.suppress(ValueError):  # a quick way for plain data, however long
-                return [marshal.dumps(value, 2)]
+            with contextlib.suppress(ValueError):
+                if len(value) > _LONG:  # a quick way for plain data
+                    return [marshal.dumps(value, 2)]
             items = value.items() if issubclass(kind, dict) else value
             return [*items, *attributes, getattr(value, "default_factory", None) if kind is defaultdict else None]
         if kind in (BuiltinMethodType, MappingProxyType):

@@ -44,7 +44,7 @@ class WorkerContext:
         self._mailbox, self._id, relay.node = Mailbox(run), runtime.get_worker_id(), runtime.get_node_id()
         self._note = Note(runtime.get_node_id(), -1)
         self.place = f"{relay.node} {gpus}" if (gpus := ray.get_gpu_ids()) else self._id
-        self.gone = self.stopping = self._here = self._posted = self._leaving = False
+        self.gone = self.stopping = self._here = self._posted = False
         self.seconds, self._changed = float("inf"), time.monotonic()  # when a chunk last began or ended
         self._idle = threading.Event()
         self._job: Job | None = None
