@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any, NoReturn
 
 import numpy as np
@@ -67,18 +67,17 @@ def _evaluate_each(
             params["context"] = context
     if job.takes_trial:
         for row, (id, seed) in enumerate(zip(chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True)):
-            rows[row]["trial"] = RunningTrial(
-                id, seed, None if chunk.unprunable is not None and chunk.unprunable[row] else should_prune
-            )
+            spared = chunk.unprunable is not None and chunk.unprunable[row]
+            rows[row]["trial"] = RunningTrial(id, seed, None if spared else should_prune)
     objective, clock, add_answer, add_stamp = job.objective, time.time, results.answers.append, results.stamps.append
-    bare = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
+    wants_a_float = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
     now = clock()
     add_stamp(now)
-    deadline, after_raise, forks = now + limit, 0, len(_forks)
+    deadline, row_after_raise, forks = now + limit, 0, len(_forks)
     for params in map(_mark_running, rows) if job.takes_trial else rows:
         try:
             answer = objective(**params)
-            if not (bare and type(answer) is float and answer - answer == 0 and len(_forks) == forks):
+            if not (wants_a_float and type(answer) is float and isfinite(answer) and len(_forks) == forks):
                 answer = _with_curve(interpret(_finished(answer, forks), job.objectives, job.outputs), params, job)
                 if job.target and _reaches(answer, *job.target):
                     deadline = 0
@@ -87,11 +86,10 @@ def _evaluate_each(
                 raise
             answer = _with_curve(failure(error), params, job)
             if isinstance(answer, tuple) and answer[0] == RAISED:
-                if job.stops_at_error or after_raise == len(
-                    results.answers
-                ):  # a bug or an outage? The driver must look.
+                # Two in a row, or one at the start, may be a bug or an outage, which the driver must see at once.
+                if job.stops_at_error or row_after_raise == len(results.answers):
                     deadline = 0
-                after_raise = len(results.answers) + 1
+                row_after_raise = len(results.answers) + 1
         add_answer(answer)
         now = clock()
         add_stamp(now)
@@ -122,7 +120,7 @@ def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
     status, values, extras = in_full(answer)
     if params["trial"].pruned:  # whatever the objective made of the exception
         status, extras = PRUNED, {}
-    if status == PRUNED and not math.isfinite(curve[-1][1]):
+    if status == PRUNED and not isfinite(curve[-1][1]):
         return FAILED, None, {"error": f"it reported {curve[-1][1]}", "curve": curve}
     return status, [curve[-1][1]] if status == PRUNED else values, {**extras, "curve": curve}
 
@@ -195,8 +193,10 @@ def _split(returned: Any, n: int, job: Job) -> list[Answer]:
         return [interpret(item, job.objectives, job.outputs) for item in items or [{}]]
     if len(job.objectives) > 1:  # a square array could be read either way
         raise TypeError(f"A vectorized objective must return a dict with an array for each of {job.objectives}.")
-    bare = not job.outputs
+    wants_a_float = not job.outputs
     return [
-        value if bare and type(value) is float and value - value == 0 else interpret(value, job.objectives, job.outputs)
+        value
+        if wants_a_float and type(value) is float and isfinite(value)
+        else interpret(value, job.objectives, job.outputs)
         for value in listed(returned)
     ]

@@ -55,7 +55,7 @@ def search(
         session = stack.enter_context(existing(context_size))
         fingerprint = Fingerprint(objective, spec.space, files) if continuable else None
         if session and fingerprint:
-            session.serve(clock=float)
+            session.serve()
             recheck, job.seed = Recheck(session, fingerprint, options.keep_results), session.study.problem.seed
             if options.checkpoint is not None:
                 session.announce()

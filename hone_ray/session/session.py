@@ -47,7 +47,7 @@ class Session:
         self._lock = threading.RLock()
         self.scheduler.budget.disregard(notes.get("outdated"))
         self._max_time = spec.config.max_time or math.inf
-        self.serve(clock=float)
+        self.serve()
 
     @classmethod
     def start(cls, spec: RunSpec, workers: int, context_size: int, seed: int) -> Session:
@@ -64,10 +64,15 @@ class Session:
 
     # Time and stopping
 
-    def serve(self, clock: Callable[[], float], by_hand: bool = False, in_doubt: Callable[[], bool] = bool) -> None:
+    def serve(
+        self,
+        clock: Callable[[], float] = lambda: 0.0,
+        by_hand: bool = False,
+        in_doubt: Callable[[], bool] = lambda: False,
+    ) -> None:
         """Take a new client, and queue every unfinished row that is not out by hand.
 
-        Time goes on by `clock`. While `in_doubt` holds, some failed rows may yet run again.
+        Without a `clock`, time stands still. While `in_doubt` holds, some failed rows may yet run again.
         """
         self._clock, self._zero = clock, clock() - self.notes.get("elapsed", 0.0)
         self._in_doubt, self._asked_to_stop = in_doubt, ""
@@ -201,7 +206,7 @@ class Session:
             self.scheduler.budget.disregard(rows)
 
     def restate(self, study: dict[str, Any], judged_anew: bool) -> None:
-        """Go on under the rules in `study`, a part of its dump, without the barred rows. One record holds all of it."""
+        """Move a format 1 run to today's rules, in one record. `study` has the keys of its dump that change."""
         with self._lock:
             self.note(restated={"study": study | {"format_1": False}, "barred": self.table.barred})
             format_1.withdraw(self.table)

@@ -43,7 +43,7 @@ def _text(data: Any) -> str:
 
 
 def _changed(what: str, keys: Any, old: dict[str, Any], new: dict[str, Any], text: Any, secret: bool) -> Iterator[str]:
-    """With `secret`, labels are revealing ones, which must not reach a log."""
+    """`secret` is for format 1, whose labels may show an object's attributes, and so must not reach a log."""
     for key in keys:
         if text(old[key]) == text(new[key]):  # as text, where 1 and True differ
             continue

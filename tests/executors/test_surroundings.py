@@ -1,5 +1,6 @@
 """Stops, edits, closed streams, large outputs and runs within runs."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -303,3 +304,15 @@ def test_too_many_workers_are_refused_at_once(tmp_path):
         ["sh", "-c", 'ulimit -n 40; "$0" script.py', sys.executable], cwd=tmp_path, capture_output=True
     )
     assert b"open files, and the limit is 40. Raise it (ulimit -n)" in done.stderr
+
+
+def test_a_coroutine_is_awaited_inside_a_notebooks_loop():
+    async def objective(x):
+        await asyncio.sleep(0)
+        return np.array([x, -x])
+
+    async def cell():
+        return search(objective, executor="inline", objectives={"a": "minimize", "b": "minimize"}).df
+
+    df = asyncio.run(cell())
+    assert df.a.equals(df.x) and df.b.equals(-df.x)

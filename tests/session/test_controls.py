@@ -119,10 +119,11 @@ def test_an_outage_is_told_from_a_bad_region_in_the_same_run():
     assert_same_rows(search(with_outage(30, 15, objective=objective)), search(objective))
 
 
-def test_an_objective_that_cannot_run_twice_is_no_outage(tmp_path):
+@pytest.mark.parametrize("last", [0, 2, 3, 5])
+def test_an_objective_that_cannot_run_twice_is_no_outage(last, tmp_path):
     def objective(x0, x1, trial):
         (tmp_path / str(trial.id)).mkdir()
-        return x0 / (x0 < 2)
+        return x0 / (x0 < 2 and trial.id < 60 - last)
 
     df = search(objective).df
     assert set(df.error.dropna()) == {"ZeroDivisionError: float division by zero"} and len(df) == 60

@@ -184,7 +184,8 @@ class Controls:
         self._retire(outcomes.worker)
         if check.ids and _kind(outcomes, 0) != check.kind:
             # Perhaps the objective cannot run twice with one id. The streak stays open, for a later check to clear.
-            self._streaks[check.place].setdefault(check.kind, [])[:0] = check.ids
+            if check.held:  # or else it is one of the run's last, and would be checked without end
+                self._streaks[check.place].setdefault(check.kind, [])[:0] = check.ids
             return self._blame(check)
         now, error = self._session.elapsed, outcomes.traceback or outcomes.extras["error"][0]
         if self._outage is None:

@@ -24,7 +24,7 @@ class Signals:
 
     def __init__(self, grace: float) -> None:
         self._grace = grace
-        self.cleaning: Callable[[], bool] = bool  # whether workers are
+        self.cleaning: Callable[[], bool] = lambda: False  # whether workers are cleaning up
         self.on_signal: Callable[[], None] = lambda: None
         self.on_sigterm: Callable[[], None] = lambda: None  # called in another thread, even if this one is stuck
         self.caught: int | None = None
