@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from numbers import Real
@@ -89,7 +90,12 @@ os.register_at_fork(before=_before_fork, after_in_child=_in_fork)
 def seeds(seed: int, ids: Array) -> Array:
     """A 31-bit seed for each id, which every library accepts. Each step is one-to-one, so a run has no two alike."""
     mask = 2**31 - 1
-    mixed = (ids + int(np.random.SeedSequence(seed).generate_state(1)[0])) & mask
+    mixed = (ids + _offset(seed)) & mask
     for factor in (0x2C1B3C6D, 0x297A2D39):
         mixed = ((mixed ^ (mixed >> 15)) * factor) & mask
     return mixed
+
+
+@functools.lru_cache(16)
+def _offset(seed: int) -> int:
+    return int(np.random.SeedSequence(seed).generate_state(1)[0])

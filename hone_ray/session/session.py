@@ -254,7 +254,8 @@ class Session:
     def note(self, **notes: Unpack[Notes]) -> None:
         with self._lock:
             for key, value in notes.items():
-                if codec.encode(value) != codec.encode(self.notes.get(key)):
+                old = self.notes.get(key)
+                if codec.encode(value) != codec.encode(old) if type(value) is dict else value != old:  # arrays inside
                     self.notes[key] = value  # type: ignore[literal-required]
 
     def announce(self) -> None:
