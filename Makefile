@@ -1,6 +1,6 @@
 # A new environment is made from the first of these that is supported. `make clean install PYTHON=...` names another.
 PYTHON = python3 python3.13 python3.12 python3.11
-JOBS = 2
+JOBS = 3
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 RUN := .venv/bin/python
 # An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.

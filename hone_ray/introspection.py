@@ -80,19 +80,21 @@ def _find(name: str) -> str | None:
     return path and os.path.abspath(path.removesuffix("/__init__.py"))
 
 
-def read_sources(name: str, path: str) -> Iterator[tuple[str, tuple[str, bytes | None]]]:
-    """The entries of `Sources` for a module's file, or for all that a package's folder holds."""
+def read_sources(name: str, path: str, bare_levels: int = 2) -> Iterator[tuple[str, tuple[str, bytes | None]]]:
+    """The entries of `Sources` for a module's file, or for all that a package's folder holds.
+
+    Below `bare_levels` folders with no code it looks no further, since a folder such as datasets/ may be a module too.
+    """
     with contextlib.suppress(OSError):  # what cannot be read here cannot be imported inline either
         if path.endswith(".py"):
             yield name, (path, Path(path).read_bytes())
-        elif os.path.isdir(path):
-            inner = sorted((each.removesuffix(".py"), os.path.join(path, each)) for each in os.listdir(path))
-            found = {
-                key: source
-                for stem, file in inner
-                if stem.isidentifier() and stem != "__pycache__" and not (os.path.islink(file) and _loops(file))
-                for key, source in read_sources(name if stem == "__init__" else f"{name}.{stem}", file)
-            }
+        elif os.path.isdir(path) and bare_levels >= 0 and not (os.path.islink(path) and _loops(path)):
+            names = sorted(each for each in os.listdir(path) if each.removesuffix(".py").isidentifier())
+            left = 2 if any(each.endswith(".py") for each in names) else bare_levels - 1
+            found: Sources = {}
+            for each in filter("__pycache__".__ne__, names):
+                inner = name if each == "__init__.py" else f"{name}.{each.removesuffix('.py')}"
+                found.update(read_sources(inner, os.path.join(path, each), left))
             yield from ({name: (path, None)} | found).items() if found else ()
 
 

@@ -44,6 +44,7 @@ class Recheck:
     def __init__(self, session: Session, objective: Fingerprint, keep_results: bool) -> None:
         self._session, self._objective = session, objective
         self._leader: int | None = None  # the row that is evaluated at the start
+        self._error = ""  # of the last call that settled nothing
         stored: Any = session.notes.get("objective")
         self._changes = objective.compare(stored) if stored else Changes()
         mended = any(self._changes) and session.retry_failures()
@@ -118,7 +119,7 @@ class Recheck:
 
     def _compare(self, id: int, measure: Measure, thorough: bool) -> tuple[str, Array]:
         """What calls at a row's point say, and their mean. Unless `thorough`, it stops once chance explains them."""
-        table, self._error = self._table, ""
+        table = self._table
         repeats = table.contenders(np.flatnonzero(table.first_id[: table.issued] == table.first_id[id]))
         repeats = repeats[outdated.among(repeats, self._session.notes.get("doubted")) == self._is_doubted(id)]
         stored = np.array([self._stored(each) for each in repeats])
@@ -178,6 +179,8 @@ class Recheck:
         leaders = self._doubted_leaders().tolist()
         for id in leaders:
             verdict, now = self._compare(id, measure, thorough=True)
+            if np.isnan(now[0]) and not self._has_just_succeeded():  # an outage must not cost the earlier rows
+                verdict, self._error = UNKNOWN, "it has no value"
             if verdict in (CHANGED, SHIFTED):
                 self._outdate(id, now, leaders, measure)
                 return True
@@ -191,6 +194,11 @@ class Recheck:
         if leaders:
             self._session.note(doubted=None)
         return False
+
+    def _has_just_succeeded(self) -> bool:
+        table = self._session.table
+        last = int(table.order[table.finished - 1])
+        return table.status[last] == OK and not self._is_doubted(last)
 
     def _outdate(self, id: int, now: Array, leaders: list[int], measure: Measure) -> None:
         """Measure the leaders, and then the next best earlier rows: while that is quick, or none is feasible."""

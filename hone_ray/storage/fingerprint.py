@@ -21,6 +21,8 @@ import sys
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -69,6 +71,8 @@ class Fingerprint:
         values = dict.fromkeys(
             [self._walk.values, _Walk(self._roots, self._home).values if after_run else self._walk.values]
         )
+        with ThreadPoolExecutor() as pool:  # scrypt frees the GIL, and slow_digest remembers
+            list(pool.map(slow_digest, [self._source or "", *values, *self._files.values()], repeat(self._salt)))
         return {
             "name": self.name,
             "salt": self._salt,

@@ -185,6 +185,13 @@ def test_a_leader_that_cannot_be_measured_is_not_reported(tmp_path):
         search(tmp_path, by=0, **settings)
 
 
+def test_an_outage_does_not_outdate_the_earlier_rows(tmp_path):
+    search(tmp_path, seconds=3600)
+    with pytest.raises(ObjectiveError, match="it has no value"):
+        search(tmp_path, seconds=3600, shift=float("nan"))
+    assert "outdated" not in search(tmp_path, seconds=3600).df
+
+
 def test_changed_code_of_a_dear_objective_is_refused(tmp_path):
     search(tmp_path, seconds=3600, objective=lambda x0: x0)
     with pytest.raises(CheckpointError, match="the code of the objective <lambda> has changed.*keep_results=True"):

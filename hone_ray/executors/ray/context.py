@@ -31,8 +31,9 @@ from hone_ray.executors.shipping.settings import variables
 from hone_ray.executors.sweeper import Sweeper, set_mark
 from hone_ray.introspection import is_own_module
 
-_TICK = 0.02  # seconds between looks at whether the run goes on, just after a chunk, when its end is most likely
-_LOOK = 0.25  # and otherwise; also between two posts of a long evaluation's output
+# Seconds between looks at whether the run goes on: just after a chunk, when its end is most likely, and otherwise.
+# Each look also posts a long evaluation's output.
+_TICK, _LOOK = 0.02, 0.25
 
 
 class WorkerContext:
@@ -83,11 +84,8 @@ class WorkerContext:
                 time.sleep(_TICK)
             if self.stopping:
                 return Returned(chunk)
-            return (
-                self._in_child(chunk, should_prune)
-                if supervised or self._child
-                else self._in_worker(chunk, should_prune)
-            )
+            evaluate_it = self._in_child if supervised or self._child else self._in_worker
+            return evaluate_it(chunk, should_prune)
         finally:
             self._changed = time.monotonic()
             self.seconds = self._changed - began
