@@ -1,4 +1,4 @@
-"""What a search method is, and what passes between it and the loop.
+"""What a search method is, and what passes between it and the scheduler.
 
 Points are matrices as `SearchSpace` describes them. Methods always minimize.
 """
@@ -104,7 +104,7 @@ class Method(Generic[Config]):
     lists_space: ClassVar[bool] = False  # running out of points is its normal end, so `ask` says so at once
     contextual: ClassVar[bool] = False
     several_objectives: ClassVar[bool] = False
-    fills_in: ClassVar[bool] = True  # when it is stuck, the loop adds random new points; if False, the run ends
+    fills_in: ClassVar[bool] = True  # when it is stuck, the scheduler adds random new points; if False, the run ends
     ask_options: ClassVar[tuple[str, ...]] = ()
 
     slow = False  # steps take milliseconds: they run beside the driver, on one BLAS thread

@@ -1,4 +1,4 @@
-"""What the loop knows of one shard."""
+"""What the scheduler knows of one shard."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

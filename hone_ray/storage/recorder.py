@@ -28,7 +28,7 @@ _recording: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
 
 class Recorder:
-    """Each record holds all that changed since the one before. Whoever changes the loop or the notes holds `lock`.
+    """Each record holds all that changed since the one before. Whoever changes the scheduler or the notes holds `lock`.
 
     Threads of its own write while the driver's is inside the objective or a method, and fsync. Soon after a write,
     and now and then without one, it checks that the folder still holds the run, and otherwise stores all of it again.

@@ -8,14 +8,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from benchmarks.virtual_clock import VirtualExecutor
-from hone_ray import EvaluationFailed, optimize
+from hone_ray import Output, SearchSpace, optimize
 from hone_ray.results.report import page
 from tests.support import box
 
 
 def one(x0, x1, shift):
-    if shift is None:
-        raise EvaluationFailed
     return x0**2 + x1**2 + shift
 
 
@@ -23,12 +21,12 @@ def two(x0, x1, shift):
     return one(x0, x1, shift), (x0 - 2) ** 2
 
 
-def changed(folder, objective, shift=100, budget=30, **settings):
+def changed(folder, objective, shift=100, budget=30, limits=(), **settings):
     """Evaluations of an hour are too dear to check at the start, so the resume goes on and bars the earlier rows."""
     for each, evaluations in (0, 20), (shift, budget):
         settings |= {"max_evaluations": evaluations, "executor": VirtualExecutor(1, lambda id: 3600)}
         shifted = functools.partial(objective, shift=each)
-        result = optimize(shifted, box(2), method="random", seed=0, checkpoint=folder, **settings)
+        result = optimize(shifted, SearchSpace(box(2), limits), method="random", seed=0, checkpoint=folder, **settings)
     assert result.df.outdated.sum() == 20
     return result
 
@@ -65,7 +63,7 @@ def test_the_views_agree_with_the_front(tmp_path):
     assert listed(result) == [(id, pytest.approx(value, rel=1e-5)) for id, value in front.a.items()]
 
 
-def test_the_views_have_no_best_if_only_outdated_rows_succeeded(tmp_path):
-    result = changed(tmp_path, one, shift=None, budget=20)
+def test_the_views_have_no_best_if_only_outdated_rows_were_feasible(tmp_path):
+    result = changed(tmp_path, one, budget=20, limits=[Output("value") <= 60])
     assert result.best_value is None and "no row is feasible since the objective changed" in repr(result)
     assert "best" not in marks(result.plot.slices(figure=Figure())[0]) and not listed(result)

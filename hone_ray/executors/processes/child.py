@@ -56,7 +56,7 @@ class WorkerLimits:
 
 
 class Child:
-    """Starts at once. `job` holds a stored parcel, and `member` tells it from the sweeper's other children.
+    """Starts at once. `job` holds the packed job, and `member` tells it from the sweeper's other children.
 
     `deliver` takes its output. On Ray, `node` is where it runs, and `lend` frees the task's CPUs for some seconds.
     """

@@ -20,7 +20,7 @@ _ENTRIES = USES_RAY + 1
 
 
 class BufferFull(BaseException):
-    """The last answer is in the tally but not on the board, so the chunk must go back now."""
+    """The last answer is among the results but did not fit in the buffer, so the chunk must go back now."""
 
 
 class ProgressBuffer:
@@ -56,7 +56,7 @@ class ProgressBuffer:
         return results
 
     def results(self) -> ChunkResults:
-        """The worker's side: a tally that posts each answer with its stamp."""
+        """The worker's side: results that post each answer with its stamp."""
         self._memory.seek(_ENTRIES)
         answers: list[Any] = []
         return ChunkResults(answers, _Posting(self._memory, answers))

@@ -1,4 +1,4 @@
-"""Shards and the pruner's referee as Ray actors. They hold no CPU, so any number leave room for evaluations."""
+"""Shards and the pruner's state as Ray actors. They hold no CPU, so any number leave room for evaluations."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ Code = tuple[str, str, dict[str, bytes]]  # of hone_ray: a digest, its folder in
 
 
 def run_chunk(run: str, references: list[Any], request: bytes) -> bytes:
-    """`references` are the code, the job and the judge. Inside a list, Ray passes them on without fetching them."""
+    """`references` are the code, the job and the pruner. Inside a list, Ray passes them on without fetching them."""
     if getattr(sys, "hone_ray_run", None) != run:
         install(ray.get(references[0]))
         vars(sys)["hone_ray_run"] = run

@@ -1,4 +1,4 @@
-"""The driver's side: an object as a parcel, with all of the user's code and variables that it can reach."""
+"""The driver's side: packs an object with all of the user's code and variables that it can reach."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The worker's side: a parcel's object, in surroundings that are made like the driver's."""
+"""The worker's side: unpacks an object in surroundings that are made like the driver's."""
 
 from __future__ import annotations
 
