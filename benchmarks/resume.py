@@ -11,10 +11,10 @@ ROWS = 1_000_000
 SCRIPT = """
 import os, sys, time
 import hone_ray
-method, folder, rows, each, last = sys.argv[1], sys.argv[2], *map(int, sys.argv[3:])
+method, folder, rows, each = sys.argv[1], sys.argv[2], *map(int, sys.argv[3:])
 
 def objective(trial, **params):
-    if last or trial.id >= rows:
+    if trial.id >= rows:  # and so not the best point, which a resume evaluates again
         time.sleep(0.1)
         print(time.process_time(), flush=True)
         os.kill(os.getpid(), 9)
@@ -29,8 +29,8 @@ hone_ray.optimize(objective, space, method=method, max_evaluations=2 * rows, see
 def resume(method, record_each_row=False, rows=ROWS):
     """Seconds from the start of Python to the first new evaluation, and the checkpoint's megabytes."""
     with tempfile.TemporaryDirectory() as folder:
-        for last in "01":
-            command = [sys.executable, "-c", SCRIPT, method, folder, str(rows), str(int(record_each_row)), last]
+        for _ in range(2):
+            command = [sys.executable, "-c", SCRIPT, method, folder, str(rows), str(int(record_each_row))]
             done = subprocess.run(command, capture_output=True, text=True)
             assert done.returncode == -9, done.stderr
         return [float(done.stdout), sum(file.stat().st_size for file in Path(folder).iterdir()) >> 20]
