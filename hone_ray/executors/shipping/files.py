@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from hone_ray.executors.output import flush_streams, redirected
+from hone_ray.executors.output import redirected
 
 _FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _appending: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -103,7 +103,6 @@ def repeating_imports(in_use: Collection[str]) -> Iterator[None]:
             logging.disable()
             builtins.open = io.open = opening
             yield
-            flush_streams()
     finally:
         builtins.open, io.open, active = real_open, real_open, False
         logging.disable(disabled)

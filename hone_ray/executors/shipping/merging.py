@@ -106,7 +106,7 @@ class Merger:
 
     def _known(self, key: Any) -> Any:
         """A key that is hashed by identity, as an optimizer's tensors are, as the worker has it."""
-        if type(key) in ATOMS:
+        if not hasattr(type(key), "copy_"):
             return key
         return next((own for own, result in self._done.values() if own is result and _is_same_tensor(own, key)), key)
 

@@ -87,17 +87,14 @@ class _Unpacker:
             for name in contents.modules:
                 with contextlib.suppress(ImportError):  # if it is really used here, that will raise again
                     importlib.import_module(name)
-        # All are compared before any is changed, since one may hold another.
-        copies = [each.own_copy() for each in contents.variables]
-        self._values = {number: own for number, own in enumerate(copies) if own is not ABSENT}
-        self._equal = [
-            own for each, own in zip(contents.variables, copies, strict=True) if each.parts and own is not ABSENT
-        ]
-        # Where the driver has made a connection and we have not, its flag "connected" is not ours either.
-        unmade = (
-            each for each, own in zip(contents.variables, copies, strict=True) if own is ABSENT and not each.parts
-        )
-        holders = {place.holder for each in unmade for place in each.places if len(place.steps) > 1}
+        holders: set[object] = set()
+        for number, variable in enumerate(contents.variables):  # all before any is changed, since one may hold another
+            if (own := variable.own_copy()) is not ABSENT:
+                self._values[number] = own
+                if variable.parts:
+                    self._equal.append(own)
+            elif not variable.parts:  # the driver has made a connection and we have not: its "connected" is not ours
+                holders.update(place.holder for place in variable.places if len(place.steps) > 1)
         self._set_atoms(
             [(at, atom) for at, atom in contents.atoms.items() if not (atom is True and at.holder in holders)]
         )
