@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Unpack, overload
 
 from hone_ray import codec
@@ -11,7 +11,7 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
 from hone_ray.errors import ExhaustedSearchSpaceError, suggest
 from hone_ray.keywords import Keywords, spelled_out
-from hone_ray.optimizer import Optimizer, Points
+from hone_ray.optimizer import Optimizer
 from hone_ray.optimizers.auto.method import Auto
 from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
 from hone_ray.optimizers.cma.acmes import ACMESConfig, SurrogateCMA
@@ -26,6 +26,7 @@ from hone_ray.results.result import Result
 from hone_ray.session.options import RunOptions
 from hone_ray.space import Parameter, SearchSpace
 from hone_ray.space.objects import shared_labels
+from hone_ray.space.starts import Points, as_list, given_values
 from hone_ray.space.stored import dump_space, load_space
 from hone_ray.storage import format_1
 
@@ -162,7 +163,7 @@ def optimize(
         objective: takes the parameters by name, and returns a number or a dict with "value" and other outputs.
         search_space: a SearchSpace, or a list of parameters.
         method: the name of a method, such as "bayesian" or "cmaes", or an Optimizer class.
-        initial_points: parameter dicts to evaluate first.
+        initial_points: parameter dicts to evaluate first, and to search near. They may leave parameters out.
         history: rows that are already scored: a Result, a table, or the path of one.
     """
     cls = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
@@ -184,9 +185,7 @@ def optimize(
 
 def _still_allowed(points: Any, space: SearchSpace, checkpoint: Any) -> Points:
     """A run that began when < meant <= may have started on an edge. It resumes without those starting points."""
-    if hasattr(points, "to_dict"):
-        points = points.to_dict("records") if points.ndim == 2 else points.to_dict()
-    listed, allowed = [points] if isinstance(points, Mapping) else list(points), []
+    listed, allowed = as_list(points), []
     for params in listed:
         with contextlib.suppress(TypeError, ValueError):
             if not format_1.breaking(space, space.encode(params)[None])[0]:
@@ -221,7 +220,7 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
-    return cls._make(space, settings, space.decode(study.problem.starts))
+    return cls._make(space, settings, given_values(study.problem.starts, study.problem.hints, space))
 
 
 Result.rebuild = rebuild

@@ -31,13 +31,13 @@ from hone_ray.session.search import search
 from hone_ray.session.session import Session
 from hone_ray.session.spec import RunSpec
 from hone_ray.space import Parameter, SearchSpace
+from hone_ray.space.starts import Points, read_starts
 from hone_ray.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger("hone_ray")
-Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
 def _any_arguments(method: Callable[..., list[dict[str, Any]]]) -> Callable[..., list[dict[str, Any]]]:
@@ -85,7 +85,7 @@ class Optimizer:
         if len(self.config.signs) > 1 and not self._method.several_objectives:
             raise ValueError(f"{type(self).__name__} searches one objective. Use method='genetic' or 'bayesian'.")
         self._method.check(space, self.config)
-        starts = _starting_points(initial_points, space)
+        starts, hints = read_starts(initial_points, space)
         if space.constraints:
             self.search_space = space = space.anchored(starts)
         scored = None
@@ -94,7 +94,7 @@ class Optimizer:
 
             scored = read_history(history, space, self.config, self._method.contextual)
         name = self.name or type(self).__name__
-        self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored)
+        self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored, hints)
         self._session: Session | None = None
         self._checkpoint: Checkpoint | None = None  # while it is open
         self._by_hand: AskTell | None = None
@@ -330,19 +330,3 @@ class Optimizer:
         self._session = self._by_hand = None
         if self._first_state is not None:
             self.state = copy.deepcopy(self._first_state)
-
-
-def _starting_points(points: Points | None, space: SearchSpace) -> Array:
-    if hasattr(points, "to_dict"):  # a DataFrame, or one of its rows
-        table: Any = points
-        points = table.to_dict("records") if table.ndim == 2 else table.to_dict()
-    rows = []
-    for number, params in enumerate([points] if isinstance(points, Mapping) else () if points is None else points, 1):
-        try:
-            rows.append(space.encode(params))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"Starting point {number}: {error}") from None
-        for rule, excess in zip(space.constraints, space.excess(rows[-1][None])[0], strict=True):
-            if excess > 0:
-                raise ValueError(f"Starting point {number}, {dict(params)}, breaks the constraint {rule!r}.")
-    return np.array(rows, float).reshape(-1, space.dimension)

@@ -266,11 +266,12 @@ def test_a_checkpoint_answers_only_for_the_same_search(tmp_path):
         {"estimator__tol": 1e-2},
         {"cv": KFold(2, shuffle=True)},
         {"scoring": "f1_macro"},
-        {"search_space": {"C": [0.04, 0.05, 0.06]}},
     ]
     for change, data in [*((change, X) for change in changes), ({}, X + 1)]:
         with pytest.raises(CheckpointError, match="other data, folds"):
             clone(first).set_params(**change).fit(data, y)
+    with pytest.raises(CheckpointError, match="for the parameter 'C', choices was"):
+        clone(first).set_params(search_space={"C": [0.04, 0.05, 0.06]}).fit(X, y)
     assert clone(first).set_params(n_iter=20).fit(X.copy(), y).best_score_ == first.best_score_
 
 
@@ -302,3 +303,25 @@ def test_on_ray_each_worker_gets_the_data_once(shared_ray, tmp_path):
     assert 1 <= len(pids) == len(set(pids))
     with pytest.raises(ValueError, match="'C' parameter"):
         search(space={"C": [-1, 1]}, error_score="raise", executor="ray").fit(X, y)
+
+
+def test_a_list_of_numbers_is_an_ordered_choice_with_the_estimators_values():
+    result = search(space={"C": [10, 0.1, 1]}, method="cmaes", n_iter=3).fit(X, y).result_
+    assert dict(zip(result.df["position of C"], result.df.C, strict=True)) == {0: 0.1, 1: 1, 2: 10}
+    assert Candidates([{"a": [1, 1.0, 2]}, {"a": [1, 1.0, 2]}]).space.categorical.all()
+
+
+@pytest.mark.parametrize(
+    ("space", "start", "first"),
+    [
+        (GRID, {"C": 1}, {"C": 1, "kernel": "linear"}),
+        (GRID, {"position of C": 0, "kernel": "rbf"}, {"C": 0.01, "kernel": "rbf"}),
+        ({"C": stats.expon(), "tol": stats.uniform(0.1, 1)}, {"C": 2, "tol": 0.1}, {"C": 2, "tol": 0.1}),
+        ([GRID, {"C": [5, 50], "gamma": [1, 2, 3]}], {"C": 50}, {"C": 50, "gamma": 2}),
+    ],
+)
+def test_starting_points_are_in_the_estimators_terms(space, start, first):
+    for given in {"initial_points": start}, {"settings": {"initial_points": [start]}}:
+        assert search(space=space, n_iter=1, **given).fit(X, y).best_params_ == pytest.approx(first, abs=1e-4)
+    with pytest.raises(ValueError, match="The starting point .*-7"):
+        search(space=space, initial_points={"C": -7}).fit(X, y)

@@ -115,7 +115,7 @@ class Parser:
                 try:
                     return Formula(self._parameter(node).program)
                 except TypeError:
-                    raise ValueError(f"{_quoted(node)} is not a range or a fixed number") from None
+                    raise ValueError(f"{_quoted(node)} is not a range, a fixed number or a choice of numbers") from None
         raise ValueError(
             f"{_quoted(node)} is not allowed: use numbers, parameters, Output('name'), + - * / ** and abs()"
         )

@@ -28,7 +28,7 @@ _KEYS = [*_OWN, "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"c
 # Each kind's class, the keys that it needs, and those that it may have.
 _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (RangeParameter, ["minimum", "maximum"], ["integer", "log", "step"]),
-    (ChoiceParameter, ["choices"], ["choose_n"]),
+    (ChoiceParameter, ["choices"], ["choose_n", "ordered"]),
     (FixedParameter, ["value"], []),
 ]
 _SYNONYMS = {"low": "minimum", "lower": "minimum", "high": "maximum", "upper": "maximum", "values": "choices"}

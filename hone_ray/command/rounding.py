@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.command.pattern import spell
-from hone_ray.space import ChoiceParameter, RangeParameter, SearchSpace
+from hone_ray.space import RangeParameter, SearchSpace
 
 _PROBES = 300
 # How far rounding may move a value: as a share of a continuous range, of a step, and of a choice or a fixed value.
@@ -19,7 +19,7 @@ def examples(parameter: Any) -> list[Any]:
     """The values that a placeholder must be able to show. Of a range, its ends."""
     if isinstance(parameter, RangeParameter):
         return [parameter.minimum, parameter.maximum]
-    return parameter.choices if isinstance(parameter, ChoiceParameter) else [parameter.value]
+    return parameter.listed
 
 
 def distortion(parameter: Any, spec: str) -> str | None:

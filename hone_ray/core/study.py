@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from hone_ray import codec
@@ -41,6 +42,8 @@ class Problem:
     context_size: int = 0
     shard: int = 0
     shards: int = 1
+    # The first of `starts` as the user gave them, with NaN for the values that were left out.
+    hints: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Study:
             "given": self.given,
             "space": dump_space(problem.space),
             "starts": codec.encode(problem.starts),
+            "hints": codec.encode(problem.hints),
             "seed": problem.seed,
             "budget": problem.budget,
             "workers": problem.workers,
@@ -84,8 +88,10 @@ class Study:
     def load(cls, data: dict[str, Any], functions: dict[str, Any] | None = None) -> Study:
         stored = _Stored.model_validate(data)
         space, starts = load_space(data["space"], functions), codec.decode(data["starts"])
-        if starts.shape[1:] != (space.dimension,) or starts.dtype.kind != "f":
+        hints = codec.decode(data.get("hints", data["starts"]))
+        fit = all(each.shape[1:] == (space.dimension,) and each.dtype.kind == "f" for each in (starts, hints))
+        if not fit or len(hints) > len(starts):
             raise ValueError("the starting points do not fit the space")
         codec.decode(stored.settings)  # raises if they are damaged
-        problem = Problem(space, starts, stored.seed, stored.budget, stored.workers, stored.context_size)
+        problem = Problem(space, starts, stored.seed, stored.budget, stored.workers, stored.context_size, hints=hints)
         return cls(stored.method, stored.settings, stored.given, problem, stored.imported, stored.format_1)

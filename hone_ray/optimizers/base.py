@@ -178,6 +178,6 @@ def require_ranges(space: SearchSpace, method: str) -> None:
     choices = [name for name, columns in space.columns.items() if space.categorical[columns].any()]
     if choices:
         raise ValueError(
-            f"{method} searches only range parameters, and {choices[0]!r} is a choice. "
+            f"{method} searches only ranges and ordered choices, and {choices[0]!r} is a choice with no order. "
             "Use method='bayesian' or method='genetic'."
         )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
-from hone_ray.space import ChoiceParameter, FixedParameter, RangeParameter
+from hone_ray.space import ChoiceParameter, RangeParameter
 from hone_ray.space.parameters import MAX_INTEGER
 
 RESERVED = ("id", "status", "error", "duration", "start", "worker", "feasible", "imported", "curve", "variance")
@@ -73,10 +73,9 @@ def _parameter(table: Table, name: str, points: Array, index: pd.Index) -> Any:
         kind, column = object, np.empty(len(points), object)
         column[on] = np.fromiter(space.values(name, points[on]), object)
     else:
-        fixed = isinstance(parameter, FixedParameter)
-        choices = [parameter.value] if fixed else parameter.choices
+        choices = parameter.listed
         kind = _common_type([each.item() if isinstance(each, np.number | np.bool_) else each for each in choices])
-        positions = np.zeros(len(points), int) if fixed else np.where(on, space.numbers(name, points), 0).astype(int)
+        positions = np.nansum(points[:, space.columns[name]], axis=1).astype(int)  # a fixed value has no column
         column = np.fromiter(choices, kind if kind in (bool, int, float) else object)[positions]
     if kind in _NULLABLE and name not in space.tests:
         return column

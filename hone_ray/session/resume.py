@@ -26,6 +26,8 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
     if stored is None:
         return None
     study, table = stored.study, stored.table
+    if began_in_format_1 := study.format_1 or "restated" in stored.notes:
+        spec = dataclasses.replace(spec, space=format_1.unordered(spec.space, spec.starts))
     wanted = spec.study(0, 1, study.problem.context_size if context_size is None else context_size)
     before = study.dump()
     now = format_1.as_stored(wanted, spec.config) if study.format_1 else wanted.dump()
@@ -35,7 +37,7 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
         broken = np.flatnonzero(format_1.breaking(spec.space, table.points[: table.issued]))
         table.judge_by(spec.space, np.union1d(broken, format_1.misread(spec.history, table, study.imported)))
         judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
-    if found := found or list(_misfits(spec, study, table, study.format_1 or "restated" in stored.notes)):
+    if found := found or list(_misfits(spec, study, table, began_in_format_1)):
         raise CheckpointError(
             f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
             f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
@@ -61,7 +63,7 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
 def _restate(session: Session, before: dict[str, Any], judged_anew: bool) -> None:
     """Record how the study differs from the dump of it in format 1, and go on without the rows that break it."""
     now = session.study.dump()
-    changed = {key: now[key] for key in ("space", "settings", "starts") if now[key] != before[key]}
+    changed = {key: now[key] for key in ("space", "settings", "starts", "hints") if now[key] != before[key]}
     if changed or judged_anew:
         session.restate(changed, judged_anew)
     if judged_anew:
@@ -74,13 +76,13 @@ def _restate(session: Session, before: dict[str, Any], judged_anew: bool) -> Non
 
 def _misfits(spec: RunSpec, study: Study, table: Table, began_in_format_1: bool) -> Iterator[str]:
     """The changes in the points that are stored. Those that have been barred may be gone."""
-    space, starts = spec.space, study.problem.starts
+    space, starts = spec.space, study.problem.hints
     points = np.delete(table.points[: table.issued], table.barred, axis=0) if space.functions else starts[:0]
     if not space.feasible(points).all():
         broken = np.array(space.constraints, object)[(space.excess(points) > 0).any(axis=0)]
         yield f"{broken[0]!r} has changed, and rules out some of its points"
     kept = format_1.unaffected(space, starts[format_1.breaking(space, starts) & study.format_1])
-    if not np.array_equal(starts[kept(starts)], spec.starts[kept(spec.starts)], equal_nan=True):
+    if not np.array_equal(starts[kept(starts)], spec.hints[kept(spec.hints)], equal_nan=True):
         yield "initial_points differ"
     if history := spec.history:
         gone = table.points[table.barred[table.barred < study.imported]]

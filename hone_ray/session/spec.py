@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hone_ray import codec
@@ -28,12 +28,14 @@ class RunSpec:
     config: OptimizerConfig
     starts: Array
     history: History | None
+    hints: Array
 
     def new_seed(self) -> int:
         return secrets.randbits(48) if self.config.seed is None else self.config.seed
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
+        problem = replace(problem, hints=self.hints)
         settings = codec.encode(dict(self.config), stored_label)
         built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
         given = sorted(self.config.model_fields_set if built_in else settings)

@@ -22,6 +22,8 @@ from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.result import Result
 from hone_ray.sklearn.candidates import Candidates
 from hone_ray.sklearn.validation import FOLDS, CrossValidation, original_error
+from hone_ray.space.starts import as_list
+from hone_ray.storage import format_1
 
 _ARGUMENTS = {"seed": "random_state", "workers": "n_jobs", "on_error": "error_score", "objectives": "scoring"}
 _ARGUMENTS |= {key: key for key in ("method", "max_evaluations", "executor", "checkpoint")}
@@ -39,6 +41,7 @@ class HoneSearchCV(BaseSearchCV):
         search_space: a SearchSpace, a list of parameters, or what `param_distributions` takes. Give one of the two.
         max_evaluations: how many candidates are scored on all folds. `n_iter` is the same, where this is None.
         method, executor, checkpoint: as for `optimize`, whose `workers` is `n_jobs` here.
+        initial_points: as for `optimize`, with the estimator's own names and values.
         settings: further keywords of `optimize`, such as max_time and timeout.
         pre_dispatch: has no effect.
 
@@ -65,6 +68,7 @@ class HoneSearchCV(BaseSearchCV):
         method: Any = "auto",
         executor: Any = None,
         checkpoint: Any = None,
+        initial_points: Any = None,
         settings: dict[str, Any] | None = None,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -90,6 +94,7 @@ class HoneSearchCV(BaseSearchCV):
         self.search_space, self.param_distributions = search_space, param_distributions
         self.max_evaluations, self.n_iter, self.random_state = max_evaluations, n_iter, random_state
         self.method, self.executor, self.checkpoint, self.settings = method, executor, checkpoint, settings
+        self.initial_points = initial_points
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -103,7 +108,13 @@ class HoneSearchCV(BaseSearchCV):
         # The base class's fit would score candidates in joblib's batches, each waiting for its slowest.
         if (self.search_space is None) == (self.param_distributions is None):
             raise ValueError("HoneSearchCV needs either search_space (its second argument) or param_distributions.")
-        candidates = Candidates(self.param_distributions if self.search_space is None else self.search_space)
+        starts = as_list(self._given("initial_points"))
+        by_position = any(str(key).startswith("position of ") for each in starts for key in each)
+        by_position |= self.checkpoint is not None and format_1.began_in(self.checkpoint)
+        candidates = Candidates(
+            self.param_distributions if self.search_space is None else self.search_space, by_position
+        )
+        known = {"initial_points": list(map(candidates.start, starts))}
         scorers, metric = self._get_scorers()
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
@@ -115,7 +126,8 @@ class HoneSearchCV(BaseSearchCV):
         options |= {"scorer": scorers, "fit_params": routed.estimator.fit, "score_params": routed.scorer.score}
         limited = [name for limit in candidates.space.limits for name in limit.outputs]
         wanted = self.refit if isinstance(self.refit, str) else None
-        result = self._search(CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited))
+        objective = CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited)
+        result = self._search(objective, known)
 
         folds = self._folds(result, len(splits))
         points = candidates.space.decode(result.table.points[result.df.index])
@@ -139,8 +151,15 @@ class HoneSearchCV(BaseSearchCV):
         self.cv_results_, self.n_splits_, self.result_ = results, len(splits), result
         return self
 
-    def _search(self, objective: CrossValidation) -> Result:
-        settings = {"progress": bool(self.verbose), **(self.settings or {})}
+    def _given(self, key: str) -> Any:
+        """An argument that may also stand in `settings`."""
+        own, other = getattr(self, key), (self.settings or {}).get(key)
+        if own is not None and other is not None:
+            raise ValueError(f"HoneSearchCV got {key} twice: leave it out of settings.")
+        return other if own is None else own
+
+    def _search(self, objective: CrossValidation, known: dict[str, Any]) -> Result:
+        settings = {"progress": bool(self.verbose), **(self.settings or {}), **known}
         latest: list[Result] = []
         callback = settings.pop("callback", None)
 

@@ -42,7 +42,7 @@ class CrossValidation:
         except Exception as error:
             error.add_note(f"{_NOTE}{type(error).__module__}:{type(error).__qualname__}")
             raise
-        outputs = {FOLDS: folds, "params": params}
+        outputs = {FOLDS: folds, "params": params, **self.candidates.positions(point)}
         if any(fold["fit_error"] for fold in folds):  # whatever error_score is, the search should keep away
             return {**dict.fromkeys(self.limited, math.nan), **outputs, "value": math.nan}
         scores = [s if isinstance(s := fold["test_scores"], dict) else {"score": s} for fold in folds]

@@ -44,6 +44,11 @@ class Parameter(Expression):
         """How many values it has."""
         raise NotImplementedError
 
+    @property
+    def listed(self) -> list[Any]:
+        """The values that were given one by one: the choices, or the fixed value. A range has none."""
+        return []
+
     def to_columns(self, value: Any) -> list[float]:
         """The columns that hold `value`. Raises ValueError if it is not one of this parameter's."""
         raise NotImplementedError
@@ -157,11 +162,16 @@ class RangeParameter(Parameter):
 class ChoiceParameter(Parameter):
     """One of `choices`, which may be any objects, or a list of `choose_n` distinct ones in their given order.
 
+    Choices that are all numbers are ordered by value, so that the search expects neighbours to score alike, and can be
+    used in expressions. `ordered=True` orders any others as listed, and `ordered=False` turns order off.
+
     Indexing makes a test for a condition: `model["svm"] >> [kernel, C]`.
     """
 
     choices: Any
     choose_n: int | None = None
+    _: KW_ONLY
+    ordered: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -178,6 +188,33 @@ class ChoiceParameter(Parameter):
         n: Any = self.choose_n
         if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= len(choices)):
             raise self._refuse(f"choose_n must be a whole number from 1 to {len(choices)}, not {n!r}")
+        if not isinstance(self.ordered, bool | None):
+            raise self._refuse(f"ordered must be True, False or None, not {self.ordered!r}")
+        if self.ordered and n:
+            raise self._refuse("the lists that choose_n makes have no order; leave out ordered=True")
+
+    @property
+    def listed(self) -> list[Any]:
+        return self.choices
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether its value is always a number, and one that a stored run gives back as such."""
+        numbers = all(is_number(choice) and choice == choice for choice in self.choices)
+        return numbers and not self.choose_n and not codec.labels_in(self.stored)
+
+    @cached_property
+    def order(self) -> list[int] | None:
+        """The positions of the choices from the lowest to the highest, or None if they have no order."""
+        positions = range(len(self.choices))
+        if self.numeric and self.ordered is not False:
+            return sorted(positions, key=self.choices.__getitem__)
+        return list(positions) if self.ordered else None
+
+    @cached_property
+    def numbers(self) -> Array | None:
+        """The choices as floats, if they are all finite numbers."""
+        return np.array(self.choices, float) if self.numeric and all(map(is_finite, self.choices)) else None
 
     @cached_property
     def _forms(self) -> list[tuple[Any, Any]]:
@@ -213,10 +250,12 @@ class ChoiceParameter(Parameter):
 
     @property
     def program(self) -> Program:
-        raise TypeError(
-            f"The choice {self.name!r} cannot be part of an expression. Use Constraint.function, or test it with "
-            f"{self.name}[value]."
-        )
+        if self.numbers is None:
+            raise TypeError(
+                f"The choice {self.name!r} cannot be part of an expression, since its value is not always a finite "
+                f"number. Use Constraint.function, or test it with {self.name}[value]."
+            )
+        return super().program
 
     @property
     def width(self) -> int:
@@ -295,6 +334,10 @@ class FixedParameter(Parameter):
     @cached_property
     def _forms(self) -> tuple[Any, Any]:
         return self._forms_of(self.value)
+
+    @property
+    def listed(self) -> list[Any]:
+        return [self.value]
 
     @property
     def stored(self) -> Any:

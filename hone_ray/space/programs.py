@@ -39,7 +39,7 @@ def program_of(term: Any) -> Program:
     if is_finite(term):
         return (("number", float(term)),)
     raise TypeError(
-        f"Expressions combine range parameters and finite numbers, not {term!r:.80}. Use Constraint.function."
+        f"Expressions combine numeric parameters and finite numbers, not {term!r:.80}. Use Constraint.function."
     )
 
 

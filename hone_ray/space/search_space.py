@@ -14,7 +14,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.errors import InfeasibleSearchSpace, suggest
 from hone_ray.space import checks, sampling
-from hone_ray.space.parameters import FixedParameter, Parameter, RangeParameter
+from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter, RangeParameter
 from hone_ray.space.rules import Condition, Constraint, FunctionConstraint, Test, innermost
 from hone_ray.space.unit import UnitCube, filled
 
@@ -40,7 +40,7 @@ class SearchSpace:
         discrete: the names of the parameters with finitely many values.
         limits: the constraints on outputs; `constraints` holds the others.
         levels: (dimension,) how many values each column has, inf if it is continuous.
-        categorical: (dimension,) the columns of choices, whose order means nothing.
+        categorical: (dimension,) the columns of the choices that have no order.
         subsets: the columns and n of each choose_n parameter.
     """
 
@@ -149,7 +149,11 @@ class SearchSpace:
         parameter = self[name]
         if isinstance(parameter, FixedParameter):
             return np.where(self.is_on(name, points), float(parameter.value), np.nan)
-        return points[:, self.columns[name].start]
+        column = points[:, self.columns[name].start]
+        if isinstance(parameter, ChoiceParameter):
+            assert parameter.numbers is not None
+            return np.where(np.isnan(column), np.nan, parameter.numbers[np.nan_to_num(column).astype(int)])
+        return column
 
     def from_unit(self, unit: Array) -> Array:
         """The points at rows of the unit cube, rounded and with their conditions applied. Rows outside are clipped."""
@@ -256,23 +260,30 @@ class SearchSpace:
 
         A value for a parameter that is off is an error, or with `drop_off` ignored.
         """
-        if not isinstance(params, Mapping):
-            raise TypeError(f"A point is a dict of parameter values, not {params!r}.")
-        for name in params:
-            if name not in self._by_name:
-                raise ValueError(f"{name!r} is not in the search space. {suggest(name, self.names)}")
+        self.check_names(params)
         point = np.full((1, self.dimension), np.nan)
         for name in self.order:
             if name in self.tests and not self.tests[name].holds(self, point)[0]:
-                if not (drop_off or _is_blank(params.get(name))):
-                    raise ValueError(f"{name!r} is switched off, since {self.tests[name]!r} is false: leave it out.")
+                if not (drop_off or is_missing(params.get(name))):
+                    raise self.switched_off(name)
             elif name in params:
                 point[0, self.columns[name]] = self[name].to_columns(params[name])
             elif self[name].width:
                 raise ValueError(f"A value for {name!r} is missing.")
         return point[0]
 
+    def check_names(self, params: Mapping[str, Any]) -> None:
+        if not isinstance(params, Mapping):
+            raise TypeError(f"A point is a dict of parameter values, not {params!r}.")
+        for name in params:
+            if name not in self._by_name:
+                raise ValueError(f"{name!r} is not in the search space. {suggest(name, self.names)}")
 
-def _is_blank(value: Any) -> bool:
-    """Whether it is what a table holds for a parameter that is off."""
-    return value is None or repr(value) in ("<NA>", "nan")
+    def switched_off(self, name: str) -> ValueError:
+        """The error for a value that is given to a parameter which is off."""
+        return ValueError(f"{name!r} is switched off, since {self.tests[name]!r} is false: leave it out.")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is what a table holds for a parameter that has no value."""
+    return value is None or (str(value) == "nan" if isinstance(value, float | np.floating) else repr(value) == "<NA>")

@@ -32,6 +32,8 @@ def dump_space(space: SearchSpace, format_1: bool = False) -> dict[str, Any]:
     for parameter in space:
         kind = next(name for name, cls in _KINDS.items() if isinstance(parameter, cls))
         fields = {field.name: getattr(parameter, field.name) for field in dataclasses.fields(_KINDS[kind])[1:]}
+        if isinstance(parameter, ChoiceParameter):
+            fields["ordered"] = parameter.order is not None
         parameters[parameter.name] = {"kind": kind} | {
             key: getattr(parameter, form) if key in ("choices", "value") else codec.encode(value)
             for key, value in fields.items()
@@ -57,6 +59,8 @@ def _load_space(data: dict[str, Any], functions: dict[str, Any]) -> SearchSpace:
     objects = {label: each for label, each in functions.items() if label not in shared}
     for name, stored in data["parameters"].items():
         fields = codec.decode(stored, objects)
+        if "choices" in fields:
+            fields.setdefault("ordered", False)  # as in format 1
         if name in functions and codec.labels_in(stored):
             fields["choices" if "choices" in fields else "value"] = functions[name]
         parameters[name] = _KINDS[fields.pop("kind")](name, **fields)

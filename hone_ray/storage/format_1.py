@@ -19,7 +19,7 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
 from hone_ray.core.table import OK, PENDING, WITHDRAWN, Outcomes, Table
 from hone_ray.scheduler.seen import Seen
-from hone_ray.space import SearchSpace
+from hone_ray.space import ChoiceParameter, SearchSpace
 from hone_ray.space.rules import innermost
 from hone_ray.space.stored import dump_space
 from hone_ray.storage.records import Reader
@@ -32,10 +32,21 @@ def as_stored(study: Study, config: OptimizerConfig) -> dict[str, Any]:
     return study.dump() | {"space": dump_space(study.problem.space, format_1=True), "settings": settings}
 
 
+def unordered(space: SearchSpace, starts: Array) -> SearchSpace:
+    """The space as format 1 searched it, where no choice had an order. A method's stored state depends on that."""
+    ordered = {each.name: each for each in space if isinstance(each, ChoiceParameter) and each.order}
+    if not ordered:
+        return space
+    parameters = [dataclasses.replace(ordered[p.name], ordered=False) if p.name in ordered else p for p in space]
+    space = SearchSpace(parameters, space.constraints + space.limits, space.conditions)
+    return space.anchored(starts) if space.constraints else space
+
+
 def restated(stored: Study, wanted: Study) -> Study:
     """The stored study with the script's rules and labels, and the starting points that these rules allow."""
     labelled = {key: new for key, new in wanted.settings.items() if codec.labels_in(stored.settings.get(key))}
-    problem = dataclasses.replace(stored.problem, space=wanted.problem.space, starts=wanted.problem.starts)
+    now = wanted.problem
+    problem = dataclasses.replace(stored.problem, space=now.space, starts=now.starts, hints=now.hints)
     return dataclasses.replace(stored, settings=stored.settings | labelled, problem=problem, format_1=False)
 
 

@@ -1,6 +1,7 @@
 """The rows of a table that belong to a search space, and what they gave."""
 
 import contextlib
+import difflib
 import json
 import logging
 from pathlib import Path
@@ -17,12 +18,13 @@ from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAME
 from hone_ray.results.frame import column_names
 from hone_ray.results.result import Result
 from hone_ray.space import SearchSpace
+from hone_ray.space.starts import complete
 from hone_ray.storage.checks import LATEST
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.sheets import read_sheet
 from hone_ray.tables.sources import checked_file, open_history
-from hone_ray.tables.spelling import is_blank
+from hone_ray.tables.spelling import folded, is_blank
 from hone_ray.tables.tuners import OPTUNA_STATES, statuses
 from hone_ray.tables.values import convert, numbers, shown, to_points
 
@@ -90,19 +92,31 @@ def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     """A parameter dict for each row of a CSV file. Other columns are passed over, so an export will do."""
     with about(path):
         sheet = read_sheet(checked_file(path).read_bytes().decode(), space, [])
-        columns = {name: each for name, each in Columns(sheet, space, []).parameters.items() if name in space.columns}
-        points, lacking = to_points(space, columns, len(sheet))
+        roles = Columns(sheet, space, [])
+        columns = {name: each for name, each in roles.parameters.items() if name in space.columns}
+        _check_spelling([name for name in space.names if name not in columns], [] if roles.ours else [*roles.outputs])
+        # A row may give a parameter and leave out the one that switches it on.
+        points, lacking = to_points(SearchSpace(space.parameters), columns, len(sheet))
     rows: list[dict[str, Any]] = [{} for _ in points]
+    switched = space.switch_off(points.copy())
     for name, column in columns.items():
-        known = space.is_on(name, points) & ~lacking[name]
+        known = (space.is_on(name, switched) | ~convert(column, is_blank, bool)) & ~lacking[name]
         values = iter(space.values(name, points[known]))
         for row, cell, ok in zip(rows, column, known, strict=True):
             if ok or not is_blank(cell):  # a wrong cell stays, for the space to refuse
                 row[name] = next(values) if ok else cell
     for line, row in zip(sheet.index, rows, strict=True):
         with about(f"{path}: line {line}"):
-            space.encode(row)
+            complete(row, space)
     return rows
+
+
+def _check_spelling(absent: list[str], others: list[str]) -> None:
+    """A parameter needs no column, so a misspelt one would go unnoticed."""
+    spelled = {folded(name): name for name in absent}
+    for column in others[:1000]:
+        for near in difflib.get_close_matches(folded(column), spelled, 1, 0.75):
+            raise ValueError(f"its column {column!r} is no parameter. Call it {spelled[near]!r}, or remove it")
 
 
 def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, valid: RowFilter) -> Array:

@@ -15,7 +15,7 @@ from hone_ray.space import SearchSpace
 from hone_ray.tables.columns import Columns, is_ours, score_names, spellings
 from hone_ray.tables.decimals import is_numeral, number_style
 from hone_ray.tables.spelling import folded, is_blank, literal, unguard
-from hone_ray.tables.values import choices_of, numbers
+from hone_ray.tables.values import numbers
 
 MAX_CELLS = 50_000_000
 _HEADER_ROWS, _HEADER_CHARACTERS = 100, 1_000_000  # how far the header is looked for
@@ -27,7 +27,7 @@ def read_sheet(text: str, space: SearchSpace, objectives: list[str]) -> pd.DataF
     exported, text = text.startswith('\ufeff"id","'), text.removeprefix("\ufeff")
     scores = score_names(space, objectives)
     known = [column for name in space.names for column in spellings(name)] + scores
-    labels = [choice for each in space for choice in choices_of(each) if isinstance(choice, str)]
+    labels = [choice for each in space for choice in each.listed if isinstance(choice, str)]
     separator, skipped = _find_header(text[:_HEADER_CHARACTERS], set(map(folded, known)))
     trim = not any(label.startswith(" ") for label in labels)
     (_, header), *below = itertools.islice(_rows(text, separator, trim), skipped, None)
@@ -45,7 +45,7 @@ def read_sheet(text: str, space: SearchSpace, objectives: list[str]) -> pd.DataF
     needed += [column.name for column in columns.scores.values()] + ["status"] * columns.ours
     _check(rows, len(names), 1 + max(map(names.index, needed), default=0), _TOTALS - set(map(folded, labels)))
 
-    choices = {name: choices_of(each) for name, each in parameters.items() if choices_of(each)}
+    choices = {name: each.listed for name, each in parameters.items() if each.listed}
     amounts = [*columns.scores.values(), *columns.contexts, *(c for n, c in columns.notes.items() if n == "variance")]
     amounts += [sheet[name] for name in parameters if name not in choices]
     sheet = pd.DataFrame(_parse(sheet, {column.name: column for column in amounts}, choices, separator), sheet.index)

@@ -56,12 +56,6 @@ def shown(column: pd.Series) -> str:
     return f"{column.tolist()[0]!r:.80}" + f" in line {column.index[0]}" * (column.index.name == "line")
 
 
-def choices_of(parameter: Any) -> list[Any]:
-    if isinstance(parameter, RangeParameter | None):
-        return []
-    return parameter.choices if isinstance(parameter, ChoiceParameter) else [parameter.value]
-
-
 def to_points(
     space: SearchSpace, columns: dict[str, pd.Series], n: int, earlier: SearchSpace | None = None
 ) -> tuple[Array, dict[str, Array]]:
@@ -85,7 +79,7 @@ def _values(parameter: Parameter, column: pd.Series, earlier: Parameter | None) 
     if isinstance(parameter, RangeParameter):
         return _on_range(parameter, numbers(column))[:, None]
     if not isinstance(parameter, ChoiceParameter):
-        parameter = ChoiceParameter(parameter.name, choices_of(parameter))
+        parameter = ChoiceParameter(parameter.name, parameter.listed)
     find, width, choose_n = _finder(parameter, column, earlier), parameter.width, parameter.choose_n
     if not choose_n:
         return convert(column, find, float)[:, None]
@@ -114,7 +108,7 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
     choices = parameter.choices
     by_id: dict[int, int | None] = {id(c): i for i, c in enumerate(choices) if codec.labels_in(parameter.stored[i])}
     if earlier:
-        if old := choices_of(earlier):
+        if old := earlier.listed:
             before = earlier if isinstance(earlier, ChoiceParameter) else ChoiceParameter(parameter.name, old)
             pairs = zip(old, before.stored, parameter.successors(before), strict=True)
             by_id = {id(choice): position for choice, form, position in pairs if codec.labels_in(form)} | by_id

@@ -69,7 +69,7 @@ def test_what_is_off_is_left_out_of_a_result_that_can_then_start_a_run(tmp_path)
         (lambda model, mode, trees, depth=None: 0, None, "'trees'.*default"),
         (lambda model, mode, size, **_: 0, None, "'size'"),
         (train, {"model": "svm", "trees": 10}, "'trees' is switched off"),
-        (train, {"model": "forest", "trees": 10}, "'depth' is missing"),
+        (train, {"model": "forest", "tree": 10}, "Did you mean 'trees'"),
         (train, {"model": "forest", "trees": 10.5, "depth": 2}, "whole number"),
         (train, {"model": "forest", "trees": 500, "depth": 20}, r"breaks .*trees \* depth <= 2000"),
         (train, {"model": "tree"}, "not one of its choices"),

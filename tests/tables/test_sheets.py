@@ -151,8 +151,17 @@ def test_an_empty_cell_is_the_choice_none_where_the_parameter_is_on(saved):
 
 def test_an_empty_cell_is_not_taken_for_a_label(saved):
     space = SearchSpace([SPACE["x"], ChoiceParameter("region", ["NA", "EU"])])
-    with pytest.raises(ValueError, match="line 3: .*'region'"):
-        read_points(saved("x,region\n1,NA\n2,"), space)
+    assert read_points(saved("x,region\n1,NA\n2,"), space) == [{"x": 1, "region": "NA"}, {"x": 2}]
+
+
+def test_starting_points_may_lack_cells_and_columns_but_not_by_a_slip(saved):
+    model, width = ChoiceParameter("model", ["linear", "net"]), ChoiceParameter("width", [16, 64])
+    space = SearchSpace([SPACE["x"], model, width], conditions=[model["net"] >> width])
+    assert read_points(saved("x;width;remark\n1,5;;old\n;64;new"), space) == [{"x": 1.5}, {"width": 64}]
+    with pytest.raises(ValueError, match="'widht' is no parameter. Call it 'width'"):
+        read_points(saved("x,widht\n1,64"), space)
+    with pytest.raises(ValueError, match="line 2: 'width' is switched off"):
+        read_points(saved("model,width\nlinear,64"), space)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.json", "rows.parquet"])

@@ -22,8 +22,7 @@ class Region:
     def __init__(self, space: SearchSpace, diagonal: bool | None = None) -> None:
         self.space = space
         self.full = space.dimension <= WIDEST_FULL if diagonal is None else not diagonal
-        self._spacing = np.array([space[name].spacing for name in space.names if space[name].width], float)
-        self._discrete = bool(self._spacing.any())
+        self._discrete = bool(np.isfinite(space.levels).any())
         # From the middle of a cell, one draw in 2n + 4 still reaches a neighbour.
         self._cells = 0.5 / NormalDist().inv_cdf(1 - 1 / (4 * space.dimension + 8))
 
@@ -47,8 +46,7 @@ class Region:
         """A mean and standard deviations from which the inside of the cube, and the next integer, are in reach."""
         least: float | Array = _NARROWEST
         if self._discrete:
-            point = self.space.cube.to_points(mean[None])
-            least += self._cells * (self.space.to_unit(point + self._spacing) - self.space.to_unit(point))[0]
+            least += self._cells * self.space.cube.to_next_cell(mean[None])[0]
         scale = np.maximum(np.minimum(scale, _WIDEST), least)
         if _inside(mean):
             return mean, scale

@@ -106,7 +106,8 @@ def _surface(
 ) -> None:
     """Interpolate `ranks` at `unit`. At `valueless`, all rows failed or broke a limit."""
     edges = [np.linspace(0, 1, (each.cells or _GRID) + 1) for each in (x, y)]
-    stretch = [10 * each.cells or 1 for each in (x, y)]  # choices lie far apart, since neighbours need not be alike
+    # Choices with no order lie far apart, since neighbours need not be alike.
+    stretch = [1 if each.ordered else 10 * each.cells for each in (x, y)]
     model = scipy.interpolate.RBFInterpolator(unit * stretch, ranks, kernel="linear", smoothing=smoothing)
     in_cells = x.cells or y.cells
     grid = np.stack(np.meshgrid(*((each[1:] + each[:-1]) / 2 if in_cells else each for each in edges)), axis=-1)

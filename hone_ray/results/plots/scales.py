@@ -179,7 +179,7 @@ class ParameterScale(Scale):
         parameter, self._ids = space[name], np.unique(np.concatenate(ids))
         columns = rows.table.points[self._ids, space.columns[name]]
         self._at, on = columns[:, 0].copy(), ~np.isnan(columns[:, 0])
-        self.cells = 0
+        self.cells, self.ordered = 0, not space.categorical[space.columns[name].start]
         if isinstance(parameter, RangeParameter):
             low, high = parameter.minimum, parameter.maximum
             super().__init__(literal(name), low, high, parameter.log, bool(parameter.integer))
@@ -187,7 +187,9 @@ class ParameterScale(Scale):
                 self.ticks, self.labels = [low], _distinct([low])
         else:
             names = _choice_names(list(map(parameter.told_apart, parameter.choices)))
-            if parameter.choose_n and on.any():
+            if order := parameter.order:
+                self._at[on], names = np.argsort(order)[self._at[on].astype(int)], [names[i] for i in order]
+            elif parameter.choose_n and on.any():
                 subsets, group = np.unique(-columns[on], axis=0, return_inverse=True)
                 self._at[on], names = group.ravel(), [", ".join(np.compress(each != 0, names)) for each in subsets]
             self.cells, every = len(names), math.ceil(len(names) / _MOST_TICKS)

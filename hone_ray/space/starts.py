@@ -1,0 +1,114 @@
+"""Starting points: checks what the user gave, and fills in what was left out."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.space import sampling
+from hone_ray.space.search_space import SearchSpace, is_missing
+
+Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+_DRAWS = 20_000  # among which the missing values are looked for, where the middle will not do
+
+
+def as_list(points: Points | None) -> list[Any]:
+    """The dicts in `initial_points`, which may also be one dict, a DataFrame, or one of its rows."""
+    if hasattr(points, "to_dict"):
+        table: Any = points
+        points = table.to_dict("records") if table.ndim == 2 else table.to_dict()
+    if isinstance(points, Mapping):
+        return [points] if points else []
+    return [] if points is None else list(points)
+
+
+def read_starts(points: Points | None, space: SearchSpace) -> tuple[Array, Array]:
+    """(k, dimension) the points to evaluate, and the hints: the same rows with NaN for what was left out."""
+    pairs = []
+    for number, params in enumerate(as_list(points), 1):
+        try:
+            point, hint = complete(params, space)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Starting point {number}: {error}") from None
+        for rule, excess in zip(space.constraints, space.excess(point[None])[0], strict=True):
+            if excess > 0:
+                tried = ", also with other values for the rest" if np.isnan(hint).sum() > np.isnan(point).sum() else ""
+                raise ValueError(f"Starting point {number}, {dict(params)}, breaks the constraint {rule!r}{tried}.")
+        pairs.append((point, hint))
+    rows = np.array(pairs, float).reshape(-1, 2, space.dimension)
+    return rows[:, 0].copy(), rows[:, 1].copy()
+
+
+def given_values(starts: Array, hints: Array, space: SearchSpace) -> list[dict[str, Any]]:
+    """The dicts from which `read_starts` made these."""
+    return [
+        {name: value for name, value in params.items() if not np.isnan(hint[space.columns[name]]).all()}
+        for params, hint in zip(space.decode(starts[: len(hints)]), hints, strict=True)
+    ]
+
+
+def complete(params: Mapping[str, Any], space: SearchSpace) -> tuple[Array, Array]:
+    """(dimension,) a point with the given values, and its hint. The point is feasible, if such a one was found.
+
+    A range or an ordered choice that was left out takes its middle value, and another choice its first. They take
+    others where a constraint asks for that, or to switch on a parameter that was given.
+    """
+    space.check_names(params)
+    hint = np.full(space.dimension, np.nan)
+    for name, value in params.items():
+        try:
+            hint[space.columns[name]] = space[name].to_columns(value)
+        except ValueError:
+            if not is_missing(value):
+                raise
+    # None may be a choice, or stand for a parameter that is off.
+    wanted = [name for name in reversed(space.order) if name in space.tests and not is_missing(params.get(name))]
+
+    def points_at(unit: Array) -> Array:
+        return space.switch_off(np.where(np.isnan(hint), space.cube.to_points(unit), hint))
+
+    def switches_on(unit: Array) -> Array:
+        return space.all_on(wanted, points_at(unit))
+
+    def allows(unit: Array) -> Array:
+        return switches_on(unit) & space.feasible(points_at(unit))
+
+    unit = np.where(space.categorical, 0, 0.5)[None]
+    for test in switches_on, allows:  # in two steps, so that an error names the rule that cannot be met
+        if not test(unit)[0] and len(free := _ruled_columns(space, np.isnan(hint))):
+            unit = _nearest_allowed(test, unit, free)
+    point = points_at(unit)
+    for name in wanted:
+        if not space.is_on(name, point)[0]:
+            raise space.switched_off(name)
+    return point[0], np.where(np.isnan(point[0]), np.nan, hint)
+
+
+def _ruled_columns(space: SearchSpace, among: Array) -> Array:
+    """The columns that a constraint or a condition may read."""
+    ruled = np.full(space.dimension, bool(space.functions))
+    for rule in [*space.constraints, *space.tests.values()]:
+        for name in rule.names:
+            ruled[space.columns[name]] = True
+    return np.flatnonzero(ruled & among)
+
+
+def _nearest_allowed(allows: sampling.Allows, middle: Array, free: Array) -> Array:
+    """(1, dimension) an allowed row that differs little from `middle`, and only in `free`. Failing that, `middle`."""
+
+    def rows(values: Array) -> Array:
+        unit = np.repeat(middle, len(values), axis=0)
+        unit[:, free] = values
+        return unit
+
+    rng = np.random.default_rng(0)
+    found = rows(sampling.by_rejection(lambda values: allows(rows(values)), len(free), 30, _DRAWS, rng))
+    if not len(found):
+        return middle
+    best = found[[((found - middle) ** 2).sum(axis=1).argmin()]]
+    for column in free:
+        moved = np.where(np.arange(best.shape[1]) == column, middle, best)
+        best = moved if allows(moved)[0] else best
+    return best
