@@ -7,8 +7,10 @@ import time
 import numpy as np
 
 from hone_ray.executors.answers import ChunkResults
-from hone_ray.executors.base import Executor, Returned
+from hone_ray.executors.base import Executor, LocalLink, Returned, Services
 from hone_ray.executors.evaluate import evaluate
+from hone_ray.executors.interruption import Pause
+from hone_ray.executors.outbox import InlineOutbox
 
 
 def lognormal(median, sigma, seed=0):
@@ -34,8 +36,9 @@ class VirtualExecutor(Executor):
         self._free = list(range(workers))
         self.clock = lambda: self._offset + (time.thread_time() if charge else 0.0)
 
-    def start(self, job, should_prune):
-        self._job, self._should_prune = job, should_prune
+    def start(self, job, folders, deliver):
+        outbox = InlineOutbox(lambda *piece: deliver([piece]))
+        self._job, self._services = job, Services(LocalLink(folders), outbox, Pause(0), shares_standings=False)
 
     def submit(self, chunk):
         now, delay = self.clock() + self._chunk_cost, chunk.delay
@@ -43,7 +46,7 @@ class VirtualExecutor(Executor):
         event = self._fault and self._fault(chunk)
         seconds = np.array([self._duration(id) for id in chunk.ids.tolist()])
         if not event:
-            event = Returned(chunk, evaluate(self._job, chunk, ChunkResults(), self._should_prune, limit=np.inf))
+            event = Returned(chunk, evaluate(self._job, chunk, ChunkResults(), self._services, limit=np.inf))
             seconds = seconds[: len(event.outcomes.ids)]
             event.outcomes.start, event.outcomes.duration = now + delay + np.cumsum(seconds) - seconds, seconds
         event.place = self.place

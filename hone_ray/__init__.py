@@ -40,6 +40,7 @@ from hone_ray.results.result import Result
 from hone_ray.scheduler.pruning import ASHA, MedianPruner
 from hone_ray.session.ask_tell import Trial
 from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
+from hone_ray.space.nested import nested
 
 __version__ = "0.1.0"
 __all__ = [
@@ -86,5 +87,6 @@ __all__ = [
     "SearchSpace",
     "Trial",
     "choose_optimizer",
+    "nested",
     "optimize",
 ]

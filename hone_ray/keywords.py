@@ -20,6 +20,8 @@ class RunKeywords(TypedDict, total=False):
     timeout: float | None
     renew_after: int | None
     grace: float
+    save_every: float
+    keep_files: int | None
     checkpoint: PathName | None
     callback: Callable[[Result], Any] | None
     progress: bool | None

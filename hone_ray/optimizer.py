@@ -19,7 +19,7 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem
 from hone_ray.core.table import PENDING
 from hone_ray.errors import CheckpointError, suggest
-from hone_ray.executors.output import open_standard_descriptors
+from hone_ray.executors.streams import open_standard_descriptors
 from hone_ray.keywords import RunKeywords, spelled_out
 from hone_ray.optimizers.base import Method
 from hone_ray.optimizers.custom import Custom
@@ -167,7 +167,8 @@ class Optimizer:
         with contextlib.nullcontext() if path is None else self._stored_at(path, context_size):
             if self._session:
                 self._session.mend_state()
-                self._session.path = self._session.path if self._checkpoint else None
+                if not self._checkpoint:
+                    self._session.leave_checkpoint()
             yield self._session
 
     def _begin(self, workers: int, context_size: int, seed: int) -> Session:

@@ -123,6 +123,15 @@ def _under_way(result: Result, reader: Reader) -> str:
     return f"Running, unless its driver was killed: {', '.join([*shares, f'last written {age} ago'])}."
 
 
+@main.command()
+@_RUN
+@click.argument("id", type=int)
+def logs(run: Path, id: int) -> None:
+    """Print what one evaluation has printed and logged."""
+    with _one_line():
+        click.echo(Result.load(run).log(id), nl=False)
+
+
 @main.command("export")
 @_RUN
 @click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")

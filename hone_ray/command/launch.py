@@ -1,5 +1,6 @@
 """Runs a program and keeps the ends of its output."""
 
+import codecs
 import contextlib
 import os
 import select
@@ -8,8 +9,13 @@ import subprocess
 import time
 from typing import Any
 
+from hone_ray.executors import outbox
+from hone_ray.executors.pieces import LAST_WORDS, LOGGED
+from hone_ray.storage.logs import GAP, KEPT, LIMIT
+
 MAX_LINE = 1 << 20  # bytes in the last line of standard output
 _OUT_BYTES, _ERROR_BYTES = 2 * MAX_LINE, 2000  # kept from each end; the first leaves room for blank lines
+_LOG_SECONDS = 0.25  # between two additions to the log
 _POLL = 0.01  # seconds between looks at a program, since a child may keep its pipes open after it has gone
 _RELAY = 0.25  # the most seconds for a child, such as tee, to pass on what the program printed
 _READ_BYTES, _PIPE_READS = 1 << 16, 20  # this many reads empty the largest pipe, of 1 MiB
@@ -23,6 +29,8 @@ class Tails:
         self.out, self.err = bytearray(), bytearray()
         self.printed = 0  # bytes of standard output
         self.open = {program.stdout.fileno(): (self.out, _OUT_BYTES), program.stderr.fileno(): (self.err, _ERROR_BYTES)}
+        self._unlogged, self._logged, self._logged_at = bytearray(), 0, time.monotonic()
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._poller = select.poll()
         for pipe in self.open:
             self._poller.register(pipe, select.POLLIN)
@@ -36,10 +44,29 @@ class Tails:
                 tail += data
                 del tail[:-size]
                 self.printed += len(data) * (tail is self.out)
+                self._unlogged += data
             else:
                 self._poller.unregister(pipe)
                 del self.open[pipe]
+        if self._logged > LIMIT and len(self._unlogged) > KEPT:  # a log keeps no more of a flood
+            del self._unlogged[:-KEPT]
+        elif self._logged <= LIMIT and len(self._unlogged) > _READ_BYTES:
+            self.log()
+        if time.monotonic() > self._logged_at + _LOG_SECONDS:
+            self.log()
         return bool(events)
+
+    def log(self) -> None:
+        if self._unlogged:
+            cut = GAP.decode() * (self._logged > LIMIT and len(self._unlogged) >= KEPT)
+            outbox.post(LOGGED, cut + self._decode(self._unlogged))
+        self._logged += len(self._unlogged)
+        self._unlogged, self._logged_at = bytearray(), time.monotonic()
+
+    def ends(self) -> str:
+        """The ends of standard error and of standard output, to follow the reason for a failure."""
+        out, err = (tail[-_ERROR_BYTES:].decode(errors="replace").strip() for tail in (self.out, self.err))
+        return ":" * bool(out or err) + f"\n{err}" * bool(err) + f"\nIts standard output ended with:\n{out}" * bool(out)
 
     def drain(self) -> None:
         """Take what waits in the pipes, but do not follow a child that never stops printing."""
@@ -61,7 +88,7 @@ class Tails:
 
 
 def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
-    """The program's last line of output, the end of its standard error, and what went wrong, if anything.
+    """The program's last line of output, the ends of both its streams, and what went wrong, if anything.
 
     Its process group ends with it. The executor's Sweeper ends processes that left the group, or outlive this one.
     """
@@ -76,11 +103,14 @@ def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
             status = program.wait()
             complete = _read_the_rest(program, tails)
         except BaseException:
+            outbox.post(LAST_WORDS, tails.ends())  # first, since the worker may be killed while the program ends
+            tails.log()
             _terminate(program, tails)
             raise
         finally:
             _signal_group(program, signal.SIGKILL)
             program.wait()
+            tails.log()
     line = problem = ""
     if status:
         problem = f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
@@ -91,7 +121,7 @@ def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
             line = tails.last_line()
         except ValueError as error:
             problem = str(error)
-    return line, tails.err.decode(errors="replace").strip(), problem
+    return line, tails.ends(), problem
 
 
 def _read_the_rest(program: subprocess.Popen[bytes], tails: Tails) -> bool:

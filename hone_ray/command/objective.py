@@ -8,7 +8,6 @@ import math
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,7 @@ from hone_ray.command.dropped import check_dropped, refusal
 from hone_ray.command.launch import launch
 from hone_ray.command.pattern import Group, Pattern, parse
 from hone_ray.errors import EvaluationFailed
-from hone_ray.executors.base import SCRATCH
-from hone_ray.executors.sweeper import FOLDER
+from hone_ray.executors.sweeper import new_scratch
 from hone_ray.space import SearchSpace
 from hone_ray.storage.code_hash import file_code
 
@@ -108,7 +106,7 @@ class CommandObjective:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(os.fsencode("".join(pattern.fill(params) for pattern in _kept(lines, params))))
             arguments = [word for pattern in _kept(self._arguments, params) for word in pattern.arguments(params)]
-            line, stderr, problem = launch(arguments, self._cwd)
+            line, ends, problem = launch(arguments, self._cwd)
         error: type[Exception] = ChildProcessError
         if not problem:
             if (answer := _answer(line)) is None:
@@ -117,7 +115,7 @@ class CommandObjective:
                 problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
             else:
                 return answer
-        raise error(f"{os.path.basename(arguments[0])} {problem}" + (f":\n{stderr}" if stderr else "."))
+        raise error(f"{os.path.basename(arguments[0])} {problem}" + (ends or "."))
 
     def _check_point(self, params: Mapping[str, Any]) -> None:
         """`check_space` only probes the space, and a direct call has had no check at all."""
@@ -169,10 +167,7 @@ def _fingerprint(file: Path) -> str:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[str]:
-    # A killed worker cannot clean up, so its executor names a folder and removes that.
-    if parent := FOLDER.get() or os.environ.get(SCRATCH):
-        os.makedirs(parent, 0o700, exist_ok=True)
-    folder = tempfile.mkdtemp(prefix="hone-ray-", dir=parent)
+    folder = new_scratch()
     try:
         yield folder
     finally:

@@ -50,7 +50,8 @@ class Notes(TypedDict, total=False):
     objective: Digests | None
     doubted: EarlierRows | None
     outdated: EarlierRows | None
-    running: Annotated[list[int], Field(min_length=2, max_length=2)] | None
+    running: Annotated[list[int], Field(min_length=2, max_length=3)] | None
+    folder: Annotated[str, Field(pattern=r"^trials(\.\d+)?$")]
     restated: dict[str, Any]
     info: dict[str, Any]
     snapshots: list[str]

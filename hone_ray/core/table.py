@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.curves import Training
+from hone_ray.core.kept import Kept
 from hone_ray.core.study import Study
 from hone_ray.space import SearchSpace
 from hone_ray.space.programs import is_finite
@@ -32,14 +34,19 @@ class Outcomes:
     start: Array  # (n,) seconds since the epoch
     duration: Array  # (n,) seconds
     worker: str = ""
-    extras: dict[str, list[Any]] = field(default_factory=dict)  # "error", "curve", "variance", outputs; None if absent
+    extras: dict[str, list[Any]] = field(
+        default_factory=dict
+    )  # "error", "curve", "metrics", "variance", outputs; None if absent
     traceback: str = ""  # of the last row that raised
+    objects: dict[int, dict[str, Kept]] = field(
+        default_factory=dict
+    )  # by id, outputs that the extras only have labels of
 
     def __getitem__(self, rows: Array) -> Outcomes:
         extras = {key: [column[i] for i in rows.tolist()] for key, column in self.extras.items()}
         arrays = (self.ids, self.values, self.status, self.start, self.duration)
         ids, values, status, start, duration = (array[rows] for array in arrays)
-        return Outcomes(ids, values, status, start, duration, self.worker, extras, self.traceback)
+        return Outcomes(ids, values, status, start, duration, self.worker, extras, self.traceback, self.objects)
 
 
 class Table:
@@ -65,6 +72,7 @@ class Table:
         self.penalty = np.zeros(0)  # 0 if the row succeeded within the limits, inf if it failed; see `Told`
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
+        self.trainings: dict[int, Training] = {}  # by id; any thread may change it, so read it through `under_way`
         self.moved: set[int] = set()  # the ids of rows that `move` gave another point
         self.barred = np.zeros(0, np.int64)  # ids that are outdated, or break a rule that was looser in format 1
 
@@ -120,6 +128,16 @@ class Table:
             self.penalty[ids] = self._penalty(ids, status)
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
+        if self.trainings:
+            self.under_way()
+
+    def under_way(self) -> dict[int, Training]:
+        """The pending rows that are running or have a saved state. It forgets those that have finished."""
+        trainings = self.trainings.copy()
+        for id in [id for id in trainings if self.status[id] != PENDING]:
+            self.trainings.pop(id, None)
+            del trainings[id]
+        return trainings
 
     def _penalty(self, ids: Array, status: Array) -> Array:
         penalty = np.where(status == OK, 0.0, np.inf)
@@ -127,7 +145,8 @@ class Table:
             with np.errstate(over="ignore"):
                 penalty += np.fmin(np.maximum(self.excess(ids), 0).sum(axis=1), _UNMEASURED)
         for row in np.flatnonzero(status == PRUNED).tolist():  # the further it got, the better
-            penalty[row] = 1 / (2 + self.extras["curve"][ids[row]][-1][0])
+            if curve := "curve" in self.extras and self.extras["curve"][ids[row]]:
+                penalty[row] = 1 / (2 + curve[-1][0])
         if len(self.barred):  # methods take them as failures, and so never search from them
             penalty[np.isin(ids, self.barred)] = np.inf
         return penalty

@@ -17,10 +17,12 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.codec import Array, as_array
+from hone_ray.core.kept import Kept
 from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 from hone_ray.errors import EvaluationFailed
 
 PLAIN = (float, int, str, bool, type(None))
+OBJECTS = "objects"  # the key, among an answer's extras, of the outputs that only have labels in the table
 _HOST = socket.gethostname()
 
 # A row's answer is a finite float for a plain success, and otherwise (status, values, extras).
@@ -59,6 +61,8 @@ class ChunkResults:
             for key, item in extras.items():
                 if key == "traceback":
                     outcomes.traceback = item
+                elif key == OBJECTS:
+                    outcomes.objects[int(ids[row])] = item
                 else:
                     (outcomes.extras.get(key) or outcomes.extras.setdefault(key, [None] * n))[row] = item
         return outcomes
@@ -75,7 +79,7 @@ def worker_name(pid: int | None = None) -> str:
 
 def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answer:
     """The answer for what an objective returned. Raises TypeError if that is not what the run needs."""
-    extras = {}
+    extras: dict[str, Any] = {}
     if len(objectives) > 1 and getattr(returned, "shape", None) == (len(objectives),):
         is_labelled = hasattr(returned, "to_dict") and set(returned.index) == set(objectives)  # a Series
         returned = returned.to_dict() if is_labelled else returned.tolist()
@@ -88,8 +92,13 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
         values = [as_number(returned[name], name) for name in objectives]
         for name, item in returned.items():
             if name not in objectives:
-                plain = item if type(item) in PLAIN else _plain(item)
-                extras[f"{OUTPUT}{name}"] = as_number(item, name) if name in outputs else plain
+                if name in outputs or type(item) in PLAIN:
+                    extras[f"{OUTPUT}{name}"] = as_number(item, name) if name in outputs else item
+                    continue
+                stored = codec.encode(_numeric(item), labels=True)
+                extras[f"{OUTPUT}{name}"] = codec.decode(stored)
+                if codec.labels_in(stored):
+                    extras.setdefault(OBJECTS, {})[name] = Kept(item)
     elif len({*objectives, *outputs}) > 1:
         raise TypeError(f"The objective returned {returned!r:.80}, and must return a dict with {objectives + outputs}.")
     else:
@@ -100,7 +109,7 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
     return (OK, values, extras) if extras or len(values) > 1 else values[0]
 
 
-def _plain(output: Any) -> Any:
+def plain(output: Any) -> Any:
     """An output as it will be stored."""
     return codec.decode(codec.encode(_numeric(output), labels=True))
 

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 from hone_ray.codec import Array
+from hone_ray.core.curves import SavedState
 from hone_ray.core.table import Outcomes
-from hone_ray.executors import output
+from hone_ray.executors import log_records
+from hone_ray.executors.interruption import Pause
+from hone_ray.executors.noticeboard import Noticeboard
+from hone_ray.executors.outbox import Outbox
+from hone_ray.executors.pieces import Deliver
+from hone_ray.scheduler.standings import Standings
 from hone_ray.space import SearchSpace
+from hone_ray.storage.folders import Folders
 
 FALSE_STARTS = 8  # deaths in a row with nothing done, after which workers or actors are taken to be unable to start
-SCRATCH = "HONE_RAY_SCRATCH"  # set in workers only: a folder that they may create, and that goes when they do
-
-ShouldPrune = Callable[[int, float, float], bool]  # (id, step, value) to whether to prune
 
 
 @dataclass
@@ -29,14 +37,18 @@ class Job:
     seed: int
     objectives: list[str]
     outputs: list[str]  # those that the objective must return
+    sign: float = 1.0  # turns the first objective's values into costs
     takes_trial: bool = False
     vectorized: bool = False
-    target: tuple[float, float] | None = None  # (sign, cost): a chunk ends at a value that reaches the threshold
+    target: float | None = None  # the cost of the threshold: a chunk ends at a row that reaches it
     stops_at_error: bool = False  # a chunk ends at any unexpected exception
     timeout: float | None = None
     renew_after: int | None = None  # evaluations
     grace: float = 25.0  # seconds in which an evaluation that is stopped may clean up
-    loggers: dict[str, output.Logger] = field(default_factory=output.loggers)
+    save_every: float = 300.0  # seconds
+    saves_on_stop: bool = True  # False if the run can never go on
+    standings: Standings | None = None
+    loggers: dict[str, log_records.Logger] = field(default_factory=log_records.loggers)
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +61,62 @@ class Chunk:
     unprunable: Array | None = None  # not 0 for the rows that must run to their end
     together: bool = False  # one worker evaluates all its rows, however they end
     delay: float = 0.0  # seconds for which it holds its worker idle first
+    states: Sequence[SavedState] = ()  # that the first row has saved, the latest first
+    finished: Collection[int] = ()  # ids that have their results already, and are only checked
+    to_beat: float = math.inf  # a row with a higher cost cannot be the best, so its objects are not worth sending
+    around: Callable[[], AbstractContextManager[Any]] | None = None  # entered in the process that evaluates
+
+    def spares(self, row: int) -> bool:
+        return self.unprunable is not None and bool(self.unprunable[row])
+
+
+class Link(Protocol):
+    """What an evaluation can ask of its run. Each call waits for its answer, unless it says otherwise."""
+
+    def root(self) -> str:
+        """Of the folders that this worker writes: the run's own or, on a node that lacks them, copies."""
+
+    def fetch(self, id: int, name: str) -> None:
+        """Make sure that a saved state, and its evaluation's own files, are here."""
+
+    def commit(self, state: SavedState, replaced: list[str]) -> None:
+        """As `Folders.commit`, in the run's own folders."""
+
+    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
+        """As `Noticeboard.swap`. Without `read`, it does not wait."""
+
+
+class LocalLink(Link):
+    """For workers on the driver's machine. `folders` may be asked once the first chunk is out."""
+
+    def __init__(self, folders: Callable[[], Folders]) -> None:
+        self._folders, self._board = folders, Noticeboard()
+
+    def root(self) -> str:
+        return str(self._folders().root)
+
+    def fetch(self, id: int, name: str) -> None:
+        pass
+
+    def commit(self, state: SavedState, replaced: list[str]) -> None:
+        self._folders().commit(state, replaced)
+
+    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
+        return self._board.swap(sender, news, read)
+
+
+@dataclass
+class Services:
+    """What one worker gives its evaluations."""
+
+    link: Link
+    outbox: Outbox
+    pause: Pause
+    shares_standings: bool = True  # False where there are no other copies
+
+    @cached_property
+    def folders(self) -> Folders:
+        return Folders(Path(self.link.root()))
 
 
 @dataclass(slots=True)
@@ -90,13 +158,15 @@ class Executor:
     one_machine = True
     chunk_seconds = 0.05, 0.05  # the work that a chunk should hold, at first and once a run is under way
     workers = 1  # how many evaluations can run at once now
-    cleaning = False  # evaluations have been asked to stop, and are cleaning up
+    cleaning = False  # evaluations have been asked to stop, and are saving or cleaning up
+    is_overdue = False  # the signal that `defers` has put off has come again
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.clock: Callable[[], float] = time.monotonic
 
-    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
+    def start(self, job: Job, folders: Callable[[], Folders], deliver: Deliver) -> None:
+        """`folders` gives the run's, from the first chunk on. Any thread may call `deliver`."""
         raise NotImplementedError
 
     def submit(self, chunk: Chunk) -> None:
@@ -117,6 +187,13 @@ class Executor:
         """A signal has come: end a `wait`. This runs in a signal handler."""
         self.inbox.put(None)
 
+    def pause(self) -> None:
+        """Have a training in the driver's own thread save at its next report, and leave. Any thread may call this."""
+
+    def defers(self, signal: int) -> bool:
+        """Whether a training in the driver's own thread is to save before a signal ends it. For a signal handler."""
+        return False
+
     def partial(self) -> Outcomes | None:
         """What is finished of a chunk that runs in the driver's own thread. Any thread may ask."""
         return None
@@ -124,6 +201,9 @@ class Executor:
     def actor(self, instance: Any) -> Actor:
         """Copy an object to a new actor."""
         raise NotImplementedError
+
+    def stop(self) -> None:
+        """Stop all evaluations, and wait while they save and clean up. Some may finish meanwhile."""
 
     def close(self) -> None:
         """End all work and all processes. It is called once, also if `start` raised."""

@@ -4,10 +4,11 @@ import os
 from typing import Any
 
 from hone_ray.errors import suggest
-from hone_ray.executors.base import SCRATCH, Executor
+from hone_ray.executors.base import Executor
 from hone_ray.executors.inline import InlineExecutor
 from hone_ray.executors.ray import sharing
 from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.executors.sweeper import SCRATCH
 
 _NAMES = ("inline", "processes", "ray")
 

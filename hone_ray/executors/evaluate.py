@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any, NoReturn
 
 import numpy as np
 
 from hone_ray.codec import Array, as_array
-from hone_ray.core.table import FAILED, PRUNED, RAISED, Outcomes
-from hone_ray.executors.answers import PLAIN, Answer, ChunkResults, Pruned, failure, in_full, interpret
-from hone_ray.executors.base import Chunk, Job, ShouldPrune
-from hone_ray.executors.output import flush_streams
+from hone_ray.core.curves import FOLD, STEP, SavedState
+from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
+from hone_ray.executors.answers import OBJECTS, PLAIN, Answer, ChunkResults, Pruned, failure, in_full, interpret
+from hone_ray.executors.base import Chunk, Job, Services
+from hone_ray.executors.interruption import Paused
+from hone_ray.executors.outbox import Outbox
+from hone_ray.executors.pieces import LOGGED, RESTORED
+from hone_ray.executors.segment import PAUSED, Segment
+from hone_ray.executors.streams import flush_streams
 from hone_ray.executors.trial import RunningTrial, running, seeds
 from hone_ray.space import ChoiceParameter, RangeParameter
 
@@ -28,23 +35,31 @@ os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 def evaluate(
-    job: Job, chunk: Chunk, results: ChunkResults, should_prune: ShouldPrune | None = None, limit: float = HAND_BACK
+    job: Job, chunk: Chunk, results: ChunkResults, services: Services, limit: float = HAND_BACK
 ) -> Outcomes | None:
-    """Evaluate the first rows of a chunk, at least one. The rest are left after `limit` seconds."""
+    """Evaluate the first rows of a chunk: at least one, unless that pauses. The rest are left after `limit` seconds."""
     forks, thread = len(_forks), threading.get_ident()
     outer = running.get(thread)
+    if job.standings and services.shares_standings:
+        job.standings.connect(services.link.swap)
+    if chunk.around:
+        with chunk.around():
+            return evaluate(job, dataclasses.replace(chunk, around=None), results, services, limit)
+    services.outbox.open(chunk.ids, results)
     try:
-        return (
-            _evaluate_together(job, chunk, results)
-            if job.vectorized
-            else _evaluate_each(job, chunk, results, should_prune, limit)
-        )
+        if job.vectorized:
+            return _evaluate_together(job, chunk, results, services.outbox)
+        outcomes = _evaluate_each(job, chunk, results, services, limit)
+        if job.standings:
+            job.standings.finish_chunk()
+        return outcomes
     except BaseException as error:
         if len(_forks) != forks:
             _end_fork(error)
         raise
     finally:
         running.pop(thread, None) if outer is None else running.update({thread: outer})
+        services.outbox.close()
 
 
 def _end_fork(error: BaseException) -> NoReturn:
@@ -58,38 +73,40 @@ def _end_fork(error: BaseException) -> NoReturn:
     os._exit(status if isinstance(status, int) else int(status is not None))
 
 
-def _evaluate_each(
-    job: Job, chunk: Chunk, results: ChunkResults, should_prune: ShouldPrune | None, limit: float
-) -> Outcomes | None:
+def _evaluate_each(job: Job, chunk: Chunk, results: ChunkResults, services: Services, limit: float) -> Outcomes | None:
     rows = job.space.decode(chunk.points)
     if chunk.contexts is not None:
         for params, context in zip(rows, chunk.contexts.copy(), strict=True):
             params["context"] = context
-    if job.takes_trial:
-        for row, (id, seed) in enumerate(zip(chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist(), strict=True)):
-            spared = chunk.unprunable is not None and chunk.unprunable[row]
-            rows[row]["trial"] = RunningTrial(id, seed, None if spared else should_prune)
-    objective, clock, add_answer, add_stamp = job.objective, time.time, results.answers.append, results.stamps.append
-    wants_a_float = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target)
+    clock, add_answer, add_stamp, outbox = time.time, results.answers.append, results.stamps.append, services.outbox
+    objective = _Trainer(job, chunk, services, results) if job.takes_trial else job.objective
+    wants_a_float = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target is not None)
     now = clock()
-    add_stamp(now)
+    add_stamp(now - chunk.states[0].seconds if chunk.states else now)  # which `timeout` and the duration count from
     deadline, row_after_raise, forks = now + limit, 0, len(_forks)
-    for params in map(_mark_running, rows) if job.takes_trial else rows:
+    for params in rows:
+        if outbox.marking:
+            outbox.mark()
         try:
-            answer = objective(**params)
+            answer = objective(params) if job.takes_trial else objective(**params)
             if not (wants_a_float and type(answer) is float and isfinite(answer) and len(_forks) == forks):
-                answer = _with_curve(interpret(_finished(answer, forks), job.objectives, job.outputs), params, job)
-                if job.target and _reaches(answer, *job.target):
+                answer = answer if job.takes_trial else interpret(_finished(answer, forks), job.objectives, job.outputs)
+                if answer is None:
+                    break
+                if (job.target is not None and _reaches(answer, job.sign, job.target)) or services.pause.asked:
                     deadline = 0
         except (Exception, SystemExit, Pruned) as error:
             if len(_forks) != forks:
                 raise
-            answer = _with_curve(failure(error), params, job)
-            if isinstance(answer, tuple) and answer[0] == RAISED:
+            answer = failure(error)
+        if type(answer) is tuple:
+            if answer[0] == RAISED:
                 # Two in a row, or one at the start, may be a bug or an outage, which the driver must see at once.
                 if job.stops_at_error or row_after_raise == len(results.answers):
                     deadline = 0
                 row_after_raise = len(results.answers) + 1
+            if OBJECTS in answer[2] and not _reaches(answer, job.sign, chunk.to_beat):
+                del answer[2][OBJECTS]
         add_answer(answer)
         now = clock()
         add_stamp(now)
@@ -98,9 +115,50 @@ def _evaluate_each(
     return results.outcomes(chunk.ids, len(job.objectives))
 
 
-def _mark_running(params: dict[str, Any]) -> dict[str, Any]:
-    running[threading.get_ident()] = params["trial"]
-    return params
+class _Trainer:
+    """Calls an objective that declares `trial`, for one row after another."""
+
+    def __init__(self, job: Job, chunk: Chunk, services: Services, results: ChunkResults) -> None:
+        self._job, self._chunk, self._services, self._answers = job, chunk, services, results.answers
+        self._ids, self._seeds = chunk.ids.tolist(), seeds(job.seed, chunk.ids).tolist()
+        self._forks, self._thread = len(_forks), threading.get_ident()
+
+    def __call__(self, params: dict[str, Any]) -> Answer | None:
+        """None if the training has paused.
+
+        A state may be from the last step, which leaves a loop nothing to do, and its variables unset. So a training
+        that ends without a new report, other than with the value of its last one, goes on from the state before.
+        """
+        row = len(self._answers)
+        states = () if row else self._chunk.states
+        answer, segment = self._run(params, row, states)
+        if states and not segment.ending and len(segment.curve) == segment.earlier:
+            status, values, extras = in_full(answer)
+            if status != OK or (values and values[0] != segment.curve[-1][1]):
+                if self._services.pause.asked:
+                    return None
+                how = extras.get("error") or "its value is not the last report's"
+                note = f"Going on from step {states[0].step} gave no report ({how}), so it goes on from an earlier one."
+                self._services.outbox.post(LOGGED, f"hone_ray: {note}\n")
+                self._services.outbox.post(RESTORED, ([], []))
+                answer, segment = self._run(params, row, states[1:])
+        if segment.ending == PAUSED:
+            return None
+        return _with_reports(answer, segment, self._job.objectives) if segment.curve or segment.ending else answer
+
+    def _run(self, params: dict[str, Any], row: int, states: Sequence[SavedState]) -> tuple[Answer, Segment]:
+        job = self._job
+        segment = Segment(job, self._services, self._chunk, row, states)
+        trial = running[self._thread] = RunningTrial(self._ids[row], self._seeds[row], segment)
+        try:
+            returned = _finished(job.objective(**params, trial=trial), self._forks)
+            return interpret(returned, job.objectives, job.outputs), segment
+        except (Exception, SystemExit, Pruned, Paused) as error:
+            if len(_forks) != self._forks or (isinstance(error, Paused) and segment.ending != PAUSED):
+                raise
+            return failure(error), segment
+        finally:
+            segment.close()
 
 
 def _finished(returned: Any, forks: int) -> Any:
@@ -114,15 +172,23 @@ def _finished(returned: Any, forks: int) -> Any:
     return returned
 
 
-def _with_curve(answer: Answer, params: dict[str, Any], job: Job) -> Answer:
-    if not (job.takes_trial and (curve := params["trial"].curve)):
-        return answer
+def _with_reports(answer: Answer, segment: Segment, objectives: list[str]) -> Answer:
+    """A pruned row gets the last value of each objective and metric, whatever the objective made of the exception."""
+    curve, metrics = segment.curve, segment.metrics
+    reports: dict[str, Any] = {"curve": curve} if curve else {}
+    if metrics:
+        reports["metrics"] = metrics
     status, values, extras = in_full(answer)
-    if params["trial"].pruned:  # whatever the objective made of the exception
-        status, extras = PRUNED, {}
-    if status == PRUNED and not isfinite(curve[-1][1]):
-        return FAILED, None, {"error": f"it reported {curve[-1][1]}", "curve": curve}
-    return status, [curve[-1][1]] if status == PRUNED else values, {**extras, "curve": curve}
+    if not segment.ending:
+        return status, values, {**extras, **reports}
+    if not curve:
+        return PRUNED, None, {}
+    last = dict(ChainMap(*filter(None, reversed(metrics)))) if metrics else {}
+    values = [curve[-1][1], *map(last.pop, objectives[1:])]
+    for value in values:
+        if not isfinite(value):
+            return FAILED, None, {"error": f"it reported {value}", **reports}
+    return PRUNED, values, {OUTPUT + name: each for name, each in last.items() if name not in (FOLD, STEP)} | reports
 
 
 def _reaches(answer: Answer, sign: float, cost: float) -> bool:
@@ -130,12 +196,14 @@ def _reaches(answer: Answer, sign: float, cost: float) -> bool:
     return bool(values and sign * values[0] <= cost)
 
 
-def _evaluate_together(job: Job, chunk: Chunk, results: ChunkResults) -> Outcomes | None:
+def _evaluate_together(job: Job, chunk: Chunk, results: ChunkResults, outbox: Outbox) -> Outcomes | None:
     """One call, for the rows that have the same parameters on as the first. If it raises, for half as many."""
     rows, forks = np.arange(len(chunk.ids)), len(_forks)
     for name in job.space.tests:
         on = job.space.is_on(name, chunk.points[rows])
         rows = rows[on == on[0]]
+    if outbox.marking:
+        outbox.mark()
     while True:
         began = time.time()
         results.stamps.append(began)

@@ -5,13 +5,17 @@ import itertools
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hone_ray.core.table import Outcomes
 from hone_ray.executors.answers import ChunkResults
-from hone_ray.executors.base import SCRATCH, Chunk, Executor, Job, Returned, ShouldPrune
+from hone_ray.executors.base import Chunk, Executor, Job, LocalLink, Returned, Services
 from hone_ray.executors.evaluate import evaluate
-from hone_ray.executors.sweeper import FOLDER, MEMBERS, Sweeper, marking, set_mark, sweep
+from hone_ray.executors.interruption import Pause
+from hone_ray.executors.outbox import InlineOutbox, console
+from hone_ray.executors.pieces import Deliver
+from hone_ray.executors.sweeper import FOLDER, MEMBERS, SCRATCH, Sweeper, marking, set_mark, sweep
+from hone_ray.storage.folders import Folders
 
 _HAND_BACK = 0.02  # short, since the driver can do nothing meanwhile
 
@@ -59,29 +63,52 @@ class InlineExecutor(Executor):
         self._interrupted = False
         self._mark: int | None = None
         self._current: tuple[Chunk, ChunkResults] | None = None
+        self._pause = Pause(0)
 
-    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
-        self._job, self._should_prune = job, should_prune
-        self._in_worker = SCRATCH in os.environ  # whose own mark covers a run inside its evaluation
+    def start(self, job: Job, folders: Callable[[], Folders], deliver: Deliver) -> None:
+        self._job, self._pause = job, Pause(job.grace)
+        outbox = InlineOutbox(lambda *piece: deliver([piece]))
+        self._services = Services(LocalLink(folders), outbox, self._pause, shares_standings=False)
+        self._in_worker = SCRATCH in os.environ  # whose own mark and spool cover a run inside its evaluation
 
     def submit(self, chunk: Chunk) -> None:
         if chunk.delay:
             time.sleep(chunk.delay)
-        results = ChunkResults()
+        results, self._pause.asked = ChunkResults(), False
         self._current = chunk, results
         if self._in_worker:
-            outcomes = evaluate(self._job, chunk, results, self._should_prune, _HAND_BACK)
+            outcomes = evaluate(self._job, chunk, results, self._services, _HAND_BACK)
+        elif self._services.outbox.marking:
+            with console.capturing():
+                outcomes = self._evaluate_marked(chunk, results)
         else:
-            self._mark, folder = _marks.begin()
-            token = FOLDER.set(folder)
-            try:
-                outcomes = evaluate(self._job, chunk, results, self._should_prune, _HAND_BACK)
-            finally:
-                FOLDER.reset(token)
-                _marks.end()
+            outcomes = self._evaluate_marked(chunk, results)
         if not self._interrupted:
             self.inbox.put(Returned(chunk, outcomes))
             self._current = None
+
+    def _evaluate_marked(self, chunk: Chunk, results: ChunkResults) -> Outcomes | None:
+        self._mark, folder = _marks.begin()
+        token = FOLDER.set(folder)
+        try:
+            return evaluate(self._job, chunk, results, self._services, _HAND_BACK)
+        finally:
+            FOLDER.reset(token)
+            _marks.end()
+
+    @property
+    def cleaning(self) -> bool:  # type: ignore[override]
+        return self._pause.able and not self._pause.overdue
+
+    @property
+    def is_overdue(self) -> bool:  # type: ignore[override]
+        return self._pause.overdue
+
+    def pause(self) -> None:
+        self._pause.asked = True
+
+    def defers(self, signal: int) -> bool:
+        return self._pause.defers(signal)
 
     def interrupt(self) -> None:
         """Later answers are dropped: an objective that catches the interruption may return half-done work."""

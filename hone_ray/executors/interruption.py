@@ -1,5 +1,6 @@
 """How an evaluation is asked to stop, and how long it may take over that."""
 
+import _thread
 import os
 import signal
 import threading
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 STOPS = (signal.SIGINT, signal.SIGTERM)
 TERMINATED = 128 + signal.SIGTERM  # the exit status
 PATIENCE = 2.5  # seconds for which an evaluation may ignore the request, as it does inside C code
+_FOR_REPORT = 0.8  # the share of the grace in which a training may reach a report; the rest is to clean up
 
 
 class Interrupted(BaseException):
@@ -31,10 +33,56 @@ class Interrupted(BaseException):
         self._notify(False)
 
 
-def on_sigterm(note: Callable[[], None], notify: Callable[[bool], None] = lambda cleaning: None) -> Any:
-    """In a worker: call `note` and raise Interrupted at SIGTERM. Returns the handler that was there."""
+class Paused(Interrupted):
+    """Unwinds a training that has saved its state."""
+
+
+class Pause:
+    """A stop that waits for a training's next report, where that can save. `notify` is told when `able` changes."""
+
+    def __init__(self, grace: float, notify: Callable[[bool], None] = lambda able: None) -> None:
+        self._wait, self._notify, self._able = _FOR_REPORT * grace, notify, False
+        self.asked = self.saving = self.overdue = self._timed = False
+
+    @property
+    def able(self) -> bool:
+        """Whether the running evaluation has shown that it can save."""
+        return self._able
+
+    @able.setter
+    def able(self, able: bool) -> None:
+        if able != self._able:
+            self._able = able
+            self._notify(able)
+
+    def defers(self, number: int) -> bool:
+        """For a signal's handler: whether to leave the evaluation alone for now. If no report comes, it comes again."""
+        if self.overdue or not (self._able and self._wait):
+            return False
+        self.asked = True
+        if not self._timed:
+            self._timed = True
+            _thread.start_new_thread(self._remind, (number,))  # `threading` takes locks, which a handler must not
+        return True
+
+    def _remind(self, number: int) -> None:
+        due = time.monotonic() + self._wait
+        while self._able and (self.saving or time.monotonic() < due):
+            time.sleep(0.02)
+        self._timed = False
+        if self._able:
+            self.overdue = True
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def on_sigterm(
+    defers: Callable[[int], bool], note: Callable[[], None], notify: Callable[[bool], None] = lambda cleaning: None
+) -> Any:
+    """In a worker: at SIGTERM, unless it is deferred, call `note` and raise Interrupted. Returns the former handler."""
 
     def stop(*_: Any) -> None:
+        if defers(signal.SIGTERM):
+            return
         note()
         if not Interrupted.unwinding:  # a second one must not cut the cleaning short
             raise Interrupted(notify)

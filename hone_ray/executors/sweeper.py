@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 
 _LIMIT, _VARIABLE = 10, "HONE_RAY_MARK"  # Python has no name for RLIMIT_LOCKS
@@ -28,6 +28,7 @@ _PATIENCE = 2.0  # seconds; a process in a disk wait dies only later
 # when it ends the worker, and a script may wait for its own, so the one that waits is nobody's child.
 _WAIT = 'trap "" HUP INT TERM; exec 3<&0; (read -r _ <&3 || exec "$@") &'
 
+SCRATCH = "HONE_RAY_SCRATCH"  # set in workers only: a folder that they may create, and that goes when they do
 FOLDER: ContextVar[str | None] = ContextVar("folder", default=None)  # the sweeper's, during an inline evaluation
 marking = threading.RLock()  # held to change the mark, which all threads share
 _open: set[Sweeper] = set()
@@ -36,25 +37,20 @@ _open: set[Sweeper] = set()
 class Sweeper:
     """Owns a range of marks, and a folder that it does not create. If this process dies first, both are cleared."""
 
-    def __init__(self, parent: str | None = None) -> None:
+    def __init__(self, parent: str | None = None, name: str | None = None) -> None:
         number = int.from_bytes(os.urandom(5))
         self.mark = (number | 1 << 41) * MEMBERS
-        self.folder = os.path.join(os.path.abspath(parent or tempfile.gettempdir()), f"hone-{number:010x}")
+        self.folder = os.path.join(os.path.abspath(parent or tempfile.gettempdir()), name or f"hone-{number:010x}")
         theirs, self._lifeline = os.pipe()
-        with marking:
-            before = set_mark(-1)  # or another sweeper might end this one before it has swept
-            try:
-                subprocess.run(
-                    ["/bin/sh", "-c", _WAIT, "sweeper", sys.executable, "-P", __file__, str(self.mark), self.folder],
-                    stdin=theirs,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    start_new_session=True,
-                )
-            finally:
-                set_mark(before)
-                os.close(theirs)
+        with unmarked(), open(theirs) as lifeline:  # or another sweeper might end this one before it has swept
+            subprocess.run(
+                ["/bin/sh", "-c", _WAIT, "sweeper", sys.executable, "-P", __file__, str(self.mark), self.folder],
+                stdin=lifeline,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
         _open.add(self)
 
     def sweep(self) -> None:
@@ -71,6 +67,24 @@ class Sweeper:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._lifeline, b"\n")
             os.close(self._lifeline)
+
+
+@contextlib.contextmanager
+def unmarked() -> Iterator[None]:
+    """What is started meanwhile is no run's."""
+    with marking:
+        before = set_mark(-1)
+        try:
+            yield
+        finally:
+            set_mark(before)
+
+
+def new_scratch() -> str:
+    """A private folder. A killed worker cannot clean up, so its executor names a parent, and removes that."""
+    if parent := FOLDER.get() or os.environ.get(SCRATCH):
+        os.makedirs(parent, 0o700, exist_ok=True)
+    return tempfile.mkdtemp(prefix="hone-ray-", dir=parent)
 
 
 def sweep_all() -> None:

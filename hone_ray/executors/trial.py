@@ -3,62 +3,105 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
-from numbers import Real
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.executors import relay
-from hone_ray.executors.answers import Pruned, PrunedElsewhere, as_number
-from hone_ray.executors.base import ShouldPrune
+from hone_ray.executors.answers import PLAIN, Pruned, PrunedElsewhere, as_number, plain
+from hone_ray.executors.interruption import Paused
+from hone_ray.executors.segment import PAUSED, Segment
 
 
 class RunningTrial:
-    """One evaluation. `seed` differs between evaluations, and stays the same if one has to run again.
+    """One evaluation. A copy of it works like the original, also from another process.
 
-    A copy reports like the original, also from another process.
+    Attributes:
+        id: that of its row.
+        seed: differs between evaluations, and stays the same if one has to run again.
+        step: that of the saved state which it goes on from; 0 for a new training.
     """
 
-    _home: relay.Address | None = None  # of the original, if this is a copy in another process
+    step: Any = 0
+    _home: relay.Address | None = None  # of the original's segment, if this is a copy in another process
+    _restored: str | None = None
 
-    def __init__(self, id: Any, seed: Any, should_prune: ShouldPrune | None = None) -> None:
-        self.id, self.seed, self._should_prune = id, seed, should_prune
-        self.curve: list[tuple[float, float]] = []
-        self.pruned = False  # it stays pruned even if the objective, or a library in it, swallows the exception
+    def __init__(self, id: Any, seed: Any, segment: Segment | None = None) -> None:
+        self.id, self.seed, self._segment = id, seed, segment
+        if segment and segment.restored:
+            self.step, self._restored = segment.restored
 
-    def report(self, step: float, value: float) -> None:
-        """Record the value so far. If the pruner stops this evaluation, the call does not return."""
-        if not isinstance(step, Real) and hasattr(step, "item"):
-            step = step.item()
-        if not self.pruned:
-            value = as_number(value, "the report's value")
-            if self._home:
-                self.pruned = relay.send(self._home, step, value)
-            else:
-                self._record(step, value)
-        if self.pruned:
-            raise PrunedElsewhere if self._home else Pruned
+    @property
+    def dir(self) -> Path:
+        """A folder for this evaluation's own files, which is kept with the run."""
+        if not (folder := self._call("folder")):
+            raise ValueError("trial.dir is for one evaluation while it runs, and not for a vectorized call.")
+        if self._home and not os.path.isdir(folder):
+            raise ValueError(f"trial.dir is {folder}, on another node. Return the files to the objective.")
+        return Path(folder)
 
-    def _record(self, step: float, value: float) -> None:
-        if not isinstance(step, Real) or not 0 <= step < math.inf or (self.curve and step <= self.curve[-1][0]):
-            after = f" after {self.curve[-1][0]}" if self.curve else ""
-            raise ValueError(
-                f"trial.report(step, value) needs the step first, rising from 0 or more, and got {step!r}{after}."
-            )
-        self.curve.append((int(step) if step == int(step) else float(step), value))
-        self.pruned = bool(self._should_prune and self._should_prune(self.id, *self.curve[-1]))
+    @property
+    def restored(self) -> Path | None:
+        """The folder that `save` filled at `step`, to read from; None for a new training."""
+        if self._restored and self._home:
+            self._restored = relay.fetch(self._home, self._restored)
+        return Path(self._restored) if self._restored else None
 
-    def _take(self, step: float, value: float) -> bool:
-        """A report from a copy."""
-        if not self.pruned:
-            self._record(step, value)
-        return self.pruned
+    def report(
+        self,
+        step: float,
+        value: Any,
+        save: Callable[[Path], Any] | None = None,
+        *,
+        fold: int | None = None,
+        **metrics: Any,
+    ) -> None:
+        """Record the value so far. If the evaluation is pruned, or has saved for a stop, the call does not return.
 
-    def _address(self) -> relay.Address:
-        return self._home or relay.address_of(self._take)
+        Args:
+            step: rises from one report to the next. With `save`, it counts finished units from 1.
+            value: a number; with several objectives, a dict.
+            save: writes all that is needed to go on from this step into a folder. It is called only when that is due.
+            fold: lets the steps restart in each fold of a cross-validation.
+            metrics: any other numbers to record.
+        """
+        if type(step) is not int or type(value) is not float or fold is not None or metrics:
+            step, fold, value = _item(step), _item(fold), _values(value)
+            metrics = {name: each if type(each) in PLAIN else plain(each) for name, each in metrics.items()}
+        if save is not None and not callable(save):
+            raise TypeError(f"trial.report takes a function as `save`, not {save!r:.80}. Give a metric by its name.")
+        answer = self._call("report", step, value, metrics, fold, save is not None)
+        if save is not None and type(answer) is str:
+            try:
+                relay.fill(self._home, answer, save) if self._home else save(Path(answer))
+            except BaseException:
+                self._call("discard", answer)
+                raise
+            answer = self._call("commit", answer)
+        if answer:
+            self._end(answer)
+
+    def prune(self) -> NoReturn:
+        """End this evaluation as pruned."""
+        self._end(self._call("prune"))
+
+    def _end(self, how: int) -> NoReturn:
+        raise PrunedElsewhere if self._home else Paused() if how == PAUSED else Pruned
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        """A trial that has outlived its evaluation, as in a saved model, reports to nobody."""
+        if self._home:
+            return relay.send(self._home, method, arguments)
+        return self._segment and self._segment.serve(method, arguments)
+
+    def _address(self) -> relay.Address | None:
+        segment = self._segment
+        return self._home or (relay.address_of(segment.serve) if segment and segment.is_open else None)
 
     def __copy__(self) -> Self:
         return self
@@ -67,12 +110,29 @@ class RunningTrial:
         return self
 
     def __reduce__(self) -> Any:
-        return RunningTrial, (self.id, self.seed), {"_home": self._address(), "pruned": self.pruned}
+        return (
+            RunningTrial,
+            (self.id, self.seed),
+            {"_home": self._address(), "step": self.step, "_restored": self._restored},
+        )
+
+
+def _item(number: Any) -> Any:
+    return number.item() if hasattr(number, "item") else float(number) if isinstance(number, Fraction) else number
+
+
+def _values(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, tuple | list) or np.prod(getattr(value, "shape", ())) > 1:
+        return [as_number(each, "the report's value") for each in value]
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)  # which may be a step in its place
+    return int(value) if whole else as_number(value, "the report's value")
 
 
 # A fork copies the trials without pickling them.
 running: dict[int, RunningTrial] = {}  # by thread
-_addresses: list[tuple[RunningTrial, relay.Address]] = []
+_addresses: list[tuple[RunningTrial, relay.Address | None]] = []
 
 
 def _before_fork() -> None:

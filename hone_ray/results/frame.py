@@ -18,20 +18,19 @@ def column_names(table: Table) -> dict[str, str]:
     """The column of each parameter. One whose name is taken gets "param_" in front."""
     taken = {*RESERVED, *table.objectives, *_context_names(table)}
     free = {name for name in table.space.names if name not in taken}
-    return {name: name if name in free else _unique("param_", name, taken | free) for name in table.space.names}
+    return {name: name if name in free else unique("param_", name, taken | free) for name in table.space.names}
 
 
 def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
     ids = table.evaluated(ids)
-    points, index = table.points[ids], pd.Index(ids, name="id")
-    columns = {column: _parameter(table, name, points, index) for name, column in column_names(table).items()}
+    index = pd.Index(ids, name="id")
+    columns = parameter_columns(table, table.points[ids], index)
     columns.update(zip(table.objectives, table.values[ids].T, strict=True))
-    microseconds = np.nan_to_num(table.start[ids] * 1e6, nan=-(2.0**63)).astype(np.int64)  # the lowest means NaT
     own: dict[str, Any] = {
         "status": np.array(STATUS_NAMES, object)[table.status[ids]],
         "error": table.extras["error"][ids] if "error" in table.extras else np.empty(len(ids), object),
         "duration": table.duration[ids],
-        "start": pd.DatetimeIndex(microseconds.view("M8[us]"), tz="UTC"),
+        "start": moments(table.start[ids]),
         "worker": np.array([*table.workers], object)[table.worker[ids]],
     }
     if table.space.limits or len(table.evaluated(table.barred)):
@@ -44,20 +43,29 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
     if "variance" in table.extras:
         own["variance"] = table.numbers("variance", ids)
     for name, column in own.items():  # an objective called "error" keeps its name
-        columns[_unique("run_", name, columns)] = column
+        columns[unique("run_", name, columns)] = column
     for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
-        name = _unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
+        name = unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
         if any(item is not None for item in table.extras[key][ids]):
             columns[name] = _output(table.extras[key][ids], index)
     return pd.DataFrame(columns, index=index, copy=False)
+
+
+def parameter_columns(table: Table, points: Array, index: pd.Index) -> dict[str, Any]:
+    return {column: _parameter(table, name, points, index) for name, column in column_names(table).items()}
+
+
+def moments(seconds: Array) -> pd.DatetimeIndex:
+    microseconds = np.nan_to_num(seconds * 1e6, nan=-(2.0**63)).astype(np.int64)  # the lowest means NaT
+    return pd.DatetimeIndex(microseconds.view("M8[us]"), tz="UTC")
 
 
 def _context_names(table: Table) -> list[str]:
     return [f"context_{i}" for i in range(table.contexts.shape[1])]
 
 
-def _unique(prefix: str, name: str, taken: Any) -> str:
-    return _unique(prefix, prefix + name, taken) if name in taken else name
+def unique(prefix: str, name: str, taken: Any) -> str:
+    return unique(prefix, prefix + name, taken) if name in taken else name
 
 
 def _parameter(table: Table, name: str, points: Array, index: pd.Index) -> Any:

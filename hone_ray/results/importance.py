@@ -67,7 +67,7 @@ def importance(result: RunView, objective: str | None = None) -> pd.Series:
 
 def _training_rows(table: Table, ids: Array, column: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """The rows that the model learns from, in random order, and their costs."""
-    valued = np.isin(table.status[ids], (OK, PRUNED))
+    valued = np.isin(table.status[ids], (OK, PRUNED)) & ~np.isnan(table.values[ids, column])
     if valued.sum() < 2:
         raise ValueError(f"Importance needs at least 2 successful or pruned evaluations, and there are {valued.sum()}.")
     rows = _even_sample(table.space, table.points, ids[valued], _ROWS, rng)

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hone_ray.core.study import Study
+from hone_ray.core.table import OUTPUT
 from hone_ray.results import summary
-from hone_ray.results.view import RunView
+from hone_ray.results.view import Belongings, MaybeNone, RunView
 from hone_ray.storage import records
+from hone_ray.storage.folders import Folders
+from hone_ray.storage.logs import read_log
 from hone_ray.storage.store import Folder, locate
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from hone_ray.results.plots import Plots
+
+log = logging.getLogger("hone_ray")
 
 
 class Result(RunView):
@@ -28,6 +35,40 @@ class Result(RunView):
     """
 
     rebuild: ClassVar[Callable[[Study, Any, dict[str, Any]], Any]]  # the catalog of methods sets it
+
+    @property
+    def best_outputs(self) -> dict[str, Any] | MaybeNone:
+        """What the best row returned beside its value. In the run that made it, a model is the object itself."""
+        if (id := self.best_id) is None:
+            return None
+        columns = {key: column for key, column in self.ranked.extras.items() if key.startswith(OUTPUT)}
+        outputs = {key.removeprefix(OUTPUT): column[id] for key, column in columns.items() if column[id] is not None}
+        for name, kept in self.belongings.objects.get(id, {}).items():
+            try:
+                outputs[name] = kept.get()
+            except Exception as error:
+                log.warning("The output %r could not leave its worker (%s). Save it in trial.dir.", name, error)
+        return outputs
+
+    @property
+    def best_dir(self) -> Path | MaybeNone:
+        """The best row's `trial.dir`."""
+        return None if (id := self.best_id) is None else self.dir(id)
+
+    def dir(self, id: int) -> Path:
+        """An evaluation's `trial.dir`. It exists if the evaluation has used it, and `keep_files` has kept it."""
+        return self._folders(id).dir(int(id))
+
+    def log(self, id: int) -> str:
+        """What an evaluation has printed and logged, so far."""
+        return read_log(self._folders(id), int(id))
+
+    def _folders(self, id: int) -> Folders:
+        if isinstance(id, bool) or not isinstance(id, Integral) or not 0 <= int(id) < self.table.issued:
+            raise ValueError(f"This run has no evaluation {id!r:.80}. Its ids are below {self.table.issued}.")
+        if self.belongings.folders is None:
+            raise ValueError("A saved result holds no folders and no logs. Open the run's checkpoint.")
+        return self.belongings.folders
 
     def policy(self, context: Any) -> dict[str, Any]:
         """The parameters that a contextual run has learned for a context."""
@@ -62,8 +103,10 @@ class Result(RunView):
 
         `functions` gives back what was stored by name only, as for `rebuild_optimizer`.
         """
-        stored = records.Reader(*locate(path), functions).read_or_refuse()
-        return cls(stored.study, stored.table, stored.notes, functions=functions)
+        reader = records.Reader(*locate(path), functions)
+        stored = reader.read_or_refuse()
+        folders = None if reader.file else Folders.of(reader.store.path.absolute(), stored.notes)
+        return cls(stored.study, stored.table, stored.notes, False, functions, Belongings(folders))
 
     def rebuild_optimizer(self, functions: dict[str, Any] | None = None) -> Any:
         """A new optimizer with this run's method, space, settings and starting points.

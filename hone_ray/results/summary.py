@@ -1,5 +1,6 @@
 """A result in a few lines, for a terminal and for a notebook. It needs no pandas."""
 
+import time
 from collections import Counter
 from html import escape
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.core.curves import FOLD, STEP, Training
 from hone_ray.core.table import OK, STATUS_NAMES
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter
 
-_MOST_PARAMETERS = 20
+_MOST_PARAMETERS, _MOST_RUNNING = 20, 10
 _ENDINGS = {
     None: "not finished",
     "budget": "budget spent",
@@ -43,7 +45,7 @@ def _headline(result: RunView) -> str:
 def _facts(result: RunView) -> list[tuple[str, str]]:
     table, ids = result.table, result.ids
     if not len(ids):
-        return []
+        return _trainings(result)
     counts = [f"{count:,} {name}" for name, count in status_counts(result).items()]
     if imported := len(ids) - result.evaluations:
         counts.append(f"{imported:,} from history")
@@ -54,7 +56,32 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
         facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))
     if table.contexts.shape[1]:
         facts.append(("policy", "the best parameters depend on the context: see policy(context)"))
+    return facts + _trainings(result)
+
+
+def _trainings(result: RunView) -> list[tuple[str, str]]:
+    """Those under way, and how many wait to go on from a saved state."""
+    busy, objectives, facts = result.busy, result.table.objectives, []
+    if busy:
+        facts.append(("running", f"{len(busy):,} evaluation{'s' * (len(busy) != 1)}"))
+    for id in sorted(busy)[:_MOST_RUNNING]:
+        each = busy[id]
+        report = f"{last_report(each, objectives)}; " if each.curve else ""
+        facts.append(
+            (f"  [{id}]", f"{report}for {span(max(time.time() - each.start, 0))} on {plain(each.worker or '')}")
+        )
+    if len(busy) > _MOST_RUNNING:
+        facts.append(("  ...", f"{len(busy) - _MOST_RUNNING:,} more in running"))
+    if waiting := sum(not each.worker for each in result.trainings.values()):
+        facts.append(("saved", f"{waiting:,} training{'s' * (waiting != 1)} to go on with"))
     return facts
+
+
+def last_report(training: Training, objectives: list[str]) -> str:
+    n = len(training.curve)
+    (step, value), more = training.curve[n - 1], training.metrics[n - 1] or {}
+    place = f"fold {more[FOLD]}, step {more[STEP]:g}" if FOLD in more else f"step {step:g}"
+    return f"{place}: {', '.join(map(shown, [value, *map(more.get, objectives[1:])]))}"
 
 
 def _best(result: RunView) -> list[tuple[str, str]]:

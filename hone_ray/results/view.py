@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
+from hone_ray.core.curves import Training
+from hone_ray.core.kept import Kept
 from hone_ray.core.notes import Notes
 from hone_ray.core.ranking import rank_points
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
 from hone_ray.results.front import front, hypervolume
 from hone_ray.space import SearchSpace
+from hone_ray.storage.folders import Folders
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +25,16 @@ if TYPE_CHECKING:
 MaybeNone: TypeAlias = Any  # None is so rare that a type checker should not make every script test for it
 
 
+@dataclass
+class Belongings:
+    """What a run has beside its table."""
+
+    folders: Folders | None = None  # None for a saved result
+    objects: dict[int, dict[str, Kept]] = field(default_factory=dict)  # by id, outputs that have only labels in it
+
+
 class RunView:
-    """With `live` it follows the run. `study`, `table`, `notes`, `ids` and `ranked` are for hone_ray's own modules."""
+    """With `live` it follows the run. Names that the manual leaves out are for hone_ray's own modules."""
 
     def __init__(
         self,
@@ -31,13 +43,16 @@ class RunView:
         notes: Notes,
         live: bool = False,
         functions: dict[str, Any] | None = None,
+        belongings: Belongings | None = None,
     ) -> None:
+        self.belongings = belongings or Belongings()
         self.study, self.table = study, table
         self._stamp: tuple[Any, ...] = ()  # what the live table was when `_leader` and `_frame` were made
         self.notes = notes if live else notes.copy()
         self._rows = None if live else table.evaluated(table.order[: table.finished])
         if not live and notes.get("cutoff") is not None:
             self._rows = self.ids[self.ids < notes["cutoff"]]
+        self._trainings = None if live else {id: each.copy() for id, each in table.under_way().items()}
         self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
         self._scanned = 0
         self._functions = functions or {}  # the objects behind stored labels
@@ -109,6 +124,14 @@ class RunView:
         best = self.best()
         return None if best is None else float(best[0] * self.table.signs[0])
 
+    @property
+    def best_id(self) -> int | MaybeNone:
+        """The id of the row with `best_params`; with noise, of the latest one that succeeded."""
+        if (best := self.best()) is None or not self.study.averages:
+            return best and best[1]
+        rows = self.ranked.contenders(self.ids)
+        return int(rows[self.table.first_id[rows] == best[1]].max())
+
     def best(self) -> tuple[float, int] | None:
         """The lowest feasible cost, and its row's id."""
         if len(self.table.signs) > 1:
@@ -133,6 +156,30 @@ class RunView:
         if self._frame is None or (self._rows is None and len(self._frame) != len(self.ids)):
             self._frame = self.frame_of(self.table)
         return self._frame
+
+    @property
+    def trainings(self) -> dict[int, Training]:
+        return self.table.under_way() if self._trainings is None else self._trainings
+
+    @property
+    def busy(self) -> dict[int, Training]:
+        """The trainings that a worker has."""
+        return {} if self.stop_reason else {id: each for id, each in self.trainings.items() if each.worker}
+
+    @property
+    def running(self) -> pd.DataFrame:
+        """A row for each evaluation under way, indexed by its id: its parameters, worker, start and last report."""
+        from hone_ray.results.curves import running_frame
+
+        return running_frame(self.table, self.busy)
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row for each report, also of unfinished evaluations: its `id`, `step`, value and metrics."""
+        from hone_ray.results.curves import curves_frame
+
+        trainings = self.trainings  # first, so that one which finishes meanwhile is not missed
+        return curves_frame(self.table, self.ids, trainings)
 
     def frame_of(self, table: Table) -> pd.DataFrame:
         from hone_ray.results.frame import to_frame  # pandas is slow to import

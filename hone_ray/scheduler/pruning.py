@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-import threading
-from collections import defaultdict
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from hone_ray.core.history import History
 from hone_ray.core.settings import Settings
-from hone_ray.core.table import Table
 
 
 class Pruner(Settings):
@@ -81,80 +76,3 @@ class MedianPruner(Pruner):
 
     def places(self, n: int) -> int:
         return n if n <= self.startup else (n + 1) // 2
-
-
-class Stage:
-    """The costs reported at one stage, in two heaps that meet at the worst cost that goes on."""
-
-    def __init__(self) -> None:
-        self._passing: list[float] = []  # negated
-        self._others: list[float] = []
-
-    def add(self, cost: float, pruner: Pruner) -> None:
-        passing, others = self._passing, self._others
-        heapq.heappush(others, -heapq.heappushpop(passing, -cost))
-        places = pruner.places(len(passing) + len(others))
-        while len(passing) < places:
-            heapq.heappush(passing, -heapq.heappop(others))
-        while len(passing) > places:
-            heapq.heappush(others, -heapq.heappop(passing))
-
-    @property
-    def cutoff(self) -> float:
-        return -self._passing[0] if self._passing else math.inf
-
-
-class PrunerState:
-    """A pruner with the reports of one run: a Judge. It lives in the driver or, on Ray, in an actor.
-
-    All that it knows follows from the rows' curves, so a resumed run needs no other record of it. Before the run has a
-    table, the curves are those of its history.
-    """
-
-    _lock = threading.Lock()
-
-    def __init__(self, pruner: Pruner, sign: float, table: Table | None, history: History | None = None) -> None:
-        self._pruner, self._sign = pruner, sign
-        self._stages: defaultdict[float, Stage] = defaultdict(Stage)
-        # For each evaluation: its latest step, its lowest cost, and its furthest step, also of an attempt that died.
-        self._progress: dict[int, tuple[float, float, float]] = {}
-        self._furthest = -1.0
-        self._postponed: dict[int, tuple[float, float]] = {}  # a stage and a cost that have yet to be judged
-        extras: dict[str, Any] = table.extras if table else history.outcomes.extras if history else {}
-        final: Any = table.final if table else history.final if history else ()
-        for id, curve in enumerate(extras.get("curve", ())):
-            if curve and not final[id]:  # the finals of a noisy run are not judged
-                for step, value in curve:
-                    self(id, step, value)
-
-    def __call__(self, id: int, step: float, value: float) -> bool:
-        """Take a report, and say whether its evaluation is to stop."""
-        if not math.isfinite(value):
-            return True
-        pruner, cost = self._pruner, self._sign * value
-        with self._lock:
-            before, lowest, counted = self._progress.get(id, (-1.0, math.inf, -1.0))
-            if step <= before:  # it runs again
-                before, lowest = -1.0, math.inf
-                self._postponed.pop(id, None)
-            lowest = min(lowest, cost)
-            self._progress[id] = step, lowest, max(step, counted)
-            self._furthest = max(self._furthest, step)
-            key, postponed = pruner.stage(step), self._postponed.pop(id, None)
-            behind = postponed is not None and self._is_behind(*postponed, step)
-            if key is None or key == pruner.stage(before):
-                return behind
-            if step > counted and key != pruner.stage(counted):
-                self._stages[key].add(cost, pruner)
-            # A step that none has gone beyond may be the last, where stopping saves nothing and loses a result.
-            # Evaluations that start together all reach such steps, so they are judged at their next report.
-            judged = lowest if pruner.forgives else cost
-            if step < self._furthest:
-                return behind or judged > self._stages[key].cutoff
-            self._postponed[id] = key, judged
-            return behind
-
-    def _is_behind(self, stage: float, cost: float, step: float) -> bool:
-        """A postponed judgement. `step` may be the last one too, but hardly if it follows the very first stage."""
-        more_steps = step < self._furthest or self._pruner.goes_beyond(step) or stage == min(self._stages)
-        return more_steps and cost > self._stages[stage].cutoff

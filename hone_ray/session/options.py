@@ -29,7 +29,9 @@ class RunOptions(Settings):
         executor: "inline", "processes", "ray" or a RayExecutor.
         timeout: seconds after which one evaluation is ended.
         renew_after: evaluations after which a worker is replaced, for an objective that leaks memory.
-        grace: seconds in which an evaluation that is stopped may clean up, before it is killed.
+        grace: seconds in which an evaluation that is stopped may save and clean up, before it is killed.
+        save_every: seconds after which a training saves its state, at the latest.
+        keep_files: keep only the folders of so many best rows, and of the last few failures.
         checkpoint: the folder that stores the run; running again resumes it.
         callback: gets the live Result as rows arrive, and returns True to stop.
         progress: False shows none; True also reports a short run in a log.
@@ -46,6 +48,8 @@ class RunOptions(Settings):
     timeout: float | None = Field(default=None, gt=0)
     renew_after: int | None = Field(default=None, ge=1)
     grace: float = Field(default=Job.grace, ge=0)
+    save_every: float = Field(default=Job.save_every, ge=0, allow_inf_nan=True)
+    keep_files: int | None = Field(default=None, ge=0)
     checkpoint: Any = None
     callback: Callable[[Any], Any] | None = None
     progress: bool | None = None
@@ -88,8 +92,8 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
     for passed in () if arguments.takes_all else given:
         if passed not in arguments.named:
             raise ValueError(f"The objective {name} does not take {passed!r}. Add it, or **params.")
-    if options.pruner and (not takes_trial or options.vectorized or len(config.signs) > 1):
-        raise ValueError("A pruner needs one objective, not vectorized, that declares `trial` and calls trial.report.")
+    if options.pruner and (not takes_trial or options.vectorized):
+        raise ValueError("A pruner needs an objective, not vectorized, that declares `trial` and calls trial.report.")
     sign = next(iter(config.signs.values()))
     return Job(
         objective,
@@ -97,13 +101,15 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         seed,
         objectives=list(config.signs),
         outputs=space.required_outputs,
+        sign=sign,
         takes_trial=takes_trial,
         vectorized=options.vectorized,
-        target=None if config.threshold is None else (sign, sign * config.threshold),
+        target=None if config.threshold is None else sign * config.threshold,
         stops_at_error=options.on_error == "raise",
         timeout=options.timeout,
         renew_after=options.renew_after,
         grace=options.grace,
+        save_every=options.save_every,
     )
 
 

@@ -47,6 +47,9 @@ class Recheck:
         self._error = ""  # of the last call that settled nothing
         stored: Any = session.notes.get("objective")
         self._changes = objective.compare(stored) if stored else Changes()
+        # Saved states are of no use to other code. With other values, the trainings that use them are in doubt.
+        self.states_hold = keep_results or not (self._changes.code or self._changes.certain)
+        self._doubts_states = self._changes.values and not keep_results
         mended = any(self._changes) and session.retry_failures()
         if keep_results or mended or not stored:
             self._accept(doubt=False)
@@ -102,6 +105,7 @@ class Recheck:
             if verdict == SAME:
                 id, now, verdict = other, other_now, second
         if verdict == SAME:
+            self.states_hold, self._doubts_states = True, False
             return self._accept(doubt=changes.values and len(self._table.signs) > 1)  # a part of the front may differ
         if verdict == second == CHANGED and (changes.code or not noise):
             gave = _text(self._stored(id))
@@ -109,6 +113,12 @@ class Recheck:
         if {verdict, second} & {RANDOM, SHIFTED} and not noise:
             log.warning("The objective gives other values each time at one point. Consider a run with noise=True.")
         self._go_by_digests(verdict in (SHIFTED, CHANGED) or (verdict == UNKNOWN and changes.values))
+
+    def doubt_if_changed(self, ids: list[int]) -> None:
+        """Count trainings that go on from their states among the earlier rows, if the objective may have changed."""
+        if self._doubts_states:
+            rows = self._session.notes.get("doubted") or outdated.finished_rows(self._session.table)
+            self._session.commit(doubted={"end": rows["end"], "pending": np.setdiff1d(rows["pending"], ids)})
 
     def _median_row(self, id: int) -> int | None:
         """The quick row with the median value, if there is one beside `id`."""

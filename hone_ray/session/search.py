@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import signal
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,12 +13,14 @@ from typing import Any
 from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
 from hone_ray.executors.interruption import STOPS, TERMINATED, Interrupted
-from hone_ray.executors.output import flush_streams, open_standard_descriptors
+from hone_ray.executors.outbox import drivers
 from hone_ray.executors.shipping.files import end_appending
+from hone_ray.executors.streams import flush_streams, open_standard_descriptors
 from hone_ray.results.result import Result
-from hone_ray.scheduler.pruning import PrunerState
+from hone_ray.scheduler.standings import Standings
 from hone_ray.session.driver.driver import Driver
 from hone_ray.session.driver.failures import Failures
+from hone_ray.session.driver.monitor import Monitor
 from hone_ray.session.driver.signals import Signals
 from hone_ray.session.options import RunOptions, context_source, make_job
 from hone_ray.session.recheck import Recheck
@@ -46,7 +49,9 @@ def search(
         stack.callback(signals.restore)
         signals.install()
         executor = choose_executor(options.executor, options.workers, bool(options.timeout or options.renew_after))
-        signals.on_signal, signals.cleaning = executor.interrupt, lambda: executor.cleaning
+        signals.watch(executor)
+        drivers.append(threading.get_ident())
+        stack.callback(drivers.remove, threading.get_ident())
         job = make_job(objective, spec.space, spec.config, options, spec.new_seed())
         contexts, context_size = context_source(options.contexts)
         files = file_digests(options.depends_on, options.checkpoint)
@@ -62,7 +67,8 @@ def search(
             if session.scheduler.stop_reason():  # after a run without a success, the cause may be gone
                 session.retry_failures()
         reason = session.stop_reason() if session and not (recheck and recheck.due) else None
-        if not reason and not _start(executor, job, _pruner(spec, options, session), signals):
+        monitor, job.standings, job.saves_on_stop = Monitor(), _standings(spec, options, session), continuable
+        if not reason and not _start(executor, job, monitor, signals):
             reason = "interrupted"
         if session is None:  # if it was interrupted, the number of workers is unknown, so the run is not kept
             session = (partial(Session.start, spec) if reason else begin)(executor.workers, context_size, job.seed)
@@ -74,7 +80,7 @@ def search(
         else:
             stack.callback(_note_objective, session, fingerprint, recheck)
             session.scheduler.contexts = contexts
-            Driver(session, executor, options, signals, recheck).drive()
+            Driver(session, executor, monitor, options, signals, recheck).drive()
     result = session.result()
     if result.stop_reason == "interrupted" and signals.caught != signal.SIGTERM:
         sequel = f" Run it again to resume {session.path}." if session.path else ""
@@ -88,18 +94,24 @@ def search(
     return result
 
 
-def _pruner(spec: RunSpec, options: RunOptions, session: Session | None) -> PrunerState | None:
-    sign = next(iter(spec.config.signs.values()))
-    table = session.table if session else None
-    return PrunerState(options.pruner, sign, table, spec.history) if options.pruner else None
+def _standings(spec: RunSpec, options: RunOptions, session: Session | None) -> Standings | None:
+    """Before the run has a table, the curves are those of its history."""
+    if not options.pruner:
+        return None
+    standings = Standings(options.pruner, spec.config.signs)
+    if session:
+        standings.learn(session.table.extras, session.table.final)
+    elif spec.history:
+        standings.learn(spec.history.outcomes.extras, spec.history.final)
+    return standings
 
 
-def _start(executor: Executor, job: Job, pruner: PrunerState | None, signals: Signals) -> bool:
+def _start(executor: Executor, job: Job, monitor: Monitor, signals: Signals) -> bool:
     """Start the workers. Returns False if a signal came first."""
     flush_streams()  # what the script has printed comes before what workers print
     try:
         signals.allow(STOPS)
-        executor.start(job, pruner)
+        executor.start(job, lambda: monitor.keeper.folders, monitor.deliver)
         signals.breakable = ()
     except Interrupted:
         pass

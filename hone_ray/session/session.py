@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import logging
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,12 +20,14 @@ from hone_ray.core.study import Study
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.results.result import Result
+from hone_ray.results.view import Belongings
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
 from hone_ray.scheduler.shard import Reply, Step
 from hone_ray.session.spec import RunSpec
 from hone_ray.storage import format_1
 from hone_ray.storage.checkpoint import Checkpoint
+from hone_ray.storage.folders import Folders
 from hone_ray.storage.recorder import Recorder
 
 log = logging.getLogger("hone_ray")
@@ -43,6 +47,7 @@ class Session:
         self.scheduler = Scheduler(study, table, spec.config, spec.method_class, spec.build)
         self.recorder: Recorder | None = None
         self.path: Path | None = None  # of the checkpoint that holds all of it
+        self.belongings = Belongings(Folders.temporary())
         self.state_is_valid = True  # False while the shards are away from the driver, or if one failed in mid-step
         self._lock = threading.RLock()
         self.scheduler.budget.disregard(notes.get("outdated"))
@@ -91,7 +96,7 @@ class Session:
         return self._max_time - self.elapsed
 
     def stop(self, reason: str) -> None:
-        """Ask for the end: for "callback", "interrupted" or FAILING. A signal handler may call this."""
+        """Ask for the end: for "callback", "interrupted" or FAILING."""
         if self._asked_to_stop in ("", "callback"):
             self._asked_to_stop = reason
 
@@ -219,7 +224,26 @@ class Session:
         """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
         if not checkpoint.lines and any(counters.steps for counters in self.scheduler.counters):
             self.scheduler.restart()  # its earlier steps were not kept
+        self._move_folders(Folders.of(checkpoint.path, self.notes if checkpoint.lines else {}))
         self.recorder, self.path = Recorder(checkpoint, self.scheduler, self.notes, self._lock, epoch), checkpoint.path
+
+    def leave_checkpoint(self) -> None:
+        """Go on without the checkpoint that it had, and leave that as it is."""
+        if self.path:
+            self.path = None
+            self._move_folders(Folders.temporary())
+
+    @property
+    def folders(self) -> Folders:
+        assert self.belongings.folders
+        return self.belongings.folders
+
+    def _move_folders(self, folders: Folders) -> None:
+        if folders.root != self.folders.root:
+            folders.copy_from(self.folders)
+            self.belongings.folders = folders
+        if folders.root.exists() and not folders.is_temporary:
+            self.note(folder=folders.root.name)
 
     def detach(self) -> None:
         recorder, self.recorder = self.recorder, None
@@ -251,6 +275,17 @@ class Session:
             if self.recorder:
                 self.recorder.commit()
 
+    @contextlib.contextmanager
+    def committed(self) -> Iterator[None]:
+        """The table keeps still meanwhile, and the journal holds all of it."""
+        with self._lock:
+            self.commit()
+            yield
+
+    def still(self) -> contextlib.AbstractContextManager[Any]:
+        """For another thread than the client's to read the table."""
+        return self._lock
+
     def note(self, **notes: Unpack[Notes]) -> None:
         with self._lock:
             for key, value in notes.items():
@@ -268,4 +303,11 @@ class Session:
     def result(self, live: bool = False) -> Result:
         objects = {key: value for key, value in self.config if not isinstance(value, int | float | str | None)}
         functions = {name: value for key, value in objects.items() for name in (codec.label(value), f"config.{key}")}
-        return Result(self.study, self.table, self.notes, live, functions)
+        return Result(
+            self.study,
+            self.table,
+            self.notes,
+            live,
+            functions,
+            self.belongings if live else dataclasses.replace(self.belongings),
+        )

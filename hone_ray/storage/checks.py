@@ -49,9 +49,17 @@ def extras(columns: dict[str, Any], n: int) -> dict[str, list[Any]]:
     require(all(isinstance(each, str | None) for each in found.get("error", ())), "an error is not text")
     require(all(isinstance(each, float | None) for each in found.get("variance", ())), "a variance is not a number")
     for curve in found.get("curve", ()):
-        require(curve is None or type(curve) is list, "a curve is not a list")
-        require(all(0 <= step < np.inf and type(value) is float for step, value in curve or ()), "a curve is malformed")
+        reports(curve, None)
+    for curve, metrics in zip(found.get("curve", [None] * n), found.get("metrics", ()), strict=False):
+        reports(curve if metrics else None, metrics)
     return found
+
+
+def reports(curve: Any, metrics: Any) -> None:
+    require(curve is None or type(curve) is list, "a curve is not a list")
+    require(all(0 <= step < np.inf and type(value) is float for step, value in curve or ()), "a curve is malformed")
+    fit = metrics is None or (type(metrics) is list and len(metrics) == len(curve or ()))
+    require(fit and all(each is None or type(each) is dict for each in metrics or ()), "metrics are malformed")
 
 
 def whole_run(table: Table, notes: Notes, imported: int) -> None:

@@ -13,7 +13,7 @@ from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.table import PENDING, Outcomes
 from hone_ray.scheduler.scheduler import Scheduler
-from hone_ray.storage import files, records, replay
+from hone_ray.storage import files, live, records, replay
 from hone_ray.storage.checkpoint import Checkpoint
 from hone_ray.storage.files import DIGEST_EVERY, Record
 
@@ -42,6 +42,7 @@ class Recorder:
         self._written: Mark = (0, 0, 0) if new else self._mark()
         self._noted = {} if new else dict(notes)
         self._epoch = epoch
+        self._live = live.Changes(scheduler.table, stored=not new)
         self._digested = checkpoint.lines, self._written
         self._ahead: list[Outcomes] = []  # results that the journal may hold and the table not yet
         self._checked_lines, self._check_due = checkpoint.lines, 0.0
@@ -83,6 +84,8 @@ class Recorder:
             record = records.study_record(scheduler.study) | record
         if reopened is not None:
             record["reopened"] = codec.encode(reopened)
+        if trainings := self._live.take(now=exact_time):
+            record["trainings"] = trainings
         if scheduler.events or scheduler.epoch != self._epoch:
             record["steps"] = replay.steps_record(scheduler, scheduler.events or [])
             self.checkpoint.trail.add(self.checkpoint.lines, record["steps"])
@@ -120,7 +123,7 @@ class Recorder:
         """All changes have been written, so the trail holds every step."""
         scheduler = self._scheduler
         steps = replay.steps_record(scheduler, []) | {"earlier": self.checkpoint.trail.dump(scheduler.epoch)}
-        rest = {"steps": steps, "notes": codec.encode(self._noted)}
+        rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
         self.checkpoint.store_again(records.study_record(scheduler.study) | self._rows_since((0, 0, 0)) | rest)
         self._digest(afresh=True)
         for outcomes in self._ahead:
@@ -144,7 +147,8 @@ class Recorder:
         count = self.checkpoint.lines - line
         if afresh or count >= DIGEST_EVERY:
             if not afresh and self._written[1] - mark[1] < _DIGEST_ROWS:
-                rest = {"steps": replay.steps_record(self._scheduler, []), "notes": codec.encode(self._noted)}
+                steps = replay.steps_record(self._scheduler, [])
+                rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
                 self.checkpoint.append({"digest": count, **self._rows_since(mark), **rest})
             self._digested = self.checkpoint.lines, self._written
 

@@ -18,7 +18,7 @@ from hone_ray.core.notes import Notes
 from hone_ray.core.study import Study
 from hone_ray.core.table import PENDING, Outcomes, Table
 from hone_ray.errors import CheckpointError
-from hone_ray.storage import checks, files
+from hone_ray.storage import checks, files, live
 from hone_ray.storage.files import Record
 from hone_ray.storage.store import Store
 
@@ -155,6 +155,8 @@ def _apply(stored: Stored, record: Record) -> None:
         _finish(table, codec.decode(record["finished"]))
     if "reopened" in record:
         table.reopen(checks.indices({"reopened": codec.decode(record["reopened"])}, "reopened", table.issued))
+    if "trainings" in record:
+        live.apply(table, codec.decode(record["trainings"]), whole="digest" in record)
     if "steps" in record:
         epoch = record["steps"]["epoch"]
         checks.require(type(epoch) is int, "the epoch is not a whole number")
@@ -205,6 +207,6 @@ def save(store: Store, file: str, study: Study, table: Table, ids: Array, notes:
         for first in range(0, len(ids), _ROWS_PER_RECORD):
             known = len(table.workers) if first else 0
             yield {"finished": finished_record(table, ids[first : first + _ROWS_PER_RECORD], known)}
-        yield {"notes": codec.encode({**notes, "saved": True})}
+        yield {"notes": codec.encode({key: note for key, note in notes.items() if key != "folder"} | {"saved": True})}
 
     store.replace(file, (files.to_line({**record, "line": line}) for line, record in enumerate(records())))

@@ -90,7 +90,7 @@ class Folder(Store):
             # With O_APPEND, a file that was cut short stays too short. A plain write would hide the cut behind a hole.
             self._file, self._name = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666), name
         self.append(data)
-        _sync_if_possible(path.parent)
+        sync_if_possible(path.parent)
 
     def append(self, data: bytes) -> None:
         assert self._file is not None
@@ -106,7 +106,7 @@ class Folder(Store):
     def sync(self, name: str) -> None:
         with self._syncing, ignoring(GONE):
             if self._file is None or name != self._name:
-                _sync_if_possible(self.path / name)
+                sync_if_possible(self.path / name)
             elif self._unsynced:
                 self._unsynced = False
                 os.fsync(self._file)
@@ -195,7 +195,7 @@ def ignoring(numbers: set[int]) -> Iterator[None]:
             raise
 
 
-def _sync_if_possible(path: Path) -> None:
+def sync_if_possible(path: Path) -> None:
     """Some file systems cannot sync a folder, or a file that is open only for reading."""
     with ignoring(_CANNOT_SYNC | GONE):
         file = os.open(path, os.O_RDONLY)

@@ -79,7 +79,11 @@ def test_the_last_line_is_the_value(printed, value):
 @pytest.mark.parametrize(
     ("script", "error", "words"),
     [
-        ("seq 100000 >&2; echo 1; exit 3", ChildProcessError, r"(?s)status 3:.{,2001}100000$"),
+        (
+            "seq 100000 >&2; echo 1; exit 3",
+            ChildProcessError,
+            r"(?s)status 3:.{,2001}100000\nIts standard output ended with:\n1$",
+        ),
         ("kill -9 $$", ChildProcessError, "was killed"),
         ("true", ChildProcessError, "printed nothing"),
         ("echo 1; echo loss: 1", ChildProcessError, "'loss: 1' last, not a number"),

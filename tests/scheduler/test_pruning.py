@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hone_ray import ASHA, MedianPruner, ObjectiveError, RangeParameter, Result, optimize
-from hone_ray.scheduler.pruning import PrunerState, Stage
+from hone_ray.scheduler.standings import Judge, ParetoStage, Stage, Standings
 from tests.support import assert_same_rows, box
 
 X = [RangeParameter("x", 0, 1)]
@@ -27,6 +27,18 @@ def training(steps=range(1, 10), sign=1):
 def search(objective=None, space=X, **settings):
     settings = {"method": "random", "seed": 0, "max_evaluations": 40, "pruner": PRUNERS[0], **settings}
     return optimize(objective or training(), space, progress=False, **settings)
+
+
+def judging(pruner):
+    """A function of an id, a step and a value. A step that does not rise begins another attempt."""
+    standings, attempts = Standings(pruner, {"value": 1.0}), {}
+
+    def should_prune(id, step, value):
+        judge, last = attempts.get(id, (None, math.inf))
+        attempts[id] = judge if step > last else Judge(standings, id), step
+        return attempts[id][0].should_prune(0, step, value)
+
+    return should_prune
 
 
 def last_steps(result, status):
@@ -98,24 +110,27 @@ def test_the_median_pruner_waits_for_its_startup_and_its_min_step():
 
 
 def test_the_median_pruner_forgives_one_bad_step():
-    pruner_state = PrunerState(MedianPruner(startup=0), 1, None)
-    assert not any(pruner_state(id, step, 0.5) for id in range(3) for step in range(4))
-    assert [pruner_state(3, 0, 0.4), pruner_state(3, 1, 9.0), pruner_state(4, 0, 0.6)] == [False, False, True]
+    should_prune = judging(MedianPruner(startup=0))
+    assert not any(should_prune(id, step, 0.5) for id in range(3) for step in range(4))
+    assert [should_prune(3, 0, 0.4), should_prune(3, 1, 9.0), should_prune(4, 0, 0.6)] == [False, False, True]
 
 
 def test_an_evaluation_that_runs_again_counts_once():
-    pruner_state = PrunerState(ASHA(max_step=9, factor=2), 1, None)
-    assert not any(pruner_state(0, step, 0.1) for step in (1, 2, 3))
-    assert all(pruner_state(1, 1, 0.9) for _ in range(20))
-    assert pruner_state(2, 1, 0.5)
+    should_prune = judging(ASHA(max_step=9, factor=2))
+    assert not any(should_prune(0, step, 0.1) for step in (1, 2, 3))
+    assert all(should_prune(1, 1, 0.9) for _ in range(20))
+    assert should_prune(2, 1, 0.5)
 
 
 @given(st.lists(st.integers(0, 20), min_size=1), st.sampled_from(PRUNERS))
 def test_the_cutoff_is_that_of_a_sorted_list(costs, pruner):
-    stage = Stage()
+    stage, pareto = Stage(), ParetoStage()
     for n, cost in enumerate(costs, 1):
         stage.add(cost, pruner)
-        assert stage.cutoff == sorted(costs[:n])[pruner.places(n) - 1]
+        pareto.add((cost, 2 * cost), pruner)
+        cutoff = sorted(costs[:n])[pruner.places(n) - 1]
+        assert not stage.is_behind(cutoff) and stage.is_behind(cutoff + 0.5)
+        assert all(pareto.is_behind((each, 2 * each)) == (each > cutoff) for each in costs[:n])
 
 
 @both
@@ -237,7 +252,7 @@ def test_ray_workers_share_one_pruner(shared_ray, timeout, tmp_path):
 @pytest.mark.parametrize("pruner", [ASHA(max_step=9), ASHA(max_step=3), MedianPruner()], ids=repr)
 @given(order=st.permutations(range(9)))
 def test_evaluations_that_start_together_are_pruned(pruner, order):
-    pruner_state, running, last = PrunerState(pruner, 1, None), list(order), int(getattr(pruner, "max_step", 9))
+    should_prune, running, last = judging(pruner), list(order), int(getattr(pruner, "max_step", 9))
     for step in range(1, last + 1):
-        running = [id for id in running if not pruner_state(id, step, id + 1 / step)]
+        running = [id for id in running if not should_prune(id, step, id + 1 / step)]
     assert 0 in running and len(running) <= (3 if isinstance(pruner, ASHA) else 5)

@@ -15,8 +15,10 @@ from hypothesis import strategies as st
 from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import Optimizer, Result, SearchSpace, optimize
 from hone_ray.executors.answers import ChunkResults
-from hone_ray.executors.base import ActorLost, Chunk, Job, Returned
+from hone_ray.executors.base import ActorLost, Chunk, Job, Returned, Services
 from hone_ray.executors.evaluate import evaluate
+from hone_ray.executors.interruption import Pause
+from hone_ray.executors.outbox import Outbox
 from tests.support import assert_same_rows, box, wait_until
 
 
@@ -99,7 +101,9 @@ def test_chunks_grow_from_one_row_to_50_ms_of_work():
 def test_a_worker_hands_back_the_rows_of_a_chunk_that_turns_out_slow(monkeypatch):
     monkeypatch.setattr(time, "time", functools.partial(next, itertools.count(0, 0.1)))
     job = Job(lambda x0: x0, SearchSpace(box(1)), 0, ["value"], [])
-    assert list(evaluate(job, Chunk(np.arange(50), np.zeros((50, 1))), ChunkResults()).ids) == [0, 1, 2]
+    services = Services(None, Outbox(print), Pause(0))
+    services.outbox.marking = False
+    assert list(evaluate(job, Chunk(np.arange(50), np.zeros((50, 1))), ChunkResults(), services).ids) == [0, 1, 2]
 
 
 def test_a_slow_proposal_does_not_hold_up_the_recording_of_results(tmp_path):

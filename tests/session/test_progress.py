@@ -5,6 +5,7 @@ import pytest
 
 from hone_ray import RandomSearch, optimize
 from hone_ray.session.driver.progress import Progress
+from hone_ray.session.driver.terminal import Terminal
 from tests.support import box
 
 
@@ -20,7 +21,7 @@ def test_a_log_gets_a_plain_line_now_and_then(capsys, budget, max_time, ending):
     optimizer = RandomSearch(box(1))
     trials = optimizer.ask(3)
     live = optimizer._session.result(live=True)
-    progress = Progress(live, budget, False, max_time)
+    progress = Progress(live, Terminal(), budget, False, max_time)
     for trial, value in zip(trials, [5, float("nan"), 2], strict=True):
         optimizer.tell(trial, value)
     for elapsed in 1, 29, 40, 41:
@@ -41,7 +42,7 @@ def test_the_bar_is_drawn_only_when_it_changes_and_makes_way_for_a_notice(capsys
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     log = logging.getLogger("hone_ray")
     monkeypatch.setattr(log, "handlers", [logging.StreamHandler(sys.stderr)])
-    progress = Progress(RandomSearch(box(1)).result(), 5, False)
+    progress = Progress(RandomSearch(box(1)).result(), Terminal(), 5, False)
     for elapsed in range(0, 500, 100):
         progress.update(elapsed, 4)
     log.warning("Notice")

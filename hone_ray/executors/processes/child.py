@@ -19,12 +19,14 @@ from typing import IO, Any
 
 from hone_ray.core.table import TIMEOUT, Outcomes
 from hone_ray.executors.answers import worker_name
-from hone_ray.executors.base import SCRATCH, Chunk, Job, Returned, ShouldPrune
+from hone_ray.executors.base import Chunk, Job, Link, Returned
 from hone_ray.executors.evaluate import HAND_BACK
 from hone_ray.executors.interruption import PATIENCE, TERMINATED, Deadline
-from hone_ray.executors.output import RECORDS, STDERR, STDOUT, Output, Spool, shared_file
-from hone_ray.executors.processes.progress_buffer import CLEANING, STOPPED, USES_RAY, ProgressBuffer
-from hone_ray.executors.sweeper import Sweeper, environment, sweep
+from hone_ray.executors.pieces import STDERR, STDOUT, Deliver
+from hone_ray.executors.processes.progress_buffer import CAN_SAVE, CLEANING, LEAVING, STOPPED, USES_RAY, ProgressBuffer
+from hone_ray.executors.spool import Spool
+from hone_ray.executors.streams import shared_file
+from hone_ray.executors.sweeper import SCRATCH, Sweeper, environment, sweep
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -47,7 +49,6 @@ class WorkerLimits:
     renew_after: int | None
     grace: float
     variables: dict[str, str]  # for the worker's environment
-    streams: tuple[int, ...]  # those that go through the supervisor; the worker inherits the others
     hand_back: float = HAND_BACK
 
     @classmethod
@@ -58,7 +59,7 @@ class WorkerLimits:
 class Child:
     """Starts at once. `job` holds the packed job, and `member` tells it from the sweeper's other children.
 
-    `deliver` takes its output. On Ray, `node` is where it runs, and `lend` frees the task's CPUs for some seconds.
+    `deliver` takes its pieces. On Ray, `node` is where it runs, and `lend` frees the task's CPUs for some seconds.
     """
 
     def __init__(
@@ -67,23 +68,23 @@ class Child:
         limits: WorkerLimits,
         sweeper: Sweeper,
         member: int,
-        deliver: Callable[[Output], None],
+        deliver: Deliver,
         node: str | None = None,
         lend: Callable[[float], None] = time.sleep,
     ) -> None:
         self._limits, self._left = limits, limits.renew_after or sys.maxsize
         self._mark, self._scratch = sweeper.mark + member, os.path.join(sweeper.folder, str(member))
-        self._deliver, self._lend, self._spool = deliver, lend, Spool(limits.streams)
+        self._deliver, self._lend, self._spool = deliver, lend, Spool()
         ours, theirs = socket.socketpair()
         with ours, theirs, shared_file() as shared:
-            self._progress, channels = ProgressBuffer.create(shared), self._spool.descriptors
-            files = [theirs.fileno(), shared.fileno(), job.fileno(), channels[RECORDS]]
-            given = [list(map(os.path.abspath, sys.path)), [files, self._mark, limits.hand_back, node]]
+            self._progress, streams = ProgressBuffer.create(shared), self._spool.streams
+            files = [theirs.fileno(), shared.fileno(), job.fileno(), *self._spool.descriptors]
+            given = [list(map(os.path.abspath, sys.path)), [files, self._mark, limits.hand_back, limits.grace, node]]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, json.dumps(given)],
                 stdin=subprocess.DEVNULL,
-                stdout=channels.get(STDOUT),
-                stderr=channels.get(STDERR),
+                stdout=streams[STDOUT],
+                stderr=streams[STDERR],
                 pass_fds=files,
                 start_new_session=True,  # so that Ctrl+C reaches only the driver
                 env={**os.environ, **limits.variables, **environment(self._mark), SCRATCH: self._scratch},
@@ -93,21 +94,24 @@ class Child:
         self._poller.register(self._connection, select.POLLIN)
         self.name = worker_name(self._process.pid)
         self.alive, self._loaded, self._busy = True, False, False
+        self._saving: Deadline | None = None  # once it has been asked to save and stop
 
     @property
     def cleaning(self) -> bool:
-        """Whether it has been asked to stop, and its `finally` blocks or exit handlers are running."""
-        return self._progress[CLEANING] and self._process.returncode is None
+        """Whether it has been asked to stop, and is about to save, or runs `finally` blocks or exit handlers."""
+        saving = self._saving is not None and self._progress[CAN_SAVE]
+        return (saving or self._progress[CLEANING]) and self._process.returncode is None
 
-    def run(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
+    def run(self, chunk: Chunk, link: Link) -> Returned:
         """Evaluate a chunk. After a timeout, a crash or its last evaluation, the whole process tree is gone."""
         self._progress.clear()
+        self._looked = time.monotonic()
         try:
             self._busy = True
             self._loaded = self._loaded or self._receive()
-            self._connection.send((_head(chunk, self._left), should_prune is not None))
+            self._connection.send(_head(chunk, self._left))
             while isinstance(message := self._receive(), tuple):
-                self._connection.send(should_prune and should_prune(*message))
+                self._serve(link, *message)
         except TimeoutError:
             stopped, self._progress[STOPPED] = time.monotonic(), True
             self.close(min(self._limits.grace, _AFTER_TIMEOUT[0]), _AFTER_TIMEOUT[1])
@@ -116,10 +120,18 @@ class Child:
             return self._death(chunk)
         self._busy = False
         self._deliver(self._spool.take(everything=True))
-        self._left -= len(message.ids)
-        if not self._left:
+        self._left -= len(message.ids) if message else 0
+        if not self._left or self._progress[LEAVING]:
             self.close()
         return Returned(chunk, message)
+
+    def _serve(self, link: Link, method: str, arguments: tuple[Any, ...], awaited: bool) -> None:
+        try:
+            answer = getattr(link, method)(*arguments)
+        except OSError as error:  # such as a full disk
+            answer = error
+        if awaited:
+            self._connection.send(answer)
 
     def _receive(self) -> Any:
         """The worker's next message. Raises TimeoutError if the current row runs out of time first."""
@@ -135,13 +147,15 @@ class Child:
             ready = self._poller.poll(1000 * min(left, _POLL))
             if self._progress[STOPPED] or not (ready or self._process.poll() is None):  # a fork may hold the connection
                 raise EOFError
+            if self._saving and not ready and self._saving.passed(self.cleaning):
+                raise EOFError
+            if not ready or time.monotonic() > self._looked + _POLL:
+                self._looked = time.monotonic()
+                self._deliver(self._spool.take())
             if ready:
                 break
-            self._deliver(self._spool.take())
         message = self._connection.recv()
-        if isinstance(message, tuple):
-            self._deliver(self._spool.take())
-        elif isinstance(message, Exception):
+        if isinstance(message, Exception):
             raise message
         return message
 
@@ -166,7 +180,12 @@ class Child:
         return results.outcomes(chunk.ids, self._limits.objectives, self.name)
 
     def stop(self) -> None:
-        """Ask the worker to leave its evaluation. Any thread may call this."""
+        """Ask the worker to leave its evaluation: at once or, if that can save, at its next report. For any thread."""
+        if not self._progress[STOPPED] and (self._saving or self._progress[CAN_SAVE]):
+            if not self._saving:
+                self._saving = Deadline(self._limits.grace)
+                self._process.terminate()
+            return
         self._progress[STOPPED] = True
         if self._busy or not self._loaded:
             self._busy, self._loaded = False, True
@@ -180,7 +199,8 @@ class Child:
         """Let the worker exit in order, kill it if it does not, and end what is left of its process tree."""
         if not self.alive:
             return
-        self.alive, deadline = False, Deadline(self._limits.grace if grace is None else grace, patience)
+        self.alive = False
+        deadline = self._saving or Deadline(self._limits.grace if grace is None else grace, patience)
         if self._busy or not self._loaded:
             self.stop()
         with socket.socket(fileno=os.dup(self._connection.fileno())) as link, contextlib.suppress(OSError):

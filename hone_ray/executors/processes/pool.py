@@ -5,15 +5,17 @@ import os
 import queue
 import resource
 import threading
+from collections.abc import Callable
 
-from hone_ray.executors import output
-from hone_ray.executors.base import Chunk, Executor, Job, ShouldPrune
+from hone_ray.executors.base import Chunk, Executor, Job, LocalLink
+from hone_ray.executors.pieces import Deliver
 from hone_ray.executors.processes.child import THREAD_VARIABLES, Child, WorkerLimits
 from hone_ray.executors.shipping.packed import store
 from hone_ray.executors.shipping.packing import pack
 from hone_ray.executors.sweeper import Sweeper
+from hone_ray.storage.folders import Folders
 
-_FILES_EACH, _FILES_BESIDES = 5, 48  # open in the driver for each worker; and to start one, store the run and so on
+_FILES_EACH, _FILES_BESIDES = 7, 48  # open in the driver for each worker; and to start one, store the run and so on
 _MOST = 4096  # workers on one machine
 
 
@@ -40,15 +42,16 @@ class ProcessExecutor(Executor):
         self._lock = threading.Lock()
         self._stack = contextlib.ExitStack()
 
-    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
+    def start(self, job: Job, folders: Callable[[], Folders], deliver: Deliver) -> None:
+        self._link, self._deliver = LocalLink(folders), deliver
         _make_room(self.workers)
         self._job = self._stack.enter_context(store(pack(job, "The objective")))
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cpus() // self.workers))
         variables = {name: os.environ.get(name) or threads for name in THREAD_VARIABLES}
-        self._limits = WorkerLimits.of(job, variables, output.replaced_streams())
+        self._limits = WorkerLimits.of(job, variables)
         self._sweeper = self._stack.enter_context(contextlib.closing(Sweeper()))
         for slot in range(self.workers):
-            feeder = threading.Thread(target=self._feed, args=(slot, should_prune), daemon=True)
+            feeder = threading.Thread(target=self._feed, args=(slot,), daemon=True)
             feeder.start()
             self._feeders.append(feeder)
 
@@ -63,7 +66,7 @@ class ProcessExecutor(Executor):
     def cleaning(self) -> bool:  # type: ignore[override]
         return any(child.cleaning for child in list(self._children.values()))
 
-    def _feed(self, slot: int, should_prune: ShouldPrune | None) -> None:
+    def _feed(self, slot: int) -> None:
         try:
             while (child := self._child(slot)) and (chunk := self._chunks.get()):
                 if child.name in self._retired:
@@ -71,7 +74,7 @@ class ProcessExecutor(Executor):
                     child = self._child(slot)
                 if not child or (chunk.delay and self._closing.wait(chunk.delay)):
                     break
-                returned = child.run(chunk, should_prune)
+                returned = child.run(chunk, self._link)
                 returned.place = str(slot)
                 self.inbox.put(returned)
         except Exception as error:
@@ -85,22 +88,27 @@ class ProcessExecutor(Executor):
             if self._closing.is_set():
                 return None
             if slot not in self._children or not self._children[slot].alive:
-                self._children[slot] = Child(self._job, self._limits, self._sweeper, slot, output.show)
+                self._children[slot] = Child(self._job, self._limits, self._sweeper, slot, self._deliver)
             return self._children[slot]
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._closing.is_set():
+                return
+            self._closing.set()
+        for child in self._children.values():
+            child.stop()
+            self._chunks.put(None)
+        try:
+            for feeder in self._feeders:
+                feeder.join()
+        finally:  # a second Ctrl+C does not wait
+            for child in self._children.values():
+                child.kill()
 
     def close(self) -> None:
         with self._stack:
-            with self._lock:
-                self._closing.set()
-            for child in self._children.values():
-                child.stop()
-                self._chunks.put(None)
-            try:
-                for feeder in self._feeders:
-                    feeder.join()
-            finally:  # a second Ctrl+C does not wait
-                for child in self._children.values():
-                    child.kill()
+            self.stop()
 
 
 def _make_room(workers: int) -> None:

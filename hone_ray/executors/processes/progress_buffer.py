@@ -14,9 +14,10 @@ from hone_ray.executors.interruption import Interrupted
 
 _SIZE = 1 << 26  # a sparse file: only what is written takes room
 _HEADER = struct.Struct("dq")  # when the current row began on the monotonic clock, and where the entries end
-# The positions of flags: the worker has been asked to stop; it is cleaning up; it has connected to Ray.
-STOPPED, CLEANING, USES_RAY = range(_HEADER.size, _HEADER.size + 3)
-_ENTRIES = USES_RAY + 1
+# The positions of flags: the worker has been asked to stop; it is cleaning up; it has connected to Ray; its
+# evaluation can save; it exits after the chunk that it is sending back.
+STOPPED, CLEANING, USES_RAY, CAN_SAVE, LEAVING = range(_HEADER.size, _HEADER.size + 5)
+_ENTRIES = LEAVING + 1
 
 
 class BufferFull(BaseException):
@@ -76,4 +77,5 @@ class _Posting(list[float]):
         except ValueError:
             _HEADER.pack_into(memory, 0, 0.0, memory.tell())
             raise BufferFull from None
-        _HEADER.pack_into(memory, 0, time.monotonic(), memory.tell())
+        earlier = 0 if self._answers else time.time() - stamp  # the segments of a training that goes on
+        _HEADER.pack_into(memory, 0, time.monotonic() - earlier, memory.tell())

@@ -1,25 +1,26 @@
-"""Shards and the pruner's state as Ray actors. They hold no CPU, so any number leave room for evaluations."""
+"""Shards and the pruner's noticeboard as Ray actors. They hold no CPU, so any number leave room for evaluations."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import os
-import pickle
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import ray
-from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hone_ray.core.table import Outcomes
-from hone_ray.executors.base import ActorLost, LoadError, ShouldPrune
+from hone_ray.executors import noticeboard
+from hone_ray.executors.base import ActorLost, LoadError
 from hone_ray.executors.ray import bootstrap
 from hone_ray.executors.shipping.packing import pack
 from hone_ray.introspection import read_sources
+
+ray.cloudpickle.register_pickle_by_value(noticeboard)
 
 
 def cause_of(error: BaseException) -> BaseException:
@@ -43,8 +44,8 @@ class RayActor:
     def __init__(self, instance: Any, what: str, **options: Any) -> None:
         packed = pack(instance, what.capitalize())
         holder: Any = ray.remote(num_cpus=0, **options)(bootstrap.Holder)
-        self.given = [ray.put((own_code(), packed, what))]
-        self.handle = holder.remote()
+        self._given = [ray.put((own_code(), packed, what))]
+        self._handle = holder.remote()
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         answer: Future[Any] = Future()
@@ -59,33 +60,16 @@ class RayActor:
             except Exception as error:
                 answer.set_exception(error)
 
-        self.handle.call.remote(self.given, method, [cloudpickle.dumps(arguments)]).future().add_done_callback(forward)
+        self._handle.call.remote(self._given, method, cloudpickle.dumps(arguments)).future().add_done_callback(forward)
         return answer
 
     def close(self) -> None:
         if ray.is_initialized():  # or the call would start a Ray
-            ray.kill(self.handle)
+            ray.kill(self._handle)
 
 
-class RemotePruner(RayActor):
-    """Ray restarts it as it was at first, under the same handle. It is then told the curves since."""
-
-    def __init__(self, should_prune: ShouldPrune, **options: Any) -> None:
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        super().__init__(should_prune, "the pruner", max_restarts=-1, scheduling_strategy=here, **options)
-        self._curves: list[tuple[int, Any]] = []
-        self._born: bytes | None = None
-        self._asked = self.handle.born.remote().future()
-
-    def remember(self, outcomes: Outcomes) -> None:
-        self._curves += zip(outcomes.ids.tolist(), outcomes.extras.get("curve", ()), strict=False)
-
-    def check(self) -> None:
-        """Call it now and then. It never waits."""
-        if self._asked.done():
-            born = None if isinstance(self._asked.exception(), RayError) else self._asked.result()
-            if born and self._born not in (None, born):
-                reports = [pickle.dumps((id, *report)) for id, curve in list(self._curves) for report in curve or ()]
-                if reports:
-                    self.handle.call.remote(self.given, "__call__", reports)
-            self._born, self._asked = born or self._born, self.handle.born.remote().future()
+def start_noticeboard() -> Any:
+    """Ray restarts it empty, under the same handle, and the workers then fill it again."""
+    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    board: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(noticeboard.Noticeboard)
+    return board.remote()

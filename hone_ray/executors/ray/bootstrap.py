@@ -19,8 +19,11 @@ import ray
 Code = tuple[str, str, dict[str, bytes]]  # of hone_ray: a digest, its folder in the driver, and its files
 
 
-def run_chunk(run: str, references: list[Any], request: bytes) -> bytes:
-    """`references` are the code, the job and the pruner. Inside a list, Ray passes them on without fetching them."""
+def run_chunk(run: str, references: list[Any], request: bytes, *awaited: Any) -> bytes:
+    """`references` are the code, the job and the noticeboard. Inside a list, Ray passes them on unfetched.
+
+    The task starts once the `awaited` references are ready.
+    """
     if getattr(sys, "hone_ray_run", None) != run:
         install(ray.get(references[0]))
         vars(sys)["hone_ray_run"] = run
@@ -31,27 +34,20 @@ class Holder:
     """An actor that holds any object. It loads that at the first call, so that the caller learns why it cannot."""
 
     def __init__(self) -> None:
-        self._instance, self._born, self._kept = None, os.urandom(8), contextlib.ExitStack()
+        self._instance, self._kept = None, contextlib.ExitStack()
         atexit.register(self._kept.close)
 
-    def call(self, given: list[Any], method: str, calls: list[bytes]) -> Any:
-        """Call a method with each pickled tuple of arguments, and return the last answer.
+    def call(self, given: list[Any], method: str, arguments: bytes) -> Any:
+        """Call a method with a pickled tuple of arguments.
 
         `given` refers to the object. As an argument of the constructor, Ray would log that a restart may lack it.
-        Without it, an actor that has not loaded the object answers None.
         """
         if self._instance is None:
-            if not given:
-                return None
             code, packed, what = ray.get(given[0])
             install(code)
             unpack = importlib.import_module("hone_ray.executors.shipping.unpacking").unpack
-            self._instance = unpack(packed, what, self._kept, _folder(self._born.hex()))[0]
-        return [getattr(self._instance, method)(*pickle.loads(arguments)) for arguments in calls][-1]
-
-    def born(self) -> bytes:
-        """Differs after a restart."""
-        return self._born
+            self._instance = unpack(packed, what, self._kept, _folder(os.urandom(8).hex()))[0]
+        return getattr(self._instance, method)(*pickle.loads(arguments))
 
 
 def install(code: Code) -> None:

@@ -8,6 +8,7 @@ import shlex
 import socket
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -45,8 +46,8 @@ def joined(options: RayExecutor, workers: int | None) -> Iterator[None]:
 @contextlib.contextmanager
 def _connected(address: str, plain: bool, options: RayExecutor, workers: int | None) -> Iterator[None]:
     if address == "local":
-        cpus = usable_cpus()
-        with embedded(num_cpus=math.ceil(workers * options.cpus) if workers and 0 < options.cpus <= cpus else cpus):
+        cpus, each = usable_cpus(), sum(part.get("CPU", 0) for part in options.needs)
+        with embedded(num_cpus=math.ceil(workers * each) if workers and 0 < each <= cpus else cpus):
             yield
         return
     if plain:
@@ -75,16 +76,30 @@ def with_python(runtime_env: Any) -> Any:
     return {"py_executable": python, **runtime_env}
 
 
-def slots(nodes: Nodes, request: dict[str, float]) -> int:
-    """How many evaluations fit on the nodes at once."""
+def slots(nodes: Nodes, needs: list[dict[str, float]]) -> int:
+    """How many evaluations fit on the nodes at once. Parts go to the first node with room, the largest first."""
+    if len(needs) == 1:
+        return sum(_fitting(needs[0] or {"CPU": 1}, node["Resources"]) for node in nodes)
+    parts = sorted(needs, key=lambda part: (part.get("GPU", 0), len(part), sum(part.values())), reverse=True)
+    free: list[Any] = [Counter(node["Resources"]) for node in nodes]
+    first, count = [0] * len(parts), 0
+    while True:
+        for i, part in enumerate(parts):
+            while first[i] < len(free) and any(free[first[i]][name] + 1e-9 < part[name] for name in part):
+                first[i] += 1
+            if first[i] == len(free):
+                return count
+            free[first[i]].subtract(part)
+        count += 1
 
-    def fitting(name: str, amount: float, has: float) -> int:
+
+def _fitting(part: dict[str, float], resources: dict[str, float]) -> int:
+    def times(name: str, amount: float) -> int:
         if name == "GPU" and amount < 1:  # a share cannot span two devices
-            return int(has) * int(1 / amount + 1e-9)
-        return int(has / amount + 1e-9)
+            return int(resources.get(name, 0)) * int(1 / amount + 1e-9)
+        return int(resources.get(name, 0) / amount + 1e-9)
 
-    needs = (request or {"CPU": 1}).items()
-    return sum(min(fitting(*need, node["Resources"].get(need[0], 0)) for need in needs) for node in nodes)
+    return min(times(*need) for need in part.items())
 
 
 def has_autoscaler(nodes: Nodes, patience: float = 0) -> bool:
@@ -103,7 +118,18 @@ def has_autoscaler(nodes: Nodes, patience: float = 0) -> bool:
     return any(not kind.startswith("node_") for kind in kinds)  # the name that it gives to a node made by hand
 
 
-def shortfall(nodes: Nodes, request: dict[str, float]) -> str:
+def shortfall(nodes: Nodes, needs: list[dict[str, float]]) -> str:
+    if len(needs) > 1:
+        total: Any = sum(map(Counter, needs), Counter())
+        has = {name: sum(node["Resources"].get(name, 0) for node in nodes) for name in total}
+        return (
+            f"The Ray nodes cannot fit one evaluation's bundles, which need {_listed(total)}. They have {_listed(has)}."
+        )
+    request = needs[0]
     most = {name: max((node["Resources"].get(name, 0) for node in nodes), default=0) for name in request}
-    asked, found = (", ".join(f"{name}: {amount:g}" for name, amount in each.items()) for each in (request, most))
+    asked, found = _listed(request), _listed(most)
     return f"No Ray node can fit one evaluation, which needs {asked}. The most that any node has is {found}."
+
+
+def _listed(resources: dict[str, float]) -> str:
+    return ", ".join(f"{name}: {amount:g}" for name, amount in resources.items())

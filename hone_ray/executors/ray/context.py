@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import contextlib
 import itertools
+import os
+import secrets
 import signal
 import sys
 import threading
@@ -19,16 +21,20 @@ from threadpoolctl import threadpool_limits
 
 from hone_ray.executors import relay
 from hone_ray.executors.answers import ChunkResults
-from hone_ray.executors.base import SCRATCH, Chunk, Job, Returned, ShouldPrune
+from hone_ray.executors.base import Chunk, Job, Returned, Services
 from hone_ray.executors.evaluate import evaluate
-from hone_ray.executors.interruption import Interrupted, on_sigterm
-from hone_ray.executors.output import RECORDS, Output, Spool, redirected
+from hone_ray.executors.interruption import Interrupted, Pause, on_sigterm
+from hone_ray.executors.outbox import SpoolOutbox
+from hone_ray.executors.pieces import Piece
 from hone_ray.executors.processes.child import Child, WorkerLimits
 from hone_ray.executors.processes.worker import load_job
-from hone_ray.executors.ray.mailbox import Mailbox, Note
+from hone_ray.executors.ray.link import NodeLink
+from hone_ray.executors.ray.mailbox import QUESTION, Mailbox, Note
 from hone_ray.executors.shipping.packed import store
 from hone_ray.executors.shipping.settings import variables
-from hone_ray.executors.sweeper import Sweeper, set_mark
+from hone_ray.executors.spool import Sender, Spool
+from hone_ray.executors.streams import redirected
+from hone_ray.executors.sweeper import SCRATCH, Sweeper, set_mark
 from hone_ray.introspection import is_own_module
 
 # Seconds between looks at whether the run goes on: just after a chunk, when its end is most likely, and otherwise.
@@ -39,7 +45,9 @@ _TICK, _LOOK = 0.02, 0.25
 class WorkerContext:
     """Whoever evaluates or leaves holds `lock`."""
 
-    def __init__(self, run: str, job: Any, limits: WorkerLimits, lock: threading.Lock) -> None:
+    def __init__(
+        self, run: str, job: Any, limits: WorkerLimits, lock: threading.Lock, root: str, driver: str | None, board: Any
+    ) -> None:
         runtime = ray.get_runtime_context()
         self.run, self._reference, self._limits, self._lock = run, job, limits, lock
         self._mailbox, self._id, relay.node = Mailbox(run), runtime.get_worker_id(), runtime.get_node_id()
@@ -51,12 +59,15 @@ class WorkerContext:
         self._job: Job | None = None
         self._child: Child | None = None
         self._pending: Any = None  # a task that never ends
-        self._output: Output = []
+        self._output: list[Piece] = []
         self._posts, self._guard = itertools.count(), threading.RLock()
         self._stack = contextlib.ExitStack()
         self._sweeper = Sweeper()
-        self._spool = Spool(limits.streams)
-        self._streams = {channel: self._spool.descriptors[channel] for channel in limits.streams}
+        self._spool = Spool()
+        self._sender, self._streams = Sender(*self._spool.descriptors), self._spool.streams
+        self._link = NodeLink(root, driver, board, os.path.join(self._sweeper.folder, "trials"), self._ask)
+        self._services = Services(self._link, SpoolOutbox(self._sender), Pause(limits.grace))
+        self._number, self._asking = -1, False  # of the chunk; and whether it waits for the driver
         # With the address, an objective that uses Ray in a child joins this cluster and starts no other.
         settings = {**limits.variables, SCRATCH: self._sweeper.folder, "RAY_ADDRESS": runtime.gcs_address}
         self._stack.enter_context(variables(settings))
@@ -72,9 +83,8 @@ class WorkerContext:
                 self._note = note
                 self._mailbox.note(self._id, note)
 
-    def evaluate(
-        self, chunk: Chunk, should_prune: ShouldPrune | None, supervised: bool, retired: Collection[str]
-    ) -> Returned:
+    def evaluate(self, number: int, chunk: Chunk, supervised: bool, retired: Collection[str]) -> Returned:
+        self._number = number
         self._changed = began = time.monotonic()
         self._idle.clear()
         try:
@@ -85,19 +95,22 @@ class WorkerContext:
             if self.stopping:
                 return Returned(chunk)
             evaluate_it = self._in_child if supervised or self._child else self._in_worker
-            return evaluate_it(chunk, should_prune)
+            returned = evaluate_it(chunk)
+            self._link.hand_in()
+            return returned
         finally:
             self._changed = time.monotonic()
             self.seconds = self._changed - began
             self._idle.set()
 
-    def _in_worker(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
+    def _in_worker(self, chunk: Chunk) -> Returned:
         before = set_mark(self._sweeper.mark)
         try:
             with redirected(self._streams), contextlib.suppress(Interrupted), self._interruptible() as signalled:
                 job = self._job = self._job or self._load()
-                outcomes = evaluate(job, chunk, ChunkResults(), should_prune, self._limits.hand_back)
-                if not signalled:
+                outcomes = evaluate(job, chunk, ChunkResults(), self._services, self._limits.hand_back)
+                paused, self._services.pause.asked = self._services.pause.asked, False
+                if not signalled and (outcomes or not paused):
                     return Returned(chunk, outcomes)
         finally:
             set_mark(before)
@@ -110,7 +123,7 @@ class WorkerContext:
     def _load(self) -> Job:
         handlers: list[Callable[[], Any]] = []
         self._stack.enter_context(_exit_handlers_into(handlers))
-        job = load_job(ray.get(self._reference), self._spool.descriptors[RECORDS], self._stack)
+        job = load_job(ray.get(self._reference), self._sender, self._stack)
         self._stack.callback(_run_all, handlers)
         # The variables come too late for the libraries that this worker has already loaded.
         self._stack.enter_context(threadpool_limits(int(self._limits.variables["OMP_NUM_THREADS"])))
@@ -120,7 +133,7 @@ class WorkerContext:
     def _interruptible(self) -> Iterator[list[bool]]:
         """SIGTERM, from outside or from `_watch`, raises Interrupted. Gives a list that is filled once it has."""
         signalled: list[bool] = []
-        before = on_sigterm(lambda: signalled.append(True))
+        before = on_sigterm(self._services.pause.defers, lambda: signalled.append(True))
         try:
             self._here = True
             yield signalled
@@ -129,13 +142,13 @@ class WorkerContext:
                 self._here = False
             signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
-    def _in_child(self, chunk: Chunk, should_prune: ShouldPrune | None) -> Returned:
+    def _in_child(self, chunk: Chunk) -> Returned:
         if self._child is None:
             self._stored = self._stack.enter_context(store(ray.get(self._reference)))
         if self._child is None or not self._child.alive:
             self._child = Child(self._stored, self._limits, self._sweeper, 1, self._keep, relay.node, self._lend)
         try:
-            return self._child.run(chunk, should_prune)
+            return self._child.run(chunk, self._link)
         except BaseException:
             self._child.close()
             raise
@@ -147,11 +160,25 @@ class WorkerContext:
             self._stack.callback(ray.cancel, self._pending, force=True)
         ray.wait([self._pending], timeout=seconds)
 
-    def _keep(self, output: Output) -> None:
+    def _ask(self, *question: Any) -> Any:
+        """If the driver is gone, Ray ends this worker."""
+        name, self._asking = secrets.token_hex(8), True
+        try:
+            self._keep([(QUESTION, self._number, (name, relay.node, question))])
+            self._post()
+            while not (answers := self._mailbox.answers(name)):
+                time.sleep(_TICK)
+        finally:
+            self._asking = False
+        if isinstance(answers[0], Exception):
+            raise answers[0]
+        return answers[0]
+
+    def _keep(self, output: list[Piece]) -> None:
         with self._guard:
             self._output += output
 
-    def take_output(self, everything: bool = True) -> tuple[Output, bool]:
+    def take_output(self, everything: bool = True) -> tuple[list[Piece], bool]:
         """The output that has not been posted, and whether any has been since the last chunk."""
         with self._guard:
             output, self._output = self._output + self._spool.take(everything), []
@@ -185,9 +212,9 @@ class WorkerContext:
         if self.stopping:
             if self._child:
                 self._child.stop()
-            self._update_note(
-                leaving=True, cleaning=bool(Interrupted.unwinding or (self._child and self._child.cleaning))
-            )
+            saving = self._asking or self._services.pause.able
+            cleaning = saving or Interrupted.unwinding or (self._child and self._child.cleaning)
+            self._update_note(leaving=True, cleaning=bool(cleaning))
             if self._lock.acquire(blocking=False):
                 try:
                     self.leave()

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from ray.experimental import internal_kv as store
 
-from hone_ray.executors.output import Output
+from hone_ray.executors.pieces import Piece
 
 _NAMESPACE = b"hone_ray"
+QUESTION = -1  # the kind of a piece that the pool answers itself: the number of its chunk, and the question
 
 
 class Note(NamedTuple):
@@ -55,11 +56,14 @@ class Mailbox:
     def clear(self) -> None:
         self._delete("")
 
-    def collect(self) -> Output:
+    def collect(self) -> list[Piece]:
         return [piece for output in self._read("output ", remove=True) for piece in output]
 
     def notes(self) -> list[Note]:
         return self._read("note ")
+
+    def answer(self, question: str, answer: Any) -> None:
+        self._put(f"answer {question}", answer)
 
     def was_declined(self, chunk: int) -> bool:
         return self._has(f"declined {chunk}")
@@ -69,8 +73,12 @@ class Mailbox:
     def is_open(self) -> bool:
         return self._has("open")
 
-    def post(self, worker: str, number: int, output: Output) -> None:
+    def post(self, worker: str, number: int, output: list[Piece]) -> None:
         self._put(f"output {worker} {number:012}", output)
+
+    def answers(self, question: str) -> list[Any]:
+        """The one answer, or none yet."""
+        return self._read(f"answer {question}", remove=True)
 
     def note(self, worker: str, note: Note | None) -> None:
         self._put(f"note {worker}", note) if note else self._delete(f"note {worker}")

@@ -1,6 +1,6 @@
 """What users can ask of Ray. This module does not import it."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -16,6 +16,8 @@ class RayExecutor(Settings):
         gpus: whole or fractional GPUs.
         memory: bytes.
         resources: custom resources by name.
+        bundles: resources for the evaluation's own tasks and actors, as in a placement group. With them, the
+            evaluation itself takes no CPU unless `cpus` is given.
         runtime_env: a Ray runtime environment.
     """
 
@@ -24,6 +26,7 @@ class RayExecutor(Settings):
     gpus: float = Field(default=0, ge=0)
     memory: float = Field(default=0, ge=0)
     resources: dict[str, NonNegativeFloat] | None = None
+    bundles: Annotated[list[dict[str, NonNegativeFloat]], Field(min_length=1, max_length=10_000)] | None = None
     runtime_env: dict[str, Any] | None = None
 
     @model_validator(mode="after")
@@ -32,10 +35,22 @@ class RayExecutor(Settings):
             raise ValueError(f"gpus={self.gpus:g} must be a whole number, or a share of one GPU")
         if {"CPU", "GPU", "memory"} & set(self.resources or ()):
             raise ValueError("resources takes custom resources only; use cpus=, gpus= and memory= for the others")
+        for bundle in self.bundles or ():
+            if not any(bundle.values()):
+                raise ValueError(f"the bundle {bundle} asks for nothing")
+            if lower := [name for name in bundle if name.lower() in ("cpu", "cpus", "gpu", "gpus") and name.islower()]:
+                raise ValueError(f"a bundle takes Ray's names: write {lower[0][:3].upper()!r}, not {lower[0]!r}")
         return self
 
     @property
     def request(self) -> dict[str, float]:
-        """What one evaluation takes, under Ray's names."""
-        request = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory, **(self.resources or {})}
+        """What one evaluation takes itself, under Ray's names."""
+        cpus = 0 if self.bundles and "cpus" not in self.model_fields_set else self.cpus
+        request = {"CPU": cpus, "GPU": self.gpus, "memory": self.memory, **(self.resources or {})}
         return {name: amount for name, amount in request.items() if amount}
+
+    @property
+    def needs(self) -> list[dict[str, float]]:
+        """All that one evaluation takes, in parts that must each fit on one node."""
+        parts = [{name: amount for name, amount in part.items() if amount} for part in self.bundles or ()]
+        return [*parts, self.request] if self.request or not parts else parts

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import logging
+import math
 import os
 import pickle
 import queue
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -19,22 +22,24 @@ import psutil
 import ray
 from ray import exceptions
 
-from hone_ray.executors import output
-from hone_ray.executors.base import Chunk, Executor, Job, Returned, ShouldPrune
+from hone_ray.executors.base import Chunk, Executor, Job, Returned
 from hone_ray.executors.interruption import Deadline
+from hone_ray.executors.pieces import Deliver
 from hone_ray.executors.processes.child import THREAD_VARIABLES, WorkerLimits
-from hone_ray.executors.ray import bootstrap, cluster
-from hone_ray.executors.ray.actors import RayActor, RemotePruner, cause_of, own_code
-from hone_ray.executors.ray.mailbox import Mailbox
+from hone_ray.executors.ray import bootstrap, bundles, cluster
+from hone_ray.executors.ray.actors import RayActor, cause_of, own_code, start_noticeboard
+from hone_ray.executors.ray.link import Carrier
+from hone_ray.executors.ray.mailbox import QUESTION, Mailbox
 from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.executors.ray.tasks import Reply, Request
 from hone_ray.executors.shipping.packing import pack
+from hone_ray.storage.folders import Folders
 
 log = logging.getLogger("hone_ray")
 ray.cloudpickle.register_pickle_by_value(bootstrap)
 
 _SURVEY = 0.5  # seconds between looks at the cluster's nodes
-_MAIL = 0.25  # seconds between looks at what long evaluations have printed
+_MAIL, _BUSY_MAIL = 0.25, 0.02  # seconds between looks at what evaluations have posted; and while files are moving
 _PATIENCE = 3.0  # seconds to wait for an autoscaler's first sign of life, before a request is refused
 _GOODBYE = 0.6  # the most seconds to wait for an idle worker or a cluster that may be gone
 _GPU_CHUNK_SECONDS = 2.0  # Ray frees a GPU's memory by giving each task a new worker, which takes seconds to load
@@ -62,7 +67,10 @@ class RayPool(Executor):
         self._mailbox = Mailbox(self._run)
         self._after_mail: queue.SimpleQueue[Any] = queue.SimpleQueue()  # chunks whose earlier output must come first
         self._actors: list[RayActor] = []
-        self._should_prune: RemotePruner | None = None
+        self._board: Any = None
+        self._groups: dict[int, Any] = {}  # the chunks' placement groups
+        self._questioned = -math.inf  # when a worker last asked for anything
+        self._watcher: threading.Thread | None = None
         self._alive: set[str] = set()
         self._stranded: list[int] = []  # the chunks that were out when a node was lost
         self._fits = True
@@ -70,8 +78,11 @@ class RayPool(Executor):
         self._stack = contextlib.ExitStack()
         if options.gpus:
             self.chunk_seconds = _GPU_CHUNK_SECONDS, _GPU_CHUNK_SECONDS
+        if options.bundles:
+            self.chunk_seconds = 0, 0
 
-    def start(self, job: Job, should_prune: ShouldPrune | None) -> None:
+    def start(self, job: Job, folders: Callable[[], Folders], deliver: Deliver) -> None:
+        self._folders, self._show = folders, deliver
         options: Any = self._options
         packed = pack(job, "The objective")
         self._stack.enter_context(cluster.joined(options, self._wanted))
@@ -79,31 +90,33 @@ class RayPool(Executor):
         self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
         variables = _set_by_script((options.runtime_env or {}).get("env_vars", ())) | threads
-        self._limits = WorkerLimits.of(job, variables, (output.STDOUT, output.STDERR), 2 * self.chunk_seconds[1])
+        self._limits = WorkerLimits.of(job, variables, 2 * self.chunk_seconds[1])
         self._supervised = bool(job.timeout or job.renew_after)
         self._task = ray.remote(
-            num_cpus=options.cpus,
+            num_cpus=options.request.get("CPU", 0),
+            scheduling_strategy="SPREAD" if options.bundles else None,
             num_gpus=options.gpus,
             memory=options.memory,
             resources=options.resources,
             runtime_env=self._runtime_env,
             max_retries=0,
         )(bootstrap.run_chunk)
-        if should_prune:
-            self._should_prune = RemotePruner(should_prune, runtime_env=self._runtime_env)
-            self._actors.append(self._should_prune)
-        asked = self._should_prune and (self._should_prune.handle, self._should_prune.given)
-        self._references = [ray.put(own_code()), ray.put(packed), asked]
+        self._board = start_noticeboard() if job.standings else None
+        self._node = None if ray.util.client.ray.is_connected() else ray.get_runtime_context().get_node_id()
+        self._references = [ray.put(own_code()), ray.put(packed), self._board]
         self._mailbox.open()
-        watcher = threading.Thread(target=self._watch, daemon=True)
-        watcher.start()
-        self._stack.callback(self._await_goodbye, watcher)
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
 
     def submit(self, chunk: Chunk) -> None:
-        number = next(self._numbers)
+        number, sent, awaited = next(self._numbers), chunk, []
+        if self._options.bundles:
+            group = self._groups[number] = ray.util.placement_group(self._options.needs[: len(self._options.bundles)])
+            sent, awaited = dataclasses.replace(chunk, around=partial(bundles.inside, group)), [group.ready()]
         supervised = self._supervised or bool(self._doubted and self._doubted.intersection(chunk.ids.tolist()))
-        request = Request(self._limits, number, chunk, supervised, self.one_machine, self._retired)
-        task = self._task.remote(self._run, self._references, pickle.dumps(request, protocol=5))
+        where = str(self._folders().root), self._node
+        request = Request(self._limits, number, sent, supervised, self.one_machine, self._retired, *where)
+        task = self._task.remote(self._run, self._references, pickle.dumps(request, protocol=5), *awaited)
         self._running[number] = chunk, task
         task.future().add_done_callback(partial(self._finished, number))
 
@@ -121,14 +134,15 @@ class RayPool(Executor):
     def _finished(self, number: int, future: Future[bytes]) -> None:
         """This is Ray's thread, which must not call Ray."""
         reply = None if future.exception() else pickle.loads(future.result())
-        if reply and not reply.posted:
+        if reply and not reply.posted and number not in self._groups:
             self._hand_over(number, future, reply)
         else:
             self._after_mail.put((number, future, reply))
 
     def _hand_over(self, number: int, future: Future[bytes], reply: Reply | None) -> None:
-        if reply:
-            output.show(reply.output)
+        if reply and number in self._running:
+            self._show(reply.output)
+        self._release(number)
         if entry := self._running.get(number):
             try:
                 event: Any = self._returned(number, entry[0], future, reply)
@@ -156,8 +170,6 @@ class RayPool(Executor):
         returned = Returned(chunk, *reply.fields)
         if returned.suspects is not None and not returned.killed:
             self._supervised = True  # this objective crashes, and a child's crash costs less than a Ray worker's
-        if self._should_prune and returned.outcomes:
-            self._should_prune.remember(returned.outcomes)
         return returned
 
     def actor(self, instance: Any) -> RayActor:
@@ -169,12 +181,10 @@ class RayPool(Executor):
         try:
             surveyed = time.monotonic()
             while not self._closing.is_set():
-                self._deliver(_MAIL)
+                self._deliver(_BUSY_MAIL if time.monotonic() - self._questioned < 1 else _MAIL)
                 if time.monotonic() - surveyed > _SURVEY and not self._closing.is_set():
                     self._abandon_stranded()
                     self._survey()
-                    if self._should_prune:
-                        self._should_prune.check()
                     surveyed = time.monotonic()
             self._leave()
         except Exception as error:
@@ -187,25 +197,45 @@ class RayPool(Executor):
             ended.append(self._after_mail.get(timeout=seconds))
             while True:
                 ended.append(self._after_mail.get_nowait())
-        output.show(self._mailbox.collect())
+        pieces = self._mailbox.collect()
+        self._show([piece for piece in pieces if piece[0] != QUESTION])
+        for _, number, question in (piece for piece in pieces if piece[0] == QUESTION):
+            threading.Thread(target=self._answer, args=(number, *question), daemon=True).start()
         for each in filter(None, ended):
             self._hand_over(*each)
 
+    def _answer(self, number: int, name: str, node: str, question: tuple[Any, ...]) -> None:
+        self._questioned = time.monotonic()
+        try:
+            answer = getattr(Carrier(self._folders(), node, lambda: number in self._running), question[0])(
+                *question[1:]
+            )
+        except Exception as error:
+            answer = OSError(f"An evaluation's files cannot be moved between its node and the driver: {error}")
+        if number in self._running or not self._closing.is_set():  # or Ray may be gone, and the call would start one
+            self._mailbox.answer(name, answer)
+        self._questioned = time.monotonic()
+
+    def _release(self, number: int) -> None:
+        """Which also ends the actors that its evaluation has left."""
+        if (group := self._groups.pop(number, None)) and ray.is_initialized():
+            ray.util.remove_placement_group(group)
+
     def _survey(self, first: bool = False) -> None:
         nodes = [node for node in ray.nodes() if node["Alive"]]
-        request, alive = self._options.request, {node["NodeID"] for node in nodes}
-        slots = cluster.slots(nodes, request)
+        needs, alive = self._options.needs, {node["NodeID"] for node in nodes}
+        slots = cluster.slots(nodes, needs)
         grows = not (slots and self._wanted) and cluster.has_autoscaler(nodes, _PATIENCE * (first and not slots))
         if not slots and self._fits:
             # A head without CPUs is a cluster whose workers have yet to join.
-            if first and not grows and cluster.slots(nodes, {"CPU": 1}):
-                raise ValueError(f"{cluster.shortfall(nodes, request)} Ask RayExecutor for less, or add such a node.")
-            log.warning("%s The run waits for a node that can.", cluster.shortfall(nodes, request))
+            if first and not grows and cluster.slots(nodes, [{"CPU": 1}]):
+                raise ValueError(f"{cluster.shortfall(nodes, needs)} Ask RayExecutor for less, or add such a node.")
+            log.warning("%s The run waits for a node that can.", cluster.shortfall(nodes, needs))
         if self._alive - alive:
             self._stranded = list(self._running)
         # An autoscaler adds nodes for tasks that wait, so some always do.
         self.workers = self._wanted or max(slots + grows * (1 + slots // 4), 1)
-        self.queues_ahead = bool(request) and slots <= self.workers
+        self.queues_ahead = bool(needs[0]) and not self._options.bundles and slots <= self.workers
         self._fits, self._alive, self.one_machine = slots > 0, alive, len(nodes) == 1
 
     def _abandon_stranded(self) -> None:
@@ -221,6 +251,7 @@ class RayPool(Executor):
         chunk, task = self._running.pop(number, (None, None))
         if task and ray.is_initialized():  # or the call would start a Ray
             ray.cancel(task, force=True)
+        self._release(number)
         return chunk
 
     def _leave(self) -> None:
@@ -240,19 +271,22 @@ class RayPool(Executor):
             self._cancel(number)
         for actor in self._actors:
             actor.close()
+        if self._board and ray.is_initialized():
+            ray.kill(self._board)
         self._mailbox.clear()
 
-    def _await_goodbye(self, watcher: threading.Thread) -> None:
-        self._heard = time.monotonic()
-        while watcher.is_alive() and time.monotonic() - self._heard < 2 * _GOODBYE:  # or the head is away
+    def stop(self) -> None:
+        self._closing.set()
+        self._after_mail.put(None)
+        watcher, self._watcher, self._heard = self._watcher, None, time.monotonic()
+        while watcher and watcher.is_alive() and time.monotonic() - self._heard < 2 * _GOODBYE:  # or the head is away
             watcher.join(0.05)
         self.cleaning = False
 
     def close(self) -> None:
-        self._closing.set()
-        self._after_mail.put(None)
-        self._references = []
-        self._stack.close()
+        with self._stack:
+            self._references = []
+            self.stop()
 
 
 def _set_by_script(in_runtime_env: Any) -> dict[str, str]:

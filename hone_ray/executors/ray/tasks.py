@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import pickle
 import threading
-from functools import partial
 from typing import Any, NamedTuple
 
 import ray
 
 from hone_ray.executors.answers import worker_name
 from hone_ray.executors.base import Chunk, Returned
-from hone_ray.executors.output import Output
+from hone_ray.executors.pieces import Piece
 from hone_ray.executors.processes.child import WorkerLimits
 from hone_ray.executors.ray.context import WorkerContext
 from hone_ray.executors.ray.mailbox import Mailbox
@@ -29,15 +28,17 @@ class Request(NamedTuple):
     supervised: bool  # it must run in a child process
     one_node: bool
     retired: set[str]
+    root: str  # of the run's folders
+    driver: str | None  # its node
 
 
 class Reply(NamedTuple):
     fields: tuple[Any, ...]  # of a Returned, after its chunk
-    output: Output
+    output: list[Piece]
     posted: bool  # earlier output is in the mailbox
 
 
-def run_chunk(run: str, job: Any, should_prune: Any, pickled: bytes) -> bytes:
+def run_chunk(run: str, job: Any, board: Any, pickled: bytes) -> bytes:
     """A pickled Reply to a pickled Request."""
     global _context
     request: Request = pickle.loads(pickled)
@@ -52,21 +53,11 @@ def run_chunk(run: str, job: Any, should_prune: Any, pickled: bytes) -> bytes:
         if _context is None or _context.gone:
             if not Mailbox(run).is_open():
                 return pickle.dumps(Reply((), [], False))
-            _context = WorkerContext(run, job, request.limits, _lock)
+            _context = WorkerContext(run, job, request.limits, _lock, request.root, request.driver, board)
         if not (request.one_node and _context.seconds < _SHORT):
             _context.announce(request.number)
-        asking = partial(_ask, *should_prune) if should_prune else None
-        returned: Returned = _context.evaluate(request.chunk, asking, request.supervised, request.retired)
+        returned: Returned = _context.evaluate(request.number, request.chunk, request.supervised, request.retired)
         if has_gpus or _context.stopping:
             _context.leave()
         fields = returned.outcomes, returned.suspects, returned.reason, returned.killed, _context.place
         return pickle.dumps(Reply(fields, *_context.take_output()), protocol=5)
-
-
-def _ask(should_prune: Any, given: list[Any], *report: Any) -> bool:
-    call = "__call__", [pickle.dumps(report)]
-    try:
-        answer = ray.get(should_prune.call.remote([], *call))  # a reference would nearly double the cost of each report
-        return ray.get(should_prune.call.remote(given, *call)) if answer is None else answer
-    except ray.exceptions.RayActorError:  # it is restarting; to go on is always safe
-        return False

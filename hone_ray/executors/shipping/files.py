@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from hone_ray.executors.output import redirected
+from hone_ray.executors.streams import redirected
 
 _FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _appending: weakref.WeakSet[Any] = weakref.WeakSet()

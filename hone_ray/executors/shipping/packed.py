@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from hone_ray.executors.output import shared_file
 from hone_ray.executors.shipping.settings import Settings
 from hone_ray.executors.shipping.variables import Place, Variable
+from hone_ray.executors.streams import shared_file
 from hone_ray.introspection import Sources
 
 Packed = Sequence[Any]  # the pickled Contents, then the buffers that they refer to

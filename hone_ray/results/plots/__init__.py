@@ -12,6 +12,7 @@ from hone_ray.results.front import front
 from hone_ray.results.importance import importance
 from hone_ray.results.plots import parameters
 from hone_ray.results.plots.canvas import MOST_DOTS, dots, drawn, legend, prepare, remark, values_over
+from hone_ray.results.plots.curves import curves
 from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, drawable, literal, thin
 from hone_ray.results.plots.timeline import timeline
 from hone_ray.results.view import RunView
@@ -103,6 +104,10 @@ class Plots:
         ax.grid(alpha=0.25)
         legend(ax)
         return ax if len(best) else remark(ax, parameters.NO_ROWS)
+
+    def curves(self, objective: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """What each evaluation has reported, by step, also those that are under way."""
+        return curves(self._result, objective, ax)
 
     def timeline(self, *, ax: Axes | None = None) -> Axes:
         """A lane for each worker and a bar for each evaluation, so that idle time shows as gaps."""

@@ -8,8 +8,10 @@ from collections import Counter, deque
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.curves import SavedState
 from hone_ray.core.table import CRASHED, PENDING, Outcomes, Table
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
+from hone_ray.session.driver.keeper import Keeper
 from hone_ray.session.session import Session
 
 CRASHES = 3  # a point is blamed once its worker has crashed so often
@@ -23,8 +25,9 @@ _MAX_CELLS = 1 << 17  # of a chunk's points
 class Dispatcher:
     """With `single`, each row is a chunk. With `vectorized`, a chunk is as large as the waiting rows allow."""
 
-    def __init__(self, session: Session, executor: Executor, single: bool, vectorized: bool) -> None:
+    def __init__(self, session: Session, executor: Executor, keeper: Keeper, single: bool, vectorized: bool) -> None:
         self._session, self._executor, self._vectorized = session, executor, vectorized
+        self._keeper = keeper
         self._largest = 1 if single else max(1, _MAX_CELLS // session.table.space.dimension)
         self._size = self._largest if vectorized else 1
         self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
@@ -56,7 +59,8 @@ class Dispatcher:
 
     def probe(self, *ids: int, delay: float = 0) -> Chunk:
         """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""
-        chunk = self._chunk(np.array(ids))
+        chunk = self._chunk(np.array(ids), self._keeper.go_on(np.array(ids[:1])))
+        chunk.finished = [id for id in ids if self._session.table.status[id] != PENDING]
         self._probes.append(dataclasses.replace(chunk, unprunable=np.ones(len(ids)), together=True, delay=delay))
         self.probing += 1
         return self._probes[-1]
@@ -82,9 +86,13 @@ class Dispatcher:
             ids = self._again.popleft() if self._again else session.take(self._next_size())
             if budget.reached:
                 ids = ids[ids < budget.limit]
-            if len(ids):
+            states = self._keeper.go_on(ids)
+            if states and len(ids) > 1:  # each gets a chunk of its own
+                self._again.extend(np.array(sorted(states))[:, None])
+                session.put_back(ids[~np.isin(ids, list(states))])
+            elif len(ids):
                 self.chunks_out, self._rows_out, self._alone = self.chunks_out + 1, self._rows_out + len(ids), alone
-                return self._chunk(ids)
+                return self._chunk(ids, states)
         return None
 
     def _next_size(self) -> int:
@@ -94,12 +102,14 @@ class Dispatcher:
         parts = self._slots if self._session.scheduler.budget.ordered else self._executor.workers
         return min(self._size, math.ceil((self._session.waiting + self._rows_out) / parts))
 
-    def _chunk(self, ids: Array) -> Chunk:
+    def _chunk(self, ids: Array, states: dict[int, list[SavedState]]) -> Chunk:
         table = self._session.table
         contexts = table.contexts[ids] if table.contexts.shape[1] else None
-        return Chunk(
-            ids, table.points.take(ids, axis=0), contexts, table.final[ids] if self._session.config.noise else None
-        )
+        finals = table.final[ids] if self._session.config.noise else None
+        chunk = Chunk(ids, table.points.take(ids, axis=0), contexts, finals, to_beat=self._keeper.to_beat)
+        if states:
+            chunk.states = states[int(ids[0])]
+        return chunk
 
     def returned(self, event: Returned) -> Outcomes | None:
         """Queue the rows that have no outcome again. Returns the outcome of a row that is blamed for a crash."""
@@ -111,6 +121,9 @@ class Dispatcher:
             if len(outcomes.ids) == len(ids):
                 return None
             ids = ids[~np.isin(ids, outcomes.ids)]
+        if self._keeper.saved_step(first := int(ids[0])) > (event.chunk.states[0].step if event.chunk.states else 0):
+            for deaths in self._crashes, self._kills, self._false_starts:  # a training that gets on is not the cause
+                deaths.pop(first, None)
         if event.suspects is not None:
             self._false_starts.clear()
             blamed = self._suspect(event.suspects, event)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
+from hone_ray.errors import CheckpointError
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
 from hone_ray.session.driver.controls import Controls
@@ -18,6 +21,8 @@ from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
 from hone_ray.session.driver.failures import Failures
 from hone_ray.session.driver.hosts import ActorHost, Host, Stepped
+from hone_ray.session.driver.keeper import Keeper
+from hone_ray.session.driver.monitor import Monitor
 from hone_ray.session.driver.progress import Progress
 from hone_ray.session.driver.signals import Signals
 from hone_ray.session.options import RunOptions
@@ -27,6 +32,7 @@ from hone_ray.session.session import FAILING, Session
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
 _QUICK = 1e-3  # seconds of an inline row that is left to the recorder's timed writes
+_CHORES = 0.1  # seconds
 _WAKE = 0.2  # the longest wait for an event, in seconds
 _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
 
@@ -35,20 +41,29 @@ class Driver:
     """A session's client for one call of `optimize`."""
 
     def __init__(
-        self, session: Session, executor: Executor, options: RunOptions, signals: Signals, recheck: Recheck | None
+        self,
+        session: Session,
+        executor: Executor,
+        monitor: Monitor,
+        options: RunOptions,
+        signals: Signals,
+        recheck: Recheck | None,
     ) -> None:
         self._session, self._executor, self._options = session, executor, options
         self._signals, self._recheck = signals, recheck
+        self._monitor, self._keeper = monitor, Keeper(session, options.keep_files)
+        monitor.attach(session.table, self._keeper)
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
-        self._dispatcher = Dispatcher(session, executor, bool(single), options.vectorized)
+        self._dispatcher = Dispatcher(session, executor, self._keeper, bool(single), options.vectorized)
         self._failures = Failures(session, options.on_error)
         self._controls = Controls(session, executor, self._dispatcher, self._record, self._run_again)
-        self._deaths = Deaths(session) if session.recorder and not executor.parallel else None
+        self._deaths = Deaths(session, self._keeper.saved_step) if session.recorder and not executor.parallel else None
         self._hosts = self._new_hosts()
         self._live = session.result(live=True)
         self._began = executor.clock()
         self._called_back = session.table.finished
         self._idle = 0.0  # worker-seconds
+        self._inside = False  # whether this thread is evaluating
         self._held: deque[Any] = deque()  # events that came during a callback
         self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
 
@@ -59,9 +74,36 @@ class Driver:
 
     def drive(self) -> None:
         """Run to the end, and conclude the session. Raises ObjectiveError if it has nothing to show."""
-        session, signals, shown = self._session, self._signals, self._options.progress
-        budgets = session.config.max_evaluations, bool(shown), session.config.max_time
-        progress = None if shown is False else Progress(self._live, *budgets)
+        config, shown, over = self._session.config, self._options.progress, threading.Event()
+        budgets = config.max_evaluations, bool(shown), config.max_time
+        progress = None if shown is False else Progress(self._live, self._monitor.terminal, *budgets)
+        chores = threading.Thread(target=self._do_chores, args=(progress, over), daemon=True)
+        chores.start()
+        try:
+            self._drive(progress)
+        finally:
+            over.set()
+            chores.join()
+            self._monitor.flush()
+            with contextlib.suppress(CheckpointError):  # which closing the checkpoint raises in any case
+                self._keeper.tidy(last=True)
+
+    def _do_chores(self, progress: Progress | None, over: threading.Event) -> None:
+        """What must go on while the driver's thread is inside an objective, or must not hold it up."""
+        session, executor = self._session, self._executor
+        with contextlib.suppress(CheckpointError):  # the driver's next write raises it too
+            while not over.wait(_CHORES):
+                if self._inside:
+                    if session.time_left <= 0:
+                        executor.pause()
+                    with session.still():
+                        if progress and self._inside:
+                            progress.update(session.elapsed, 1)
+                self._monitor.flush()
+                self._keeper.tidy()
+
+    def _drive(self, progress: Progress | None) -> None:
+        session, signals = self._session, self._signals
         signals.guarded, signals.on_sigterm = True, lambda: session.note(running=None)  # that death is not the point's
         try:
             self._begin()
@@ -85,18 +127,35 @@ class Driver:
                 progress.close()
         session.commit()
         if signals.caught == signal.SIGTERM:  # there is no time for the method, and Ray's calls may hang
-            return session.conclude(reason)
+            session.conclude(reason)
+            return self._stop_evaluations(reason)
         self._recall()
         session.state_is_valid = True
         session.conclude(FAILING if self._failures.fatal else reason)
         under_way = min(self._dispatcher.chunks_out - self._dispatcher.probing, self._executor.workers)
+        self._stop_evaluations(reason)
         self._failures.raise_if_due(reason, under_way, self._controls.failure)
+
+    def _stop_evaluations(self, reason: str) -> None:
+        """Trainings save meanwhile, and some evaluations finish. The checkpoint is safe, should Ray's calls hang."""
+        self._session.commit()
+        self._executor.stop()
+        while not self._executor.inbox.empty():
+            event = self._next_event()
+            if reason in ("time", "interrupted"):
+                self._record(self._trusted(event))
+        self._keeper.left(np.array(list(self._session.table.under_way()), int))
 
     def _begin(self) -> None:
         """A refusal here leaves the run as it was."""
         session = self._session
         if self._recheck:
             self._recheck.before_search(self._measure)  # before the clock starts, since these calls cost no budget
+        if session.path:
+            session.commit(folder=self._keeper.folders.root.name)
+        self._keeper.begin(self._recheck is None or self._recheck.states_hold)
+        if self._recheck and (saved := list(session.table.under_way())):
+            self._recheck.doubt_if_changed(saved)
         if self._deaths and (blamed := self._deaths.blame()):
             self._record(blamed)
         self._serve()
@@ -145,7 +204,7 @@ class Driver:
         while not self._signals.caught and (chunk := dispatcher.next_chunk()):
             if deaths and session.recorder:
                 quick = 0 < dispatcher.cost < _QUICK and not (dispatcher.one_by_one or session.recorder.error)
-                if deaths.note(chunk.ids, quick) or not quick:
+                if deaths.note(chunk, quick) or not quick:
                     session.commit(elapsed=session.elapsed)
             self._submit(chunk)
 
@@ -177,9 +236,14 @@ class Driver:
         return [results.get(id) or crashed(self._session.table, id, "its worker keeps dying") for id in ids]
 
     def _submit(self, chunk: Chunk) -> None:
+        if chunk.finished:
+            self._monitor.sent(chunk)
         self._signals.allow(() if self._executor.parallel else STOPS)
-        self._executor.submit(chunk)
-        self._signals.breakable = ()
+        self._inside = not self._executor.parallel
+        try:
+            self._executor.submit(chunk)
+        finally:
+            self._signals.breakable, self._inside = (), False
 
     def _recall(self) -> None:
         """Bring the shards back to the driver, with no step under way."""
@@ -209,6 +273,18 @@ class Driver:
         return event
 
     def _handle(self, event: Any) -> None:
+        self._take(event)
+        if isinstance(event, Returned):
+            self._after(event)
+
+    def _after(self, event: Returned) -> None:
+        if event.chunk.finished:
+            self._monitor.returned(event.chunk)
+        outcomes, ids = event.outcomes, event.chunk.ids
+        if not outcomes or outcomes.status.tobytes().count(OK) < len(ids):
+            self._keeper.left(ids)
+
+    def _take(self, event: Any) -> None:
         if self._signals.caught:
             self._record(self._trusted(event))
         elif isinstance(event, Returned) and event.chunk in self._measured:
@@ -218,6 +294,7 @@ class Driver:
             if self._controls.takes(event):
                 return
             for outcomes in filter(None, (event.outcomes, self._dispatcher.returned(event))):
+                self._monitor.complete(outcomes)
                 if outcomes.traceback and self._options.on_error == "raise":
                     self._record(outcomes)
                 else:
@@ -245,6 +322,7 @@ class Driver:
 
     def _record(self, outcomes: Outcomes | None) -> None:
         if new := outcomes and self._session.tell(outcomes):
+            self._keeper.recorded(new)
             self._failures.watch(new)
 
     def _collect(self) -> None:
@@ -264,6 +342,7 @@ class Driver:
             return
         self._called_back = session.table.finished
         session.commit(elapsed=session.elapsed)  # what a callback has seen is never lost
+        self._monitor.flush()
         session.on_tick(self._write_ahead)
         self._signals.allow(_SIGTERM)
         stop = callback(self._live)

@@ -76,7 +76,8 @@ class Failures:
             )
             self._raise(f"None of the {np.count_nonzero(own)} evaluations succeeded", lost)
         if reason == "time" and not len(table.having(OK)):
-            under_way = f" The {dropped} that were under way were dropped, and run again on resume." * bool(dropped)
+            sequel = "go on from their saved states" if table.trainings else "run again"
+            under_way = f" The {dropped} that were under way were dropped, and {sequel} on resume." * bool(dropped)
             raise ObjectiveError(
                 f"max_time={session.config.max_time:g} ran out before any evaluation had succeeded.{under_way} "
                 "Raise max_time, which is a total over all resumes."

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from hone_ray.executors.base import Executor
 from hone_ray.executors.interruption import STOPS, TERMINATED, Deadline, Interrupted, undo_in_fork
 from hone_ray.executors.sweeper import sweep_all
 
@@ -24,8 +25,8 @@ class Signals:
 
     def __init__(self, grace: float) -> None:
         self._grace = grace
-        self.cleaning: Callable[[], bool] = lambda: False  # whether workers are cleaning up
-        self.on_signal: Callable[[], None] = lambda: None
+        self._executor = Executor()
+        self._deferred = self._passed_on = False  # a signal waits for a training to save; the executor knows of one
         self.on_sigterm: Callable[[], None] = lambda: None  # called in another thread, even if this one is stuck
         self.caught: int | None = None
         self.breakable: tuple[int, ...] = ()
@@ -33,6 +34,9 @@ class Signals:
         self.presses = 0  # of Ctrl+C
         self._before: dict[int, Any] = {}
         self._restored = False
+
+    def watch(self, executor: Executor) -> None:
+        self._executor = executor
 
     def install(self) -> None:
         """Call it again after anything that replaces handlers, as starting Ray does."""
@@ -71,11 +75,16 @@ class Signals:
             raise Interrupted
 
     def _handle(self, number: int, _frame: Any) -> None:
-        if self.caught is None:
-            self.on_signal()
+        reminder = self._deferred and self._executor.is_overdue
         if self.caught != signal.SIGTERM:
             self.caught = number
-            self.presses += number == signal.SIGINT
+            self.presses += number == signal.SIGINT and not reminder
+        self._deferred = bool(self.breakable) and self.presses < 2 and self._executor.defers(number)
+        if self._deferred:
+            return
+        if not self._passed_on:
+            self._passed_on = True
+            self._executor.interrupt()
         if self.caught == signal.SIGINT and self.presses > (2 if self.guarded and not self.breakable else 1):
             raise KeyboardInterrupt
         self.allow(self.breakable)
@@ -95,7 +104,7 @@ class Signals:
             if number:
                 threading.Thread(target=self.on_sigterm, daemon=True).start()
                 deadline = Deadline(max(self._grace + _OWN_END, _STUCK), _STUCK)
-                while not deadline.passed(Interrupted.unwinding > 0 or self.cleaning()):
+                while not deadline.passed(Interrupted.unwinding > 0 or self._executor.cleaning):
                     time.sleep(0.05)  # with the socket open, since a wrapper such as uv sends the signal again
                 # A script that has caught the SystemExit lives on. One whose exit hangs in Ray's clean-up does not.
                 if not (self._restored and threading.main_thread().is_alive()):

@@ -1,0 +1,33 @@
+"""Makes an evaluation's own tasks and actors use its placement group."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from unittest import mock
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+
+@contextlib.contextmanager
+def inside(group: PlacementGroup) -> Iterator[None]:
+    """The evaluation only acts as a member of the group. So it may run in a child process, and outlives the group.
+
+    Ray Train makes a group of its own whatever its caller is in, and would wait for ever for what this one holds. So
+    this one gives way to it.
+    """
+    current = [group.id]
+
+    def captures(worker: object) -> bool:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        if current and any(name.startswith("ray.train.v2.api.") for name in callers):
+            current.clear()
+            ray.util.remove_placement_group(group)
+        return bool(current)
+
+    with mock.patch.multiple(
+        ray._private.worker.Worker,
+        placement_group_id=property(lambda worker: current[0] if current else PlacementGroup.empty().id),
+        should_capture_child_tasks_in_placement_group=property(captures),
+    ):
+        yield

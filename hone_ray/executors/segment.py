@@ -1,0 +1,211 @@
+"""One unbroken stretch of an evaluation: its reports, its folder and its saves."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import shutil
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hone_ray.core.curves import FOLD, STEP, Curve, Metrics, SavedState
+from hone_ray.executors.answers import as_number
+from hone_ray.executors.base import Chunk, Job, Services
+from hone_ray.executors.pieces import NOTICE, REPORT, RESTORED, WROTE
+from hone_ray.executors.sweeper import new_scratch
+from hone_ray.scheduler.standings import Judge
+
+GO_ON, PRUNED, PAUSED = range(3)
+_SERVED = frozenset(("report", "commit", "discard", "prune", "folder"))
+_SWAPPED = "trial.report takes the step first and then the value, unlike Optuna's. It seems to get them the other way."
+
+
+class Segment:
+    """Does the work of a RunningTrial and its copies. `states` are the training's saved ones, the latest first.
+
+    A row that has finished already is only being checked: it gets a folder that is thrown away, and saves nothing.
+    """
+
+    # Most evaluations use little of this, so the defaults are the class's.
+    is_open = True
+    ending = GO_ON  # it stays so even if the objective, or a library in it, swallows the exception
+    restored: tuple[float, str] | None = None  # the step and the folder of the state that it goes on from
+    earlier = 0  # how many of the reports are from earlier segments
+    metrics: Metrics | None = None  # as long as the curve, once a report has had any
+    _judge: Judge | None = None
+    _steps: dict[int, float] | None = None  # the latest in each fold
+    _folder: Path | None = None
+    _draft: str | None = None  # of the state that is being saved
+    _saved_at = _reported_at = _seconds = 0.0
+    _suspected = False
+
+    def __init__(self, job: Job, services: Services, chunk: Chunk, row: int, states: Sequence[SavedState] = ()) -> None:
+        self._job, self._services, self._chunk, self._row = job, services, chunk, row
+        self._began = self._start = time.time()
+        self._lock = threading.RLock()
+        self.curve: Curve = []
+        self._kept: list[str] = []  # the names of its saved states, the latest first
+        if states:
+            self._go_on_from(states)
+
+    @property
+    def _id(self) -> int:
+        return int(self._chunk.ids[self._row])
+
+    def _go_on_from(self, states: Sequence[SavedState]) -> None:
+        state, services = states[0], self._services
+        services.link.fetch(state.id, state.name)
+        self.restored = state.step, str(services.folders.state(state.id, state.name))
+        self.curve, self.earlier, self._start, self._seconds = (
+            state.curve[:],
+            len(state.curve),
+            state.start,
+            state.seconds,
+        )
+        self.metrics = state.metrics[:] if any(state.metrics) else None
+        services.pause.able = self._job.saves_on_stop
+        services.outbox.post(RESTORED, (state.curve, state.metrics))
+
+    def serve(self, method: str, arguments: Sequence[Any]) -> Any:
+        with self._lock:
+            return getattr(self, f"_on_{method}")(*arguments) if self.is_open and method in _SERVED else None
+
+    def close(self) -> None:
+        self.is_open = self._services.pause.able = self._services.pause.saving = False
+        if self._folder and self._is_check:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def _is_check(self) -> bool:
+        return self._id in self._chunk.finished
+
+    # Reports
+
+    def _on_report(self, step: Any, value: Any, metrics: dict[str, Any], fold: Any, can_save: bool) -> int | str:
+        """How the evaluation goes on; or the folder into which it is to save first."""
+        if self.ending:
+            return self.ending
+        job, curve = self._job, self.curve
+        if type(value) is int:
+            self._check_order(step, value)
+        if type(value) is not float or len(job.objectives) > 1:
+            value, metrics = self._split(value, metrics)
+        last = curve[-1][0] if curve else -1
+        if fold is not None and self._steps is None:
+            self._steps = {more[FOLD]: more[STEP] for more in self.metrics or () if more and FOLD in more}
+        if type(step) is not int or step <= last or can_save or fold is not None:
+            step = self._checked(step, last if fold is None or can_save else None, fold, can_save)
+        total = step
+        if fold is not None and self._steps is not None:
+            if not can_save:
+                total = max(last, 0) + (step - self._steps[fold] if fold in self._steps else step or int(bool(curve)))
+            self._steps[fold], metrics = step, {**metrics, FOLD: fold, STEP: step}
+        if job.standings and self._judge is None and not self._chunk.spares(self._row):
+            self._judge = Judge(job.standings, self._id)
+            self._judge.catch_up(curve, self.metrics)
+        if metrics and self.metrics is None:
+            self.metrics = [None] * len(curve)
+        if self.metrics is not None:
+            self.metrics.append(metrics or None)
+        curve.append(entry := (total, value[0] if type(value) is tuple else value))
+        self._services.outbox.post(REPORT, (entry, metrics or None))
+        if self._judge and self._judge.should_prune(fold or 0, step, value):
+            self.ending = PRUNED
+        elif can_save and self._save_is_due():
+            return self._begin_save()
+        return self.ending
+
+    def _split(self, value: Any, metrics: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The value, or a tuple of the objectives' values; and the metrics, with all objectives but the first."""
+        names = self._job.objectives
+        if not isinstance(value, dict):
+            values = value if isinstance(value, list) else [value]
+            value = dict(zip(names, values, strict=True)) if len(values) == len(names) else {}
+        if not value.keys() >= set(names):
+            wanted = f"a dict with {names}" if len(names) > 1 else f"a number, or a dict with {names[0]!r},"
+            raise TypeError(f"trial.report needs {wanted} as its value.")
+        numbers = {name: as_number(value[name], name) for name in names}
+        metrics = {name: each for name, each in {**metrics, **value, **numbers}.items() if name != names[0]}
+        return tuple(numbers.values()) if len(names) > 1 else numbers[names[0]], metrics
+
+    def _checked(self, step: Any, last: float | None, fold: Any, can_save: bool) -> float:
+        if fold is not None and (type(fold) is not int or fold < 0):
+            raise ValueError(f"trial.report needs a whole number of 0 or more as the fold, and got {fold!r:.80}.")
+        last = (self._steps or {}).get(fold or 0, -1) if last is None else last
+        if not isinstance(step, int | float) or not 0 <= step < math.inf or step <= last:
+            got = f"{step!r:.80}" + f" after {last}" * (last >= 0)
+            if self.restored and len(self.curve) == self.earlier:
+                raise ValueError(f"This training goes on from a state: start at trial.step + 1. Its report had {got}.")
+            hint = " To restart them in each fold of a cross-validation, give fold=." * (fold is None and last > step)
+            raise ValueError(
+                f"trial.report(step, value) needs the step first, rising from 0 or more, and got {got}.{hint}"
+            )
+        if can_save and not step:
+            raise ValueError("With `save`, trial.report counts the steps that are done, from 1, and it got 0.")
+        return int(step) if step == int(step) else float(step)
+
+    def _check_order(self, step: Any, value: int) -> None:
+        """A fraction as the step, with a count as the value, is what Optuna's order gives for a rising score."""
+        counts = value == self.curve[-1][1] + 1 or value > self.curve[-1][1] >= 0 if self.curve else value in (0, 1)
+        if counts and type(step) is float and step % 1 and not self._suspected:
+            self._suspected = True
+            self._services.outbox.post(NOTICE, _SWAPPED)
+
+    def _on_prune(self) -> int:
+        self.ending = self.ending or PRUNED
+        return self.ending
+
+    # Files
+
+    def _on_folder(self) -> str:
+        if self._folder is None and self._is_check:
+            self._folder = Path(new_scratch())
+        elif self._folder is None:
+            self._folder = self._services.folders.make(self._services.folders.dir(self._id))
+            self._services.outbox.post(WROTE, "dir")
+        return str(self._folder)
+
+    def _save_is_due(self) -> bool:
+        """Also if the next report would probably come too late."""
+        if self._draft or self._is_check:
+            return False
+        now, pause = time.time(), self._services.pause
+        pause.able = self._job.saves_on_stop
+        pace, self._reported_at = now - (self._reported_at or self._began), now
+        return (pause.asked and pause.able) or now + pace - (self._saved_at or self._began) >= self._job.save_every
+
+    def _begin_save(self) -> str:
+        self._services.pause.saving = True
+        self._services.outbox.post(WROTE, "state")
+        self._older = [state.name for state in self._chunk.states if state.id == self._id and not self._kept]
+        self._draft = str(self._services.folders.new_state(self._id, self._kept or self._older))
+        self._covers = len(self.curve)
+        return self._draft
+
+    def _on_discard(self, draft: str) -> None:
+        if draft == self._draft:
+            self._draft, self._services.pause.saving = None, False
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _on_commit(self, draft: str) -> int:
+        """The state before stays, in case this one is from the last step. So does the one that may still be read."""
+        if draft != self._draft:
+            return self.ending
+        pause, name, n = self._services.pause, Path(draft).name, self._covers
+        own = [Path(self.restored[1]).name] if self.restored else []
+        kept = [name, *self._kept[:1], *own]
+        seconds, point = self._seconds + time.time() - self._began, self._chunk.points[self._row].tobytes().hex()
+        metrics = (self.metrics or [None] * n)[:n]
+        state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._on_discard, draft)
+            self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])
+            undo.pop_all()
+        self._kept, self._draft, pause.saving = kept, None, False
+        self._saved_at = self._reported_at = time.time()
+        if pause.asked and pause.able and not self.ending:
+            self.ending = PAUSED
+        return self.ending

@@ -1,0 +1,68 @@
+"""Learning curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from hone_ray.core.curves import FOLD, reports
+from hone_ray.core.table import OK, PRUNED
+from hone_ray.results.plots.canvas import legend, prepare, remark
+from hone_ray.results.plots.scales import AMBER, BLUE, ORANGE, RED, Rows, drawable, thin
+from hone_ray.results.view import RunView
+
+_GREEN = "#009E73"
+_MOST_CURVES, _MOST_POINTS = 300, 500  # of each kind; and in each curve
+_LOG_FROM = 30  # the ratio of the highest to the lowest value from which the axis is logarithmic
+
+
+def curves(result: RunView, objective: str | None, ax: Axes | None) -> Axes:
+    rows, table, trainings = Rows(result, objective), result.table, result.trainings
+    ax, ids = prepare(ax), np.sort(result.ids)
+    ids = ids[table.extras["curve"][ids].astype(bool)] if "curve" in table.extras else ids[:0]
+    best = ids[ids == result.best_id] if len(table.signs) == 1 else ids[:0]
+    status = np.where(np.isin(ids, best), -1, table.status[ids])
+    kinds = [
+        ("pruned", AMBER, 0.9, ids[status == PRUNED]),
+        ("failed", RED, 0.9, ids[~np.isin(status, (-1, OK, PRUNED))]),
+        ("ok", BLUE, 0.9, ids[status == OK]),
+        ("unfinished", _GREEN, 1.5, np.array([id for id, each in trainings.items() if each.curve], int)),
+        ("best", ORANGE, 2.4, best),
+    ]
+    drawn, in_folds = [], False
+    for label, color, width, chosen in kinds:
+        lines = []
+        for id in thin(chosen, _MOST_CURVES).tolist():
+            metrics: Any
+            if id in trainings:
+                curve, metrics = trainings[id].curve[:], trainings[id].metrics
+            else:
+                curve, metrics = (
+                    table.extras["curve"][id],
+                    table.extras["metrics"][id] if "metrics" in table.extras else None,
+                )
+            in_folds = in_folds or bool(metrics and FOLD in (metrics[0] or ()))
+            values = [np.atleast_1d(value)[rows.column] for _, _, value in reports(curve, metrics, table.objectives)]
+            line = np.column_stack([[step for step, _ in curve[: len(values)]], drawable(np.array(values, float))])
+            line = line[np.isfinite(line[:, 1])]
+            if len(line):
+                lines.append(line[np.unique(np.linspace(0, len(line) - 1, _MOST_POINTS).astype(int))])
+        if lines:
+            alpha = 1 if width > 1 else float(np.clip(3 / np.sqrt(len(lines)), 0.25, 0.8))
+            ax.add_collection(LineCollection(lines, color=color, lw=width, alpha=alpha, label=label))
+            x, y = np.array([line[-1] for line in lines]).T
+            ax.scatter(x, y, s=9 * width, color=color, alpha=alpha, linewidths=0)
+            drawn += lines
+    ax.set(xlabel="step, counted on through the folds" if in_folds else "step", ylabel=rows.name)
+    if not drawn:
+        return remark(ax, "No evaluation has reported.")
+    steps, values = np.concatenate(drawn).T
+    if values.min() > 0 and values.max() > _LOG_FROM * values.min():
+        ax.set_yscale("log")
+    ax.autoscale_view()
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=not (steps % 1).any()))
+    ax.grid(axis="y", alpha=0.25)
+    legend(ax)
+    return ax

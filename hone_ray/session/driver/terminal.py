@@ -1,0 +1,65 @@
+"""Shows what evaluations print, and the progress bar below it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable
+
+from hone_ray.executors import log_records
+from hone_ray.executors.outbox import console, outboxes, script_stream
+from hone_ray.executors.pieces import NOBODY, STDERR, STDOUT
+
+_LINE_START = re.compile(r"(?<=[\n\r])(?=[^\n\r])")
+
+
+class Terminal:
+    """Any thread may use it. On a terminal, each line begins with its evaluation's id."""
+
+    def __init__(self) -> None:
+        self._around = outboxes()[:1]  # the evaluation inside which this run takes place
+        self._labels = {kind: console.is_terminal(script_stream(kind)) for kind in (STDOUT, STDERR)}
+        self.is_interactive = self._labels[STDERR]
+        self.encoding = getattr(script_stream(STDERR), "encoding", None)
+        self.make_way: Callable[[], object] = lambda: None  # takes the bar off the last line
+        self.unfinished: int | None = None  # the id whose line has yet to end
+
+    def show(self, kind: int, id: int, text: str) -> None:
+        with console.lock:
+            if self._labels[kind]:
+                self.make_way()
+                label = "" if id == NOBODY else f"[{id}] "
+                start = (
+                    "" if self.unfinished == id else "\n" * (self.unfinished is not None) + label * (text[0] != "\r")
+                )
+                text, self.unfinished = start + _LINE_START.sub(label, text), None if text.endswith("\n") else id
+            self.write(text, kind)
+
+    def handle(self, id: int, record: str) -> None:
+        """Give a worker's log record to the script's handlers."""
+
+        def label(handler: logging.Handler) -> None:
+            if self.is_interactive and id != NOBODY and console.is_terminal(getattr(handler, "stream", None)):
+                self.make_way()
+                self.end_line()
+                self.write(f"[{id}] ")
+
+        with console.lock, contextlib.suppress(AttributeError, OSError, ValueError):
+            log_records.handle(record, label)
+
+    def end_line(self) -> None:
+        with console.lock:
+            if self.unfinished is not None:
+                self.unfinished = None
+                self.write("\n", STDERR if self.is_interactive else STDOUT)
+
+    def write(self, text: str, kind: int = STDERR) -> None:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # a closed log must not end the run
+            if self._around:
+                self._around[0].write(kind, script_stream(kind), text)
+            else:
+                console.write(script_stream(kind), text)
+
+    def flush(self) -> None:
+        """`write` has. With these two and `encoding`, tqdm takes this for a file."""

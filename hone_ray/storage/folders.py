@@ -1,0 +1,143 @@
+"""The files of a run's evaluations: their own folders, and the states that they have saved."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import secrets
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+
+from hone_ray import codec
+from hone_ray.core.curves import SavedState
+from hone_ray.core.notes import Notes
+from hone_ray.storage import files
+from hone_ray.storage.store import GONE, Folder, ignoring, sync_if_possible
+
+
+class Folders:
+    """All below one root, which is made when something is first written. Any process may use it.
+
+    A state is a folder, and counts once the file beside it that describes it is there.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.is_temporary = False
+
+    @classmethod
+    def temporary(cls) -> Folders:
+        """Folders that last as long as this object."""
+        folders = cls(Path(tempfile.gettempdir(), f"hone-trials-{secrets.token_hex(8)}").absolute())
+        folders.is_temporary = True
+        weakref.finalize(folders, _remove_unless_fork, folders.root, os.getpid())
+        return folders
+
+    @classmethod
+    def of(cls, checkpoint: Path, notes: Notes) -> Folders:
+        """Those that the notes name. New ones get the first name that is free, so a user's own folder is left alone."""
+        names = (f"trials.{n}" if n else "trials" for n in itertools.count())
+        return cls(checkpoint / (notes.get("folder") or next(n for n in names if not os.path.lexists(checkpoint / n))))
+
+    def copy_from(self, other: Folders) -> None:
+        if other.root.exists():
+            shutil.copytree(other.root, self.root, symlinks=True, dirs_exist_ok=True)
+
+    def make(self, folder: Path) -> Path:
+        self.root.mkdir(0o700 if self.root.name.startswith("hone-") else 0o777, parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    # An evaluation's own folder
+
+    def dir(self, id: int) -> Path:
+        return self.root / str(id)
+
+    def with_dirs(self) -> set[int]:
+        return _ids_in(self.root)
+
+    def set_aside(self, id: int) -> None:
+        """Make way for an attempt that starts from nothing, and keep what the last one has written."""
+        with ignoring(GONE):
+            if os.listdir(self.dir(id)):
+                self.dir(id).rename(self.make(self._attempts(id)) / secrets.token_hex(4))
+
+    def _attempts(self, id: int) -> Path:
+        return self.root / "attempts" / str(id)
+
+    def remove_dir(self, id: int) -> None:
+        for folder in self.dir(id), self._attempts(id):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    # Saved states
+
+    def _states(self, id: int) -> Path:
+        return self.root / "states" / str(id)
+
+    def state(self, id: int, name: str) -> Path:
+        return self._states(id) / name
+
+    def with_states(self) -> set[int]:
+        return _ids_in(self.root / "states")
+
+    def new_state(self, id: int, after: Iterable[str]) -> Path:
+        """An empty folder, whose name sorts after some others."""
+        number = 1 + max((int(name.partition("-")[0]) for name in after), default=0)
+        return self.make(self.state(id, f"{number:09}-{secrets.token_hex(4)}"))
+
+    def commit(self, state: SavedState, replaced: Iterable[str]) -> None:
+        """Make a state count, with the evaluation's own files so far, and remove the states that it replaces."""
+        for top in self.make(self.state(state.id, state.name)), self.dir(state.id):
+            _sync_tree(top)
+        record = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+        Folder(self._states(state.id)).replace(f"{state.name}.json", [files.to_line(codec.encode(record))])
+        sync_if_possible(self._states(state.id))
+        self._remove(state.id, replaced)
+
+    def saved(self, id: int, point: str) -> list[SavedState]:
+        """The whole states of the row with this point, the latest first. What is left of any other is removed."""
+        names = {name.removesuffix(".json") for name in Folder(self._states(id)).names()}
+        found = []
+        for name in sorted(names, reverse=True):
+            with contextlib.suppress(FileNotFoundError, TypeError):
+                state = SavedState(**codec.decode(files.from_line(self.state(id, f"{name}.json").read_bytes())))
+                if (state.id, state.name, state.point) == (id, name, point) and self.state(id, name).is_dir():
+                    found.append(state)
+        self._remove(id, names - {state.name for state in found})
+        return found
+
+    def _remove(self, id: int, names: Iterable[str]) -> None:
+        for name in names:
+            self.state(id, f"{name}.json").unlink(missing_ok=True)
+            shutil.rmtree(self.state(id, name), ignore_errors=True)
+
+    def remove_states(self, id: int) -> None:
+        self._remove(id, [path.stem for path in self._states(id).glob("*.json")])
+        shutil.rmtree(self._states(id), ignore_errors=True)
+
+    def tidy(self) -> None:
+        """Remove our own folders where they are empty."""
+        for folder in self.root / "states", self.root / "attempts", self.root:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _ids_in(folder: Path) -> set[int]:
+    return {int(name) for name in Folder(folder).names() if name.isdecimal()}
+
+
+def _sync_tree(top: Path) -> None:
+    for folder, _, names in os.walk(top):
+        paths = (Path(folder, name) for name in names)
+        for path in [*(path for path in paths if path.is_file() and not path.is_symlink()), Path(folder)]:
+            sync_if_possible(path)
+
+
+def _remove_unless_fork(root: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(root, ignore_errors=True)

@@ -1,0 +1,101 @@
+"""What each evaluation has printed and logged."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import mmap
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from hone_ray.storage.folders import Folders
+from hone_ray.storage.store import GONE, Folder, ignoring
+
+LIMIT, KEPT = 4 << 20, 1 << 20  # the most bytes of a log, and how many of each end a longer one keeps
+_SHORT = 2000  # characters of a quick evaluation's log that are not worth a file
+_BUFFER = 1 << 18  # characters that wait for a write
+_SHARED = "short.jsonl"
+GAP = b"\n[... the middle of this log was cut ...]\n"
+
+log = logging.getLogger("hone_ray")
+
+
+class Logs:
+    """Any thread may add to them. Short logs share one file, so that a million of them stay cheap."""
+
+    def __init__(self, folders: Folders, has_ended: Callable[[int], bool]) -> None:
+        self._folders, self._has_ended = folders, has_ended
+        self._folder = folders.root / "logs"
+        self._waiting: defaultdict[int, list[str]] = defaultdict(list)
+        self._size = 0
+        self._files = set(Folder(self._folder).names())
+        self._lock = threading.Lock()
+        self._failed = False
+
+    def add(self, id: int, text: str) -> None:
+        with self._lock:
+            self._waiting[id].append(text)
+            self._size += len(text)
+        if self._size > _BUFFER:
+            self.write(ended_only=len(self._waiting) > _BUFFER // _SHORT)
+
+    def write(self, ended_only: bool = False) -> bool:
+        """Returns whether there was anything. A log that cannot be written is not worth the run."""
+        if not self._waiting:
+            return False
+        with self._lock:
+            ids = list(filter(self._has_ended, self._waiting) if ended_only else self._waiting)
+            texts = {id: "".join(self._waiting.pop(id)) for id in ids}
+            self._size -= sum(map(len, texts.values()))
+            if ended_only and self._size > _BUFFER:
+                self._size = 0  # the others wait for the next timed write, or for as much again
+            try:
+                self._store(texts)
+            except OSError as error:
+                if not self._failed:
+                    log.warning("Logs cannot be written to %s: %s.", self._folder, error.strerror)
+                self._failed = True
+        return True
+
+    def _store(self, texts: dict[int, str]) -> None:
+        short = []
+        if texts:
+            self._folders.make(self._folder)
+        for id, text in texts.items():
+            if len(text) <= _SHORT and self._has_ended(id) and f"{id}.log" not in self._files:
+                short.append(f"\n[{id},{json.dumps(text)}]")
+            else:
+                self._files.add(f"{id}.log")
+                _append(self._folder / f"{id}.log", text.encode(errors="replace"))
+        if short:
+            with (self._folder / _SHARED).open("a") as file:
+                file.write("".join(short))
+
+
+def _append(path: Path, data: bytes) -> None:
+    with path.open("a+b") as file:
+        if (size := file.tell()) + len(data) <= LIMIT:
+            file.write(data)
+            return
+        head = (os.pread(file.fileno(), KEPT, 0) + data[:KEPT])[:KEPT]
+        tail = (os.pread(file.fileno(), KEPT, max(size - KEPT, 0)) + data[-KEPT:])[-KEPT:]
+    Folder(path.parent).replace(path.name, [head, GAP, tail])
+
+
+def read_log(folders: Folders, id: int) -> str:
+    parts, folder = [], folders.root / "logs"
+    with ignoring(GONE), (folder / _SHARED).open("rb") as file:
+        if size := os.fstat(file.fileno()).st_size:
+            with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as lines:
+                while (at := lines.find(b"\n[%d," % id)) >= 0:
+                    lines.seek(at + 1)
+                    with contextlib.suppress(ValueError):  # a torn line
+                        parts.append(json.loads(line := lines.readline())[1])
+                    lines.seek(at + len(line))
+    with ignoring(GONE):
+        parts.append((folder / f"{id}.log").read_bytes().decode(errors="replace"))
+    return "".join(parts)
