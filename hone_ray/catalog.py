@@ -129,6 +129,7 @@ def optimize(
     method: str = "auto",
     initial_points: Points | None = None,
     history: Any = None,
+    related: Any = None,
     **settings: Unpack[Keywords],
 ) -> Result: ...
 
@@ -151,6 +152,7 @@ def optimize(
     method: str | type[Optimizer] = "auto",
     initial_points: Points | None = None,
     history: Any = None,
+    related: Any = None,
     **settings: Any,
 ) -> Result:
     """Search for the parameters that minimize `objective`, or with `maximize=True` maximize it.
@@ -165,11 +167,12 @@ def optimize(
         method: the name of a method, such as "bayesian" or "cmaes", or an Optimizer class.
         initial_points: parameter dicts to evaluate first, and to search near. They may leave parameters out.
         history: rows that are already scored: a Result, a table, or the path of one.
+        related: a list of such runs on other data or an older model. They guide the search, and never become its rows.
     """
     cls = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
     if cls is None:
         raise ValueError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-    known = ["method", *cls.config_class.model_fields, *RunOptions.model_fields]
+    known = ["method", "initial_points", "history", "related", *cls.config_class.model_fields, *RunOptions.model_fields]
     for key in settings:
         if key not in known:
             owners = [name for name, other in METHODS.items() if key in other.config_class.model_fields]
@@ -178,7 +181,7 @@ def optimize(
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
     if initial_points is not None and options.get("checkpoint") and isinstance(search_space, SearchSpace):
         initial_points = _still_allowed(initial_points, search_space, options["checkpoint"])
-    optimizer = cls._make(search_space, settings, initial_points, history)
+    optimizer = cls._make(search_space, settings, initial_points, history, related)
     optimizer._used_once = True
     return optimizer.optimize(objective, **options)
 
@@ -220,7 +223,9 @@ def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> 
     if missing:
         example = ", ".join(f"{str(name)!r}: ..." for name in dict.fromkeys(missing))
         raise ValueError(f"Only names were stored for some objects. Pass functions={{{example}}}.")
-    return cls._make(space, settings, given_values(study.problem.starts, study.problem.hints, space))
+    problem = study.problem
+    starts = given_values(problem.starts, problem.hints, space)
+    return cls._make(space, settings, starts, related=problem.related or None)
 
 
 Result.rebuild = rebuild

@@ -26,6 +26,7 @@ from hone_ray.optimizers.custom import Custom
 from hone_ray.results.result import Result
 from hone_ray.session.ask_tell import AskTell, Trial, trials_of
 from hone_ray.session.options import RunOptions, context_rows
+from hone_ray.session.related import RelatedSources
 from hone_ray.session.resume import resume
 from hone_ray.session.search import search
 from hone_ray.session.session import Session
@@ -58,7 +59,7 @@ class Optimizer:
     name: ClassVar[str | None] = None  # a built-in one's `method=`
     method_class: ClassVar[type[Method[Any]] | None] = None
     config_class: ClassVar[type[OptimizerConfig]] = OptimizerConfig
-    _given: tuple[dict[str, Any], Points | None, Any] | None = None  # see `_make`
+    _given: tuple[dict[str, Any], Points | None, Any, Any] | None = None  # see `_make`
     _used_once = False  # nobody can call `optimize` a second time
 
     def __init__(
@@ -67,14 +68,16 @@ class Optimizer:
         config: OptimizerConfig | None = None,
         initial_points: Points | None = None,
         history: Any = None,
+        related: Any = None,
         **settings: Any,
     ) -> None:
-        """Settings come in `config`, as keywords, or both. `history` is as for `optimize`."""
+        """Settings come in `config`, as keywords, or both. `history` and `related` are as for `optimize`."""
         if self._given:
-            imposed, starts, scored = self._given
+            imposed, starts, scored, others = self._given
             settings, self._given = settings | imposed, None
             initial_points = initial_points if starts is None else starts
             history = history if scored is None else scored
+            related = related if others is None else others
         self.search_space = space = SearchSpace.of(search_space)
         self.config = self._complete(config, settings)
         self.state: dict[str, Any] = getattr(self, "state", {})
@@ -93,8 +96,13 @@ class Optimizer:
             from hone_ray.tables.rows import read_history  # pandas is slow to import
 
             scored = read_history(history, space, self.config, self._method.contextual)
+        if related is not None and self._method.contextual:
+            raise ValueError(
+                f"{type(self).__name__} takes no related runs, since its best point depends on the context."
+            )
+        sources = RelatedSources(related, space, self.config)
         name = self.name or type(self).__name__
-        self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored, hints)
+        self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored, hints, sources)
         self._session: Session | None = None
         self._checkpoint: Checkpoint | None = None  # while it is open
         self._by_hand: AskTell | None = None
@@ -103,10 +111,12 @@ class Optimizer:
         self._told: Array | None = None  # inside a custom run_step, the ids that it may know of
 
     @classmethod
-    def _make(cls, space: Any, settings: dict[str, Any], starts: Points | None, history: Any = None) -> Self:
+    def _make(
+        cls, space: Any, settings: dict[str, Any], starts: Points | None, history: Any = None, related: Any = None
+    ) -> Self:
         """An instance with these arguments, although a custom constructor need not take them or pass them on."""
         optimizer: Any = cls.__new__(cls)
-        optimizer._given = settings, starts, history
+        optimizer._given = settings, starts, history, related
         takes_config = "config" in inspect.signature(cls).parameters
         optimizer.__init__(space, **({"config": cls.config_class(**settings)} if takes_config else {}))
         if optimizer._given:  # it did not call super().__init__

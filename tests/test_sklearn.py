@@ -325,3 +325,14 @@ def test_starting_points_are_in_the_estimators_terms(space, start, first):
         assert search(space=space, n_iter=1, **given).fit(X, y).best_params_ == pytest.approx(first, abs=1e-4)
     with pytest.raises(ValueError, match="The starting point .*-7"):
         search(space=space, initial_points={"C": -7}).fit(X, y)
+
+
+def test_other_searches_guide_it_in_the_estimators_terms():
+    theirs = GridSearchCV(SVC(), {"gamma": [1e-4, 1e-3, 0.1, 0.3, 100, 1000]}, cv=2).fit(X, y)
+    ours = search(space={"gamma": stats.lognorm(4)}, n_iter=10).fit(X, y)
+    for related in theirs, [theirs.cv_results_], [ours], [ours.result_.df, pd.DataFrame(ours.cv_results_)]:
+        guided = search(space={"gamma": stats.lognorm(3, scale=1000)}, n_iter=1, related=related).fit(X, y)
+        assert guided.best_score_ > 0.9 and guided.result_.info["related"][0]["parameters"] == ["quantile of gamma"]
+    assert clone(guided).fit(X, y).best_params_ == guided.best_params_
+    with pytest.raises(ValueError, match="not a fitted search.*cv_results_"):
+        clone(search(related=[ours])).fit(X, y)

@@ -24,7 +24,7 @@ from hone_ray.tables.error_context import about
 
 _OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
 _SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
-_KEYS = [*_OWN, "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
+_KEYS = [*_OWN, "related", "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
 # Each kind's class, the keys that it needs, and those that it may have.
 _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (RangeParameter, ["minimum", "maximum"], ["integer", "log", "step"]),

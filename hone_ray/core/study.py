@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.related import RelatedRun
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.space import SearchSpace
 from hone_ray.space.stored import dump_space, load_space
@@ -44,6 +45,7 @@ class Problem:
     shards: int = 1
     # The first of `starts` as the user gave them, with NaN for the values that were left out.
     hints: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    related: tuple[RelatedRun, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Study:
             "space": dump_space(problem.space),
             "starts": codec.encode(problem.starts),
             "hints": codec.encode(problem.hints),
+            "related": [run.dump() for run in problem.related],
             "seed": problem.seed,
             "budget": problem.budget,
             "workers": problem.workers,
@@ -93,5 +96,9 @@ class Study:
         if not fit or len(hints) > len(starts):
             raise ValueError("the starting points do not fit the space")
         codec.decode(stored.settings)  # raises if they are damaged
-        problem = Problem(space, starts, stored.seed, stored.budget, stored.workers, stored.context_size, hints=hints)
+        objectives = len(codec.decode(stored.settings.get("objectives")) or [None])
+        related = tuple(RelatedRun.load(each, space.dimension, objectives) for each in data.get("related", ()))
+        problem = Problem(
+            space, starts, stored.seed, stored.budget, stored.workers, stored.context_size, hints=hints, related=related
+        )
         return cls(stored.method, stored.settings, stored.given, problem, stored.imported, stored.format_1)

@@ -13,7 +13,7 @@ from hone_ray.core.table import OK, STATUS_NAMES
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter
 
-_MOST_PARAMETERS, _MOST_RUNNING = 20, 10
+_MOST_PARAMETERS, _MOST_RUNNING, _MOST_RELATED = 20, 10, 5
 _ENDINGS = {
     None: "not finished",
     "budget": "budget spent",
@@ -54,6 +54,10 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
     if failures := common_errors(result):
         (_, error), rows = failures[0]
         facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))
+    if related := result.info.get("related"):
+        ranked = sorted(related, key=lambda run: -run["trust"])
+        trusts = ", ".join(f"{plain(run['name'], 40)} {run['trust']:.0%}" for run in ranked[:_MOST_RELATED])
+        facts.append(("trust", trusts + ", ... (see info['related'])" * (len(related) > _MOST_RELATED)))
     if table.contexts.shape[1]:
         facts.append(("policy", "the best parameters depend on the context: see policy(context)"))
     return facts + _trainings(result)

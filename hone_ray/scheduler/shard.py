@@ -61,7 +61,7 @@ class Shard:
 
     def step(self, step: Step) -> Reply:
         if self.method.slow:
-            with _one_thread:
+            with one_thread:
                 return self._step(step)
         return self._step(step)
 
@@ -103,7 +103,7 @@ class Shard:
     def favourites(self, step: Step) -> Array:
         """The method's feasible favourites as they would be after a last step, which is not taken."""
         method = self.method if type(self.method).favourites is Method.favourites else self._after(step)
-        with _one_thread if method.slow else contextlib.nullcontext():
+        with one_thread if method.slow else contextlib.nullcontext():
             points = method.favourites()
         return points[method.space.feasible(points)]
 
@@ -139,7 +139,7 @@ class _OneThread:
                 self._limit.restore_original_limits()
 
 
-_one_thread = _OneThread()
+one_thread = _OneThread()
 
 
 @functools.cache

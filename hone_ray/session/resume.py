@@ -42,6 +42,7 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
             f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
             f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
         )
+    spec.related.compare(study)
     table.space = spec.space  # the real choices and functions, in place of their labels
     study = dataclasses.replace(study, problem=dataclasses.replace(study.problem, space=spec.space))
     study = format_1.restated(study, wanted) if study.format_1 else study

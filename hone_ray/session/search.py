@@ -58,6 +58,8 @@ def search(
         stack.callback(end_appending)
         stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
         session = stack.enter_context(existing(context_size))
+        if session is None:
+            spec.related.read()  # before any worker starts
         fingerprint = Fingerprint(objective, spec.space, files) if continuable else None
         if session and fingerprint:
             session.serve()

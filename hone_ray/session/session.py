@@ -24,6 +24,7 @@ from hone_ray.results.view import Belongings
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
 from hone_ray.scheduler.shard import Reply, Step
+from hone_ray.session.related import trust_info
 from hone_ray.session.spec import RunSpec
 from hone_ray.storage import format_1
 from hone_ray.storage.checkpoint import Checkpoint
@@ -56,7 +57,7 @@ class Session:
 
     @classmethod
     def start(cls, spec: RunSpec, workers: int, context_size: int, seed: int) -> Session:
-        study = spec.study(seed, workers, context_size)
+        study = spec.related.added_to(spec.study(seed, workers, context_size))
         table = Table(study)
         if spec.history:
             history, wanted = spec.history, table.contexts.shape[1]  # a run by hand has 0 until its first ask
@@ -117,7 +118,7 @@ class Session:
             cutoff = max(self.scheduler.budget.limit, self.notes.get("asked", 0))
         budgets = Budgets(max_evaluations=self.config.max_evaluations, max_time=self.config.max_time)
         self.note(stop_reason=None if reason == FAILING else reason, cutoff=cutoff, settings=budgets)
-        if self.state_is_valid and (info := self.scheduler.info()):
+        if self.state_is_valid and (info := self.scheduler.info() | trust_info(self.study, self.table)):
             self.note(info=info)
 
     # Asking

@@ -13,6 +13,7 @@ from hone_ray.core.history import History
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem, Study
 from hone_ray.optimizers.base import Method
+from hone_ray.session.related import RelatedSources
 from hone_ray.space import SearchSpace
 from hone_ray.space.objects import stored_label
 
@@ -29,6 +30,7 @@ class RunSpec:
     starts: Array
     history: History | None
     hints: Array
+    related: RelatedSources
 
     def new_seed(self) -> int:
         return secrets.randbits(48) if self.config.seed is None else self.config.seed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import math
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, TypeAlias
 
@@ -97,6 +98,18 @@ class Candidates:
                 return point
         where = "fits none of the dicts. In the first" if len(errors) > 1 else "is not in the space"
         raise ValueError(f"The starting point {dict(params)} {where}: {errors[0]}")
+
+    def cells(self, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        """The values of the parameters that stand for a key of `rows`, which have the estimator's. NaN is none."""
+
+        def cell(row: Mapping[str, Any], key: str, read: Read) -> Any:
+            with contextlib.suppress(KeyError, ValueError):
+                return read.inverse(row[key]) if read else row[key]
+            return math.nan
+
+        keys = set().union(*rows)
+        targets = {name: (key, read) for name, (key, read) in self._targets.items() if key in keys}
+        return {name: [cell(row, *target) for row in rows] for name, target in targets.items()}
 
     def _own_value(self, name: str, value: Any) -> Any:
         """The parameter's value that stands for a value of the estimator's."""

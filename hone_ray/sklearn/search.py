@@ -21,6 +21,7 @@ from hone_ray.catalog import optimize
 from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.result import Result
 from hone_ray.sklearn.candidates import Candidates
+from hone_ray.sklearn.related import translated
 from hone_ray.sklearn.validation import FOLDS, CrossValidation, original_error
 from hone_ray.space.starts import as_list
 from hone_ray.storage import format_1
@@ -42,6 +43,7 @@ class HoneSearchCV(BaseSearchCV):
         max_evaluations: how many candidates are scored on all folds. `n_iter` is the same, where this is None.
         method, executor, checkpoint: as for `optimize`, whose `workers` is `n_jobs` here.
         initial_points: as for `optimize`, with the estimator's own names and values.
+        related: as for `optimize`, and also fitted searches or their `cv_results_`.
         settings: further keywords of `optimize`, such as max_time and timeout.
         pre_dispatch: has no effect.
 
@@ -69,6 +71,7 @@ class HoneSearchCV(BaseSearchCV):
         executor: Any = None,
         checkpoint: Any = None,
         initial_points: Any = None,
+        related: Any = None,
         settings: dict[str, Any] | None = None,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -94,7 +97,7 @@ class HoneSearchCV(BaseSearchCV):
         self.search_space, self.param_distributions = search_space, param_distributions
         self.max_evaluations, self.n_iter, self.random_state = max_evaluations, n_iter, random_state
         self.method, self.executor, self.checkpoint, self.settings = method, executor, checkpoint, settings
-        self.initial_points = initial_points
+        self.initial_points, self.related = initial_points, related
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -114,7 +117,10 @@ class HoneSearchCV(BaseSearchCV):
         candidates = Candidates(
             self.param_distributions if self.search_space is None else self.search_space, by_position
         )
-        known = {"initial_points": list(map(candidates.start, starts))}
+        known = {
+            "initial_points": list(map(candidates.start, starts)),
+            "related": translated(self._given("related"), candidates),
+        }
         scorers, metric = self._get_scorers()
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))

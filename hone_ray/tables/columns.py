@@ -32,25 +32,31 @@ class Columns:
 
     Attributes:
         parameters: also those that the space lacks. A Result says in `known` which columns they have.
+        scores: the objectives and, with `limits`, the outputs that the space's limits use.
         notes: what a run records of a row, such as "status" and "curve".
         same_objective: whether the notes are about this run's first objective, and not about another column.
     """
 
     def __init__(
-        self, frame: pd.DataFrame, space: SearchSpace, objectives: list[str], known: dict[str, str] | None = None
+        self,
+        frame: pd.DataFrame,
+        space: SearchSpace,
+        objectives: list[str],
+        known: dict[str, str] | None = None,
+        limits: bool = True,
     ) -> None:
         names = ["_".join(map(str, filter(None, n))) if type(n) is tuple else str(n) for n in frame.columns]
         names = [name if known or name in space.columns else name.strip() for name in names]
         left = dict(frame.set_axis(names, axis=1).items())
         if len(left) < len(names):
-            raise ValueError(f"history has two columns called {max(names, key=names.count)!r}.")
+            raise ValueError(f"The table has two columns called {max(names, key=names.count)!r}.")
 
         def take(roles: dict[str, list[str]]) -> dict[str, pd.Series]:
             free = ((role, [name for name in options if name in left]) for role, options in roles.items())
             return {role: left.pop(options[0]) for role, options in free if options}
 
         # Our own tables lead with the parameters and the objectives, and go on with the notes and the outputs.
-        ours, scores = is_ours(names), score_names(space, objectives)
+        ours, scores = is_ours(names), score_names(space, objectives) if limits else objectives
         leading = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
         if known:
             self.parameters = take({name: [column] for name, column in known.items()})
@@ -74,7 +80,7 @@ class Columns:
         self.scores = take({name: [name, *called[name]] if name in leading else called[name] for name in scores})
         if len(frame) and (missing := [name for name in scores if name not in self.scores]):
             raise ValueError(
-                f"history has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
+                f"The table has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
                 f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
         self.same_objective = all(column.name in leading for column in list(self.scores.values())[:1])

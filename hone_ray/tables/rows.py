@@ -143,7 +143,10 @@ def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, v
 def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], valid: RowFilter) -> Outcomes:
     n, scores = len(valid.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
     notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | notes
-    values, status = np.column_stack([scores.pop(name) for name in objectives]), convert(notes["status"], _status, "i1")
+    values, status = (
+        np.column_stack([scores.pop(name) for name in objectives]),
+        convert(notes["status"], status_of, "i1"),
+    )
     outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
     extras: dict[str, Any] = {OUTPUT + name: _plain(column) for name, column in outputs.items()}
     if "variance" in notes and columns.same_objective:
@@ -170,10 +173,10 @@ def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[st
     return Outcomes(np.arange(n), values, status, np.full(n, np.nan), duration, "history", extras)
 
 
-def _status(cell: Any) -> int:
+def status_of(cell: Any) -> int:
     word = "ok" if is_blank(cell) else str(cell).strip().lower()
     if (word := OPTUNA_STATES.get(word, word)) not in STATUS_NAMES:
-        raise ValueError(f"history has the status {cell!r}. Use one of {sorted({*STATUS_NAMES})}, or drop that column.")
+        raise ValueError(f"A row has the status {cell!r}. Use one of {sorted({*STATUS_NAMES})}, or drop that column.")
     return STATUS_NAMES.index(word)
 
 

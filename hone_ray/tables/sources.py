@@ -1,4 +1,4 @@
-"""What `history=` and a study's `initial_points` may be, as a Result or a DataFrame."""
+"""What `history=`, a related run and a study's `initial_points` may be, as a Result or a DataFrame."""
 
 import codecs
 import itertools
@@ -32,7 +32,7 @@ def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Res
     rows: list[Any] = list(history) if isinstance(history, Iterable) and not isinstance(history, Mapping) else [None]
     if not all(isinstance(row, Mapping) for row in rows):
         raise TypeError(
-            "history must be a Result, a DataFrame, the path of a CSV file or a stored run, or a list of rows such "
+            "Scored rows must be a Result, a DataFrame, the path of a CSV file or a stored run, or a list of rows such "
             f"as {{{space.names[0]!r}: ..., {objectives[0]!r}: ...}}, not {history!r:.80}."
         )
     return _table(rows)
@@ -43,7 +43,7 @@ def checked_file(path: Path, limit: float = MAX_BYTES) -> Path:
     if path.stat().st_size > limit or not path.is_file():
         raise ValueError(
             f"it is {'too large' if path.is_file() else 'not a regular file'}: a table is read from a file of at most "
-            f"{MAX_BYTES // 10**6} MB. Pass a larger history as a DataFrame or a stored run"
+            f"{MAX_BYTES // 10**6} MB. Pass a larger one as a DataFrame or a stored run"
         )
     return path
 
@@ -53,7 +53,7 @@ def _open_table(path: Path, space: SearchSpace, objectives: list[str]) -> pd.Dat
     if (suffix := path.suffix.lower()) in (".csv", ".tsv", ".txt"):
         return read_sheet(checked_file(path).read_bytes().decode(), space, objectives)
     if suffix in (".xlsx", ".xls", ".ods"):
-        raise ValueError("history reads no workbook. Save this table as CSV")
+        raise ValueError("a workbook cannot be read. Save this table as CSV")
     if suffix == ".parquet":
         return _parquet(checked_file(path))
     if path.exists() and not path.is_dir():

@@ -63,7 +63,7 @@ def _breaks_constraint(cell: Any) -> bool:
         amounts = literal(cell.strip()) if isinstance(cell, str) else cell
         return not is_blank(cell) and not (np.array(amounts, float) <= 0).all()
     except (TypeError, ValueError):
-        raise ValueError(f"In history, Optuna's constraints hold {cell!r:.80}, which is not numbers.") from None
+        raise ValueError(f"Optuna's constraints hold {cell!r:.80}, which is not numbers.") from None
 
 
 def _stopped_early(columns: dict[str, pd.Series], status: pd.Series | None) -> Array:

@@ -38,7 +38,7 @@ def numbers(column: pd.Series, strict: bool = False) -> Array:
         if column.index.name == "line":
             raise ValueError(f"line {text.index[0]}, column {column.name!r}: {text.iloc[0]!r:.80} is not a number")
         raise ValueError(
-            f"In history, {column.name!r} holds {shown(text)}, which is not a number. Leave a failure's cell empty; "
+            f"The column {column.name!r} holds {shown(text)}, which is not a number. Leave a failure's cell empty; "
             "for a file with decimal commas and the like, pass its path."
         )
     return found
@@ -68,13 +68,13 @@ def to_points(
         on = space.tests[name].holds(space, points) if name in space.tests else np.ones(n, bool)
         lacking[name] = on & bool(space[name].width)
         if name in columns:
-            found = _values(space[name], columns[name][on], earlier[name] if earlier else None)
+            found = to_columns(space[name], columns[name][on], earlier[name] if earlier else None)
             points[on, space.columns[name]] = found[:, : space[name].width]
             lacking[name][on] = np.isnan(found[:, 0])
     return points, lacking
 
 
-def _values(parameter: Parameter, column: pd.Series, earlier: Parameter | None) -> Array:
+def to_columns(parameter: Parameter, column: pd.Series, earlier: Parameter | None) -> Array:
     """(n, width) NaN where a cell is none of its values. A fixed parameter is taken as a choice of one."""
     if isinstance(parameter, RangeParameter):
         return _on_range(parameter, numbers(column))[:, None]
