@@ -36,7 +36,8 @@ def read_starts(points: Points | None, space: SearchSpace) -> tuple[Array, Array
             if excess > 0:
                 tried = ", also with other values for the rest" if np.isnan(hint).sum() > np.isnan(point).sum() else ""
                 raise ValueError(f"Starting point {number}, {dict(params)}, breaks the constraint {rule!r}{tried}.")
-        pairs.append((point, hint))
+        if not np.isnan(hint).all():  # or it gives no value, like a table's row of units
+            pairs.append((point, hint))
     rows = np.array(pairs, float).reshape(-1, 2, space.dimension)
     return rows[:, 0].copy(), rows[:, 1].copy()
 

@@ -103,6 +103,7 @@ def _read(name: str, source: Any, space: SearchSpace, config: OptimizerConfig, t
     columns = np.concatenate([np.arange(space.dimension)[space.columns[shared[i].name]] for i in varied])
     unit = np.hstack([blocks[i] for i in varied])
     kept = _spread_out(unit, ranks[read])
+    kept = kept[np.isfinite(penalty[read][kept]) | ~np.isnan(unit[kept]).all(axis=1)]  # such as a row of units
     return RelatedRun(name, len(ids), columns, unit[kept], _ranks(ranks[read][kept], np.zeros(len(kept))))
 
 

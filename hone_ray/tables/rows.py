@@ -108,7 +108,7 @@ def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     for line, row in zip(sheet.index, rows, strict=True):
         with about(f"{path}: line {line}"):
             complete(row, space)
-    return rows
+    return list(filter(None, rows))
 
 
 def _check_spelling(absent: list[str], others: list[str]) -> None:

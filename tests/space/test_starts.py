@@ -25,7 +25,7 @@ def completed(points):
 def test_what_is_left_out_takes_the_middle_unless_a_rule_needs_otherwise():
     assert completed({"a": 1}) == [MIDDLE | {"a": 1}]
     assert completed({"third": 8}) == [MIDDLE | {"model": "net", "layers": 3, "third": 8}]
-    assert completed({"third": None}) == [MIDDLE] and completed({}) == []
+    assert completed({"third": None, "a": 5}) == [MIDDLE] and completed({}) == completed([{"a": np.nan}]) == []
     assert completed({"a": 9}) == [MIDDLE | {"a": 9, "b": pytest.approx(1.8, abs=0.2)}]
     assert completed(pd.DataFrame([{"a": 1}, {"b": 2}])) == [MIDDLE | {"a": 1}, MIDDLE | {"b": 2}]
 
@@ -34,6 +34,7 @@ def test_what_is_left_out_takes_the_middle_unless_a_rule_needs_otherwise():
 def test_any_part_of_a_feasible_point_is_kept_and_completed(seed):
     rng = np.random.default_rng(seed)
     part = {name: value for name, value in SPACE.sample(1, rng)[0].items() if rng.random() < 0.5 and value is not None}
+    part = part or {"a": 1}
     starts, hints = read_starts([part], SPACE)
     assert SPACE.feasible(starts).all() and part.items() <= SPACE.decode(starts)[0].items()
     assert given_values(starts, hints, SPACE) == [part]
