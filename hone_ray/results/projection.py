@@ -28,7 +28,11 @@ def final_costs(table: Table, ids: Array, column: int) -> Array:
         steps = np.unique(np.quantile(ends[pruned], np.linspace(0, 1, _MOST_STEPS), method="lower"))
 
     def reports(rows: Array, step: float) -> Array:
-        return sign * np.array([curve[bisect_left(curve, step, key=itemgetter(0))][1] for curve in curves[rows]])
+        at = [bisect_left(curve, step, key=itemgetter(0)) for curve in curves[rows]]
+        if column:
+            metrics, name = table.extras["metrics"][ids[rows]], table.objectives[column]
+            return sign * np.array([each[i][name] for each, i in zip(metrics, at, strict=True)])
+        return sign * np.array([curve[i][1] for curve, i in zip(curves[rows], at, strict=True)])
 
     known = ~pruned
     for step in steps[::-1].tolist():  # from the last, so that rows pruned later serve as peers

@@ -185,3 +185,4 @@ def test_a_short_chaos_run():
     with contextlib.closing(chaos.Chaos(seed=1)) as run:
         assert not run.run("genetic", "ray", ["actor", "worker", "node", "driver"])
         assert not run.run("cmaes", "processes", ["driver", "worker", "driver"])
+        assert not run.run("trainings", "ray", ["node", "driver", "worker"])

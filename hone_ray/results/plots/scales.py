@@ -49,7 +49,8 @@ class Rows:
         self.grey_label = "infeasible"
         if result.notes.get("outdated"):
             self.grey_label = "outdated or infeasible" if result.table.penalty[self.infeasible].any() else "outdated"
-        self.pruned, self.failed = ids[status == PRUNED], ids[(status != OK) & (status != PRUNED)]
+        pruned = (status == PRUNED) & ~np.isnan(result.table.values[ids, 0])  # one without a report has no value
+        self.pruned, self.failed = ids[pruned], ids[(status != OK) & ~pruned]
         self.name, self.sign = literal(table.objectives[column]), table.signs[column]
         self.table, self.column, self._count = table, column, len(ids)
         self.values = drawable(table.values[:, column])

@@ -76,6 +76,7 @@ class Failures:
             )
             self._raise(f"None of the {np.count_nonzero(own)} evaluations succeeded", lost)
         if reason == "time" and not len(table.having(OK)):
+            dropped = dropped or len(table.trainings)
             sequel = "go on from their saved states" if table.trainings else "run again"
             under_way = f" The {dropped} that were under way were dropped, and {sequel} on resume." * bool(dropped)
             raise ObjectiveError(
