@@ -13,7 +13,7 @@ from benchmarks.report import publish, table
 from hone_ray import ASHA, RangeParameter, optimize
 
 X = [RangeParameter("x", 0, 1)]
-SHAPES = [(2000, 27), (1000, 243), (200, 6561)]  # evaluations, and the steps of a full one
+SHAPES = [(2000, 27), (1000, 243), (5000, 243), (200, 6561)]  # evaluations, and the steps of a full one
 EXECUTORS = {"inline": 1, "processes": 2, "ray": 2}
 
 

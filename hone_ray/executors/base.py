@@ -18,7 +18,6 @@ from hone_ray.core.curves import SavedState
 from hone_ray.core.table import Outcomes
 from hone_ray.executors import log_records
 from hone_ray.executors.interruption import Pause
-from hone_ray.executors.noticeboard import Noticeboard
 from hone_ray.executors.outbox import Outbox
 from hone_ray.executors.pieces import Deliver
 from hone_ray.scheduler.standings import Standings
@@ -49,6 +48,10 @@ class Job:
     saves_on_stop: bool = True  # False if the run can never go on
     standings: Standings | None = None
     loggers: dict[str, log_records.Logger] = field(default_factory=log_records.loggers)
+
+    @cached_property
+    def wants_a_float(self) -> bool:
+        return len(self.objectives) == 1 and not self.outputs
 
 
 @dataclass(slots=True, eq=False)
@@ -82,15 +85,16 @@ class Link(Protocol):
     def commit(self, state: SavedState, replaced: list[str]) -> None:
         """As `Folders.commit`, in the run's own folders."""
 
-    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
-        """As `Noticeboard.swap`. Without `read`, it does not wait."""
+    def swap(self, news: bytes | None, read: int | None) -> list[bytes]:
+        """A `Swap` of the standings. Without `read`, it does not wait for the driver."""
 
 
 class LocalLink(Link):
     """For workers on the driver's machine. `folders` may be asked once the first chunk is out."""
 
     def __init__(self, folders: Callable[[], Folders]) -> None:
-        self._folders, self._board = folders, Noticeboard()
+        self._folders = folders
+        self._news: list[bytes] = []
 
     def root(self) -> str:
         return str(self._folders().root)
@@ -101,8 +105,9 @@ class LocalLink(Link):
     def commit(self, state: SavedState, replaced: list[str]) -> None:
         self._folders().commit(state, replaced)
 
-    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
-        return self._board.swap(sender, news, read)
+    def swap(self, news: bytes | None, read: int | None) -> list[bytes]:
+        self._news += [news] if news else []
+        return [] if read is None else self._news[read:]
 
 
 @dataclass

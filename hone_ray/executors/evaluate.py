@@ -80,7 +80,7 @@ def _evaluate_each(job: Job, chunk: Chunk, results: ChunkResults, services: Serv
             params["context"] = context
     clock, add_answer, add_stamp, outbox = time.time, results.answers.append, results.stamps.append, services.outbox
     objective = _Trainer(job, chunk, services, results) if job.takes_trial else job.objective
-    wants_a_float = len(job.objectives) == 1 and not (job.outputs or job.takes_trial or job.target is not None)
+    wants_a_float = job.wants_a_float and not job.takes_trial and job.target is None
     now = clock()
     add_stamp(now - chunk.states[0].seconds if chunk.states else now)  # which `timeout` and the duration count from
     deadline, row_after_raise, forks = now + limit, 0, len(_forks)
@@ -151,8 +151,10 @@ class _Trainer:
         segment = Segment(job, self._services, self._chunk, row, states)
         trial = running[self._thread] = RunningTrial(self._ids[row], self._seeds[row], segment)
         try:
-            returned = _finished(job.objective(**params, trial=trial), self._forks)
-            return interpret(returned, job.objectives, job.outputs), segment
+            returned = job.objective(**params, trial=trial)
+            if type(returned) is float and job.wants_a_float and isfinite(returned) and len(_forks) == self._forks:
+                return returned, segment
+            return interpret(_finished(returned, self._forks), job.objectives, job.outputs), segment
         except (Exception, SystemExit, Pruned, Paused) as error:
             if len(_forks) != self._forks or (isinstance(error, Paused) and segment.ending != PAUSED):
                 raise
@@ -261,10 +263,9 @@ def _split(returned: Any, n: int, job: Job) -> list[Answer]:
         return [interpret(item, job.objectives, job.outputs) for item in items or [{}]]
     if len(job.objectives) > 1:  # a square array could be read either way
         raise TypeError(f"A vectorized objective must return a dict with an array for each of {job.objectives}.")
-    wants_a_float = not job.outputs
     return [
         value
-        if wants_a_float and type(value) is float and isfinite(value)
+        if job.wants_a_float and type(value) is float and isfinite(value)
         else interpret(value, job.objectives, job.outputs)
         for value in listed(returned)
     ]

@@ -57,8 +57,9 @@ class Outbox:
         self._announce(int(self._ids[row]) if row < len(self._ids) else NOBODY)
 
     def _announce(self, id: int) -> None:
-        flush_streams()
-        console.drain()
+        if self.marking:
+            flush_streams()
+            console.drain()
         self.id = id
         self.send(STARTED, id, (answers.worker_name(), time.time()))
 
@@ -101,13 +102,43 @@ class InlineOutbox(Outbox):
         self.post(kind, text)
 
 
+class Tee:
+    """Stands for sys.stdout or sys.stderr during evaluations."""
+
+    def __init__(self, kind: int, stream: Any) -> None:
+        self.kind, self.stream = kind, stream
+
+    def write(self, text: str) -> int:
+        if console.writer == threading.get_ident() or not isinstance(text, str):  # an objective has wrapped this one
+            return self.stream.write(text)
+        if not (around := outboxes()):
+            console.write(self.stream, text)
+        elif text:
+            around[0].write(self.kind, self.stream, text)
+            for outbox in around[1:]:
+                outbox.post(LOGGED, text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def flush(self) -> None:
+        self.stream.flush()
+
+    def isatty(self) -> bool:
+        return console.is_terminal(self.stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("stream"), name)
+
+
 class _Hooks:
     """Python's streams and loggers are the process's, so all evaluations, nested or in threads, share these."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self.open: dict[int, list[Outbox]] = {}  # by thread, the outermost first
-        self.tees: dict[int, Tee] = {}
+        self.tees: dict[int, Any] = {kind: Tee(kind, None) for kind in _NAMES}
         self.call_handlers: Any = None  # as it was
 
     def add(self, outbox: Outbox) -> None:
@@ -118,27 +149,29 @@ class _Hooks:
 
     def remove(self, outbox: Outbox) -> None:
         with self._lock:
-            if outbox in (own := self.open.get(thread := threading.get_ident(), [])):
+            if (own := self.open.get(thread := threading.get_ident())) == [outbox]:
+                del self.open[thread]
+            elif own and outbox in own:
                 own.remove(outbox)
-                if not own:
-                    del self.open[thread]
-                if not self.open:
-                    self._uninstall()
+            if not self.open:
+                self._uninstall()
 
     def _install(self) -> None:
-        for kind, name in _NAMES.items():
-            stream = getattr(sys, name)
-            if kind not in self.tees or self.tees[kind].stream is not stream:
-                self.tees[kind] = stream if type(stream) is Tee else Tee(kind, stream)
-            setattr(sys, name, stream and self.tees[kind])
+        tees = self.tees
+        if tees[STDOUT].stream is not sys.stdout or tees[STDERR].stream is not sys.stderr:
+            for kind, stream in (STDOUT, sys.stdout), (STDERR, sys.stderr):
+                tees[kind] = stream if type(stream) is Tee else Tee(kind, stream)
+        sys.stdout, sys.stderr = sys.stdout and tees[STDOUT], sys.stderr and tees[STDERR]
         if not self.call_handlers:  # a handler of ours would turn off `basicConfig` and the last resort
             self.call_handlers = logging.Logger.callHandlers
             logging.Logger.callHandlers = _call_handlers  # type: ignore[method-assign, assignment]
 
     def _uninstall(self) -> None:
-        for kind, tee in self.tees.items():
-            if getattr(sys, _NAMES[kind]) is tee:  # or the objective has set its own
-                setattr(sys, _NAMES[kind], tee.stream)
+        """A stream that the objective has set stays."""
+        if sys.stdout is self.tees[STDOUT]:
+            sys.stdout = self.tees[STDOUT].stream
+        if sys.stderr is self.tees[STDERR]:
+            sys.stderr = self.tees[STDERR].stream
 
     def forget_in_fork(self) -> None:
         """A fork writes to its descriptors, as any other process does."""
@@ -188,36 +221,6 @@ console = Console(_receive)
 def script_stream(kind: int) -> Any:
     """The stream that the script has set, whatever has been put in its place for an evaluation."""
     return _hooks.tees[kind].stream if _hooks.open else getattr(sys, _NAMES[kind])
-
-
-class Tee:
-    """Stands for sys.stdout or sys.stderr during evaluations."""
-
-    def __init__(self, kind: int, stream: Any) -> None:
-        self.kind, self.stream = kind, stream
-
-    def write(self, text: str) -> int:
-        if console.writer == threading.get_ident() or not isinstance(text, str):  # an objective has wrapped this one
-            return self.stream.write(text)
-        if not (around := outboxes()):
-            console.write(self.stream, text)
-        elif text:
-            around[0].write(self.kind, self.stream, text)
-            for outbox in around[1:]:
-                outbox.post(LOGGED, text)
-        return len(text)
-
-    def writelines(self, lines: Iterable[str]) -> None:
-        self.write("".join(lines))
-
-    def flush(self) -> None:
-        self.stream.flush()
-
-    def isatty(self) -> bool:
-        return console.is_terminal(self.stream)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("stream"), name)
 
 
 def _call_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:

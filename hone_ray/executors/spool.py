@@ -53,7 +53,7 @@ class Sender:
 
     def send(self, kind: int, id: int, payload: Any) -> None:
         body = pickle.dumps(payload)
-        ends = os.lseek(self._out, 0, os.SEEK_END), os.lseek(self._err, 0, os.SEEK_END)
+        ends = (0, 0) if kind == REPORT else (os.lseek(self._out, 0, os.SEEK_END), os.lseek(self._err, 0, os.SEEK_END))
         os.write(self._pieces, _FRAME.pack(kind, id, *ends, len(body)) + body)
 
     def has_printed(self) -> bool:

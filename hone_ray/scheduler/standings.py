@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import math
 import operator
-import os
 import pickle
 import time
 from collections.abc import Callable, Iterable
@@ -18,7 +17,8 @@ from hone_ray.scheduler.pruning import Pruner
 
 Key = tuple[int, float]  # a fold, and a stage or a step in it
 Cost = Any  # a float or, with several objectives, a tuple of them
-Swap = Callable[..., Any]  # calls `Noticeboard.swap` wherever that is
+# Adds any news to a list that all workers share. Given a position, it returns the entries from there on.
+Swap = Callable[[bytes | None, int | None], list[bytes]]
 _TRUST, _MOST_TRUST = 20, 0.05  # a copy serves for this many times as long as a swap takes, up to these seconds
 
 
@@ -80,9 +80,10 @@ class Standings:
         self.pruner, self.objectives, self.signs = pruner, list(signs), list(signs.values())
         self.stages: dict[Key, Any] = {}
         self.furthest: Key = (0, -1.0)  # the latest fold and step that any evaluation has reported
-        self._known: dict[tuple[int, Key], Cost] = {}  # by id and stage
+        self._known: set[tuple[int, Key]] = set()  # ids and stages
         self._swap: Swap | None = None
-        self.unsent: list[tuple[tuple[int, Key], Cost]] = []
+        self.unsent: list[tuple[int, Key, Cost]] = []
+        self._read, self._told, self._due = 0, self.furthest, 0.0
 
     def learn(self, extras: dict[str, Any], unjudged: Iterable[Any]) -> None:
         """Take the curves of finished rows, but for those that were not judged: the finals of a noisy run."""
@@ -93,17 +94,15 @@ class Standings:
 
     def add(self, id: int, key: Key, cost: Cost, own: bool = True) -> None:
         if (id, key) not in self._known:
-            self._known[id, key] = cost
+            self._known.add((id, key))
             if key not in self.stages:
                 self.stages[key] = Stage() if len(self.signs) == 1 else ParetoStage()
             self.stages[key].add(cost, self.pruner)
             if own and self._swap:
-                self.unsent.append(((id, key), cost))
+                self.unsent.append((id, key, cost))
 
     def connect(self, swap: Swap | None) -> None:
         """Call it before each chunk."""
-        if not self._swap:
-            self._name, self._board, self._read, self._told = os.urandom(8), None, 0, self.furthest
         self._swap, self._due = swap, 0.0
 
     def refresh(self) -> None:
@@ -115,7 +114,7 @@ class Standings:
     def pass_on(self) -> None:
         """Send what is new, if that is due, without waiting for an answer."""
         if self._swap and time.monotonic() >= self._due:
-            self._swap(self._name, self._news(), None)
+            self._swap(self._news(), None)
 
     def finish_chunk(self) -> None:
         if self._swap and (self.unsent or self.furthest != self._told):
@@ -129,14 +128,12 @@ class Standings:
 
     def _trade(self) -> None:
         assert self._swap
-        if answer := self._swap(self._name, self._news(), (self._board, self._read)):
-            board, self._read, notices = answer
-            if self._board not in (None, board):  # it has lost all that it held
-                self.unsent = list(self._known.items())
-            self._board = board
-            for furthest, entries in map(pickle.loads, notices):
+        for news in self._swap(own := self._news(), self._read):
+            self._read += 1
+            if news != own:
+                furthest, entries = pickle.loads(news)
                 self._told = self.furthest = max(self.furthest, furthest)
-                for (id, key), cost in entries:
+                for id, key, cost in entries:
                     self.add(id, key, cost, own=False)
 
 

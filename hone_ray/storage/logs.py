@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import logging
+import math
 import mmap
 import os
 import threading
-from collections import defaultdict
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from hone_ray.storage.folders import Folders
 from hone_ray.storage.store import GONE, Folder, ignoring
 
 LIMIT, KEPT = 4 << 20, 1 << 20  # the most bytes of a log, and how many of each end a longer one keeps
 _SHORT = 2000  # characters of a quick evaluation's log that are not worth a file
-_BUFFER = 1 << 18  # characters that wait for a write
+_BUFFER = 1 << 18  # characters of one log that wait for a write
+_PATIENCE = 0.8  # seconds
 _SHARED = "short.jsonl"
 GAP = b"\n[... the middle of this log was cut ...]\n"
 
 log = logging.getLogger("hone_ray")
+
+
+class _Waiting(NamedTuple):
+    due: float
+    text: io.StringIO
 
 
 class Logs:
@@ -30,29 +39,27 @@ class Logs:
     def __init__(self, folders: Folders, has_ended: Callable[[int], bool]) -> None:
         self._folders, self._has_ended = folders, has_ended
         self._folder = folders.root / "logs"
-        self._waiting: defaultdict[int, list[str]] = defaultdict(list)
-        self._size = 0
+        self._waiting: dict[int, _Waiting] = {}
         self._files = set(Folder(self._folder).names())
         self._lock = threading.Lock()
         self._failed = False
 
     def add(self, id: int, text: str) -> None:
         with self._lock:
-            self._waiting[id].append(text)
-            self._size += len(text)
-        if self._size > _BUFFER:
-            self.write(ended_only=len(self._waiting) > _BUFFER // _SHORT)
+            if id not in self._waiting:
+                self._waiting[id] = _Waiting(time.monotonic() + _PATIENCE, io.StringIO(newline=""))
+            (waiting := self._waiting[id].text).write(text)
+        if waiting.tell() > _BUFFER:
+            self.write()
 
-    def write(self, ended_only: bool = False) -> bool:
+    def write(self, everything: bool = False) -> bool:
         """Returns whether there was anything. A log that cannot be written is not worth the run."""
         if not self._waiting:
             return False
         with self._lock:
-            ids = list(filter(self._has_ended, self._waiting) if ended_only else self._waiting)
-            texts = {id: "".join(self._waiting.pop(id)) for id in ids}
-            self._size -= sum(map(len, texts.values()))
-            if ended_only and self._size > _BUFFER:
-                self._size = 0  # the others wait for the next timed write, or for as much again
+            now = math.inf if everything else time.monotonic()
+            ids = [id for id, each in self._waiting.items() if self._is_due(id, each, now)]
+            texts = {id: self._waiting.pop(id).text.getvalue() for id in ids}
             try:
                 self._store(texts)
             except OSError as error:
@@ -60,6 +67,10 @@ class Logs:
                     log.warning("Logs cannot be written to %s: %s.", self._folder, error.strerror)
                 self._failed = True
         return True
+
+    def _is_due(self, id: int, waiting: _Waiting, now: float) -> bool:
+        """A short log waits a little for its evaluation's end."""
+        return self._has_ended(id) or now > waiting.due or waiting.text.tell() > _SHORT or f"{id}.log" in self._files
 
     def _store(self, texts: dict[int, str]) -> None:
         short = []

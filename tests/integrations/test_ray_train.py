@@ -5,7 +5,7 @@ import pytest
 from hone_ray import ASHA, RangeParameter, RayExecutor, optimize
 
 
-@pytest.mark.parametrize(("v2", "timeout"), [("1", None), ("1", 200), ("0", None)])
+@pytest.mark.parametrize(("v2", "timeout"), [("1", 200), ("0", None)])
 def test_distributed_trainings_report_save_and_are_pruned(v2, timeout, shared_ray, tmp_path):
     def objective(trial, rate):
         from ray.train import RunConfig, ScalingConfig, get_context

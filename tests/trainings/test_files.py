@@ -111,7 +111,14 @@ def test_keep_files_keeps_the_best_feasible_rows_and_the_last_failures(tmp_path)
         most.append(len(kept(result)))
 
     space = SearchSpace(X, [Output("y") >= 0.2])
-    options = {"method": "random", "seed": 0, "keep_files": 3, "checkpoint": tmp_path, "callback": count, "executor": "inline"}
+    options = {
+        "method": "random",
+        "seed": 0,
+        "keep_files": 3,
+        "checkpoint": tmp_path,
+        "callback": count,
+        "executor": "inline",
+    }
     result = optimize(objective, space, max_evaluations=60, **options)
     df = result.df
     assert kept(result) == {*df[df.feasible].nsmallest(3, "value").index, *df.index[df.status == "failed"][-5:]}
@@ -264,7 +271,7 @@ def test_a_log_is_whole_or_keeps_both_its_ends(writes):
             whole[id] += text * times
             if times == 1:
                 kept.write()
-        kept.write()
+        kept.write(everything=True)
     for id, text in whole.items():
         found = logs.read_log(folders, id)
         if found != text:

@@ -13,8 +13,9 @@ from click.testing import CliRunner
 import hone_ray
 from hone_ray import ASHA, MedianPruner, ObjectiveError, RayExecutor, Result
 from hone_ray.cli.main import main
-from hone_ray.executors.noticeboard import Noticeboard
+from hone_ray.executors.base import LocalLink
 from hone_ray.executors.ray.cluster import slots
+from hone_ray.executors.ray.mailbox import Mailbox
 from hone_ray.scheduler.standings import Judge, Standings
 from hone_ray.storage import recorder
 from hone_ray.storage.records import Reader
@@ -173,12 +174,12 @@ def test_one_worker_prunes_as_inline(where, shared_ray):
     assert_same_rows(search(train, **options, **where), search(train, executor="inline", **options))
 
 
-def test_only_a_verdict_waits_and_a_lost_noticeboard_is_filled_again():
-    boards, awaited = [Noticeboard()], []
+def test_only_a_verdict_waits():
+    link, awaited = LocalLink(None), []
 
-    def swap(sender, news, read):
+    def swap(news, read):
         awaited.append(read is not None)
-        return boards[0].swap(sender, news, read)
+        return link.swap(news, read)
 
     one, other = (Standings(ASHA(max_step=1000), {"value": 1.0}) for _ in range(2))
     one.connect(swap)
@@ -186,9 +187,21 @@ def test_only_a_verdict_waits_and_a_lost_noticeboard_is_filled_again():
     assert not any(judge.should_prune(0, step, 0.1) for step in range(1, 1001))
     one.finish_chunk()
     assert 2 <= sum(awaited) <= 2 * 7 + 1  # at each rung, the report after it, and the end
-    boards[0] = Noticeboard()
-    one.connect(swap), one.refresh(), one.finish_chunk(), other.connect(swap)
+    other.connect(swap)
     assert Judge(other, 1).should_prune(0, 1, 0.2)
+
+
+def test_workers_that_swap_at_once_all_see_one_list(shared_ray):
+    def worker(name):
+        mailbox, seen = Mailbox("swaps"), []
+        for number in range(60):
+            seen += mailbox.swap(b"%d %d" % (name, number), len(seen))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        lists = list(pool.map(worker, range(4)))
+    whole = Mailbox("swaps").swap(None, 0)
+    assert len(set(whole)) == len(whole) == 240 and all(seen == whole[: len(seen)] for seen in lists)
 
 
 @pytest.mark.parametrize("timeout", [None, 99])

@@ -70,9 +70,10 @@ class _ToSupervisor(Link):
     def commit(self, state: SavedState, replaced: list[str]) -> None:
         self._call("commit", state, replaced)
 
-    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
+    def swap(self, news: bytes | None, read: int | None) -> list[bytes]:
         with contextlib.suppress(EOFError, ConnectionError):  # a `finally` block may report after the stop
-            return self._call("swap", sender, news, read, wait=read is not None)
+            return self._call("swap", news, read, wait=read is not None) or []
+        return []
 
 
 def serve(files: list[int], mark: int, hand_back: float, grace: float, node: str | None) -> None:

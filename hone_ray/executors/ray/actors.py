@@ -1,4 +1,4 @@
-"""Shards and the pruner's noticeboard as Ray actors. They hold no CPU, so any number leave room for evaluations."""
+"""Shards as Ray actors. They hold no CPU, so any number leave room for evaluations."""
 
 from __future__ import annotations
 
@@ -12,15 +12,11 @@ from typing import Any
 import cloudpickle
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hone_ray.executors import noticeboard
 from hone_ray.executors.base import ActorLost, LoadError
 from hone_ray.executors.ray import bootstrap
 from hone_ray.executors.shipping.packing import pack
 from hone_ray.introspection import read_sources
-
-ray.cloudpickle.register_pickle_by_value(noticeboard)
 
 
 def cause_of(error: BaseException) -> BaseException:
@@ -66,10 +62,3 @@ class RayActor:
     def close(self) -> None:
         if ray.is_initialized():  # or the call would start a Ray
             ray.kill(self._handle)
-
-
-def start_noticeboard() -> Any:
-    """Ray restarts it empty, under the same handle, and the workers then fill it again."""
-    here: Any = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    board: Any = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(noticeboard.Noticeboard)
-    return board.remote()

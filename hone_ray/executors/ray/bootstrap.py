@@ -20,14 +20,14 @@ Code = tuple[str, str, dict[str, bytes]]  # of hone_ray: a digest, its folder in
 
 
 def run_chunk(run: str, references: list[Any], request: bytes, *awaited: Any) -> bytes:
-    """`references` are the code, the job and the noticeboard. Inside a list, Ray passes them on unfetched.
+    """`references` are the code and the job. Inside a list, Ray passes them on unfetched.
 
     The task starts once the `awaited` references are ready.
     """
     if getattr(sys, "hone_ray_run", None) != run:
         install(ray.get(references[0]))
         vars(sys)["hone_ray_run"] = run
-    return importlib.import_module("hone_ray.executors.ray.tasks").run_chunk(run, *references[1:], request)
+    return importlib.import_module("hone_ray.executors.ray.tasks").run_chunk(run, references[1], request)
 
 
 class Holder:

@@ -8,6 +8,8 @@ from unittest import mock
 import ray
 from ray.util.placement_group import PlacementGroup
 
+_OWN_GROUPS = ("ray.train.v2.api.", "ray.train.base_trainer")  # the modules of `fit`, in both versions of Ray Train
+
 
 @contextlib.contextmanager
 def inside(group: PlacementGroup) -> Iterator[None]:
@@ -18,16 +20,16 @@ def inside(group: PlacementGroup) -> Iterator[None]:
     """
     current = [group.id]
 
-    def captures(worker: object) -> bool:
+    def is_member(worker: object) -> bool:
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        if current and any(name.startswith("ray.train.v2.api.") for name in callers):
+        if current and any(name.startswith(_OWN_GROUPS) for name in callers):
             current.clear()
             ray.util.remove_placement_group(group)
         return bool(current)
 
     with mock.patch.multiple(
         ray._private.worker.Worker,
-        placement_group_id=property(lambda worker: current[0] if current else PlacementGroup.empty().id),
-        should_capture_child_tasks_in_placement_group=property(captures),
+        placement_group_id=property(lambda worker: group.id if is_member(worker) else PlacementGroup.empty().id),
+        should_capture_child_tasks_in_placement_group=property(is_member),
     ):
         yield

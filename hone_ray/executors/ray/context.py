@@ -46,7 +46,7 @@ class WorkerContext:
     """Whoever evaluates or leaves holds `lock`."""
 
     def __init__(
-        self, run: str, job: Any, limits: WorkerLimits, lock: threading.Lock, root: str, driver: str | None, board: Any
+        self, run: str, job: Any, limits: WorkerLimits, lock: threading.Lock, root: str, driver: str | None
     ) -> None:
         runtime = ray.get_runtime_context()
         self.run, self._reference, self._limits, self._lock = run, job, limits, lock
@@ -65,7 +65,7 @@ class WorkerContext:
         self._sweeper = Sweeper()
         self._spool = Spool()
         self._sender, self._streams = Sender(*self._spool.descriptors), self._spool.streams
-        self._link = NodeLink(root, driver, board, os.path.join(self._sweeper.folder, "trials"), self._ask)
+        self._link = NodeLink(root, driver, self._mailbox, os.path.join(self._sweeper.folder, "trials"), self._ask)
         self._services = Services(self._link, SpoolOutbox(self._sender), Pause(limits.grace))
         self._number, self._asking = -1, False  # of the chunk; and whether it waits for the driver
         # With the address, an objective that uses Ray in a child joins this cluster and starts no other.

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from hone_ray.core.curves import SavedState
 from hone_ray.executors import relay
 from hone_ray.executors.base import Link
+from hone_ray.executors.ray.mailbox import Mailbox
 from hone_ray.executors.ray.transfer import here, mirror, on_node
 from hone_ray.storage.folders import Folders
 
@@ -21,9 +20,9 @@ from hone_ray.storage.folders import Folders
 class NodeLink(Link):
     """The worker's end. `ask` has the driver call a method of `Carrier`, and `staging` is for copies of folders."""
 
-    def __init__(self, root: str, driver: str | None, board: Any, staging: str, ask: Callable[..., Any]) -> None:
+    def __init__(self, root: str, driver: str | None, mailbox: Mailbox, staging: str, ask: Callable[..., Any]) -> None:
         self._own, self._staging = Folders(Path(root)), Folders(Path(staging))
-        self._board, self._ask = board, ask
+        self._mailbox, self._ask = mailbox, ask
         self._shared: bool | None = relay.node == driver or None
 
     def root(self) -> str:
@@ -54,10 +53,8 @@ class NodeLink(Link):
             finally:
                 shutil.rmtree(self._staging.root, ignore_errors=True)
 
-    def swap(self, sender: bytes, news: bytes | None, read: Any) -> Any:
-        answer = self._board.swap.remote(sender, news, read)
-        with contextlib.suppress(ray.exceptions.RayActorError):  # it is restarting, and the worker's copy will do
-            return read and ray.get(answer)
+    def swap(self, news: bytes | None, read: int | None) -> list[bytes]:
+        return self._mailbox.swap(news, read)
 
 
 class Carrier:

@@ -3,7 +3,10 @@
 Unlike an actor it takes no time to start, and unlike a streaming task it works under Ray Client.
 """
 
+import itertools
+import os
 import pickle
+import time
 from typing import Any, NamedTuple
 
 from ray.experimental import internal_kv as store
@@ -11,6 +14,7 @@ from ray.experimental import internal_kv as store
 from hone_ray.executors.pieces import Piece
 
 _NAMESPACE = b"hone_ray"
+_MOST_NEWS, _BACK_OFF = 1000, 0.001  # entries in one request; seconds for each time that another worker was quicker
 QUESTION = -1  # the kind of a piece that the pool answers itself: the number of its chunk, and the question
 
 
@@ -26,6 +30,7 @@ class Note(NamedTuple):
 class Mailbox:
     def __init__(self, run: str) -> None:
         self._prefix = f"{run} ".encode()
+        self._news_end = 0  # as far as this worker knows
 
     def _put(self, key: str, value: Any) -> None:
         store._internal_kv_put(self._prefix + key.encode(), pickle.dumps(value), namespace=_NAMESPACE)
@@ -82,6 +87,28 @@ class Mailbox:
 
     def note(self, worker: str, note: Note | None) -> None:
         self._put(f"note {worker}", note) if note else self._delete(f"note {worker}")
+
+    def swap(self, news: bytes | None, read: int | None) -> list[bytes]:
+        """The list's entries have numbered keys, and only one worker can take the next free one."""
+        found, tries = self._news(self._news_end if read is None else read), 0
+        while news and store._internal_kv_put(self._news_key(self._news_end), news, False, namespace=_NAMESPACE):
+            time.sleep(_BACK_OFF * tries * (os.urandom(1)[0] / 255))
+            found, tries = found + self._news(self._news_end), tries + 1
+        self._news_end += bool(news)
+        return [*found, news] if news else found
+
+    def _news_key(self, number: int) -> bytes:
+        return self._prefix + b"news %d" % number
+
+    def _news(self, first: int) -> list[bytes]:
+        found: list[bytes] = []
+        while True:
+            keys = [self._news_key(first + len(found) + i) for i in range(min(4 + 3 * len(found), _MOST_NEWS))]
+            values = store.internal_kv_get_gcs_client().internal_kv_multi_get(keys, _NAMESPACE)
+            found += (new := list(itertools.takewhile(bool, map(values.get, keys))))
+            if len(new) < len(keys):
+                self._news_end = first + len(found)
+                return found
 
     def decline(self, chunk: int) -> None:
         """Say that this worker exits on purpose, and not because of the chunk."""

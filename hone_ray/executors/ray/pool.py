@@ -27,7 +27,7 @@ from hone_ray.executors.interruption import Deadline
 from hone_ray.executors.pieces import Deliver
 from hone_ray.executors.processes.child import THREAD_VARIABLES, WorkerLimits
 from hone_ray.executors.ray import bootstrap, bundles, cluster
-from hone_ray.executors.ray.actors import RayActor, cause_of, own_code, start_noticeboard
+from hone_ray.executors.ray.actors import RayActor, cause_of, own_code
 from hone_ray.executors.ray.link import Carrier
 from hone_ray.executors.ray.mailbox import QUESTION, Mailbox
 from hone_ray.executors.ray.options import RayExecutor
@@ -67,7 +67,6 @@ class RayPool(Executor):
         self._mailbox = Mailbox(self._run)
         self._after_mail: queue.SimpleQueue[Any] = queue.SimpleQueue()  # chunks whose earlier output must come first
         self._actors: list[RayActor] = []
-        self._board: Any = None
         self._groups: dict[int, Any] = {}  # the chunks' placement groups
         self._questioned = -math.inf  # when a worker last asked for anything
         self._watcher: threading.Thread | None = None
@@ -101,9 +100,8 @@ class RayPool(Executor):
             runtime_env=self._runtime_env,
             max_retries=0,
         )(bootstrap.run_chunk)
-        self._board = start_noticeboard() if job.standings else None
         self._node = None if ray.util.client.ray.is_connected() else ray.get_runtime_context().get_node_id()
-        self._references = [ray.put(own_code()), ray.put(packed), self._board]
+        self._references = [ray.put(own_code()), ray.put(packed)]
         self._mailbox.open()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -271,8 +269,6 @@ class RayPool(Executor):
             self._cancel(number)
         for actor in self._actors:
             actor.close()
-        if self._board and ray.is_initialized():
-            ray.kill(self._board)
         self._mailbox.clear()
 
     def stop(self) -> None:

@@ -38,7 +38,7 @@ class Reply(NamedTuple):
     posted: bool  # earlier output is in the mailbox
 
 
-def run_chunk(run: str, job: Any, board: Any, pickled: bytes) -> bytes:
+def run_chunk(run: str, job: Any, pickled: bytes) -> bytes:
     """A pickled Reply to a pickled Request."""
     global _context
     request: Request = pickle.loads(pickled)
@@ -53,7 +53,7 @@ def run_chunk(run: str, job: Any, board: Any, pickled: bytes) -> bytes:
         if _context is None or _context.gone:
             if not Mailbox(run).is_open():
                 return pickle.dumps(Reply((), [], False))
-            _context = WorkerContext(run, job, request.limits, _lock, request.root, request.driver, board)
+            _context = WorkerContext(run, job, request.limits, _lock, request.root, request.driver)
         if not (request.one_node and _context.seconds < _SHORT):
             _context.announce(request.number)
         returned: Returned = _context.evaluate(request.number, request.chunk, request.supervised, request.retired)

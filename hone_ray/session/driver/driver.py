@@ -84,7 +84,7 @@ class Driver:
         finally:
             over.set()
             chores.join()
-            self._monitor.flush()
+            self._monitor.flush(everything=True)
             with contextlib.suppress(CheckpointError):  # which closing the checkpoint raises in any case
                 self._keeper.tidy(last=True)
 
@@ -273,16 +273,17 @@ class Driver:
         return event
 
     def _handle(self, event: Any) -> None:
+        if type(event) is not Returned:
+            return self._take(event)
+        outcomes, chunk = event.outcomes, event.chunk
+        all_well = outcomes and outcomes.status.tobytes().count(OK) == len(chunk.ids)
+        if chunk.finished:
+            self._monitor.returned(chunk)
+        elif outcomes and not all_well:
+            self._monitor.complete(outcomes)
         self._take(event)
-        if isinstance(event, Returned):
-            self._after(event)
-
-    def _after(self, event: Returned) -> None:
-        if event.chunk.finished:
-            self._monitor.returned(event.chunk)
-        outcomes, ids = event.outcomes, event.chunk.ids
-        if not outcomes or outcomes.status.tobytes().count(OK) < len(ids):
-            self._keeper.left(ids)
+        if not all_well:
+            self._keeper.left(chunk.ids)
 
     def _take(self, event: Any) -> None:
         if self._signals.caught:
@@ -293,8 +294,9 @@ class Driver:
         elif isinstance(event, Returned):
             if self._controls.takes(event):
                 return
-            for outcomes in filter(None, (event.outcomes, self._dispatcher.returned(event))):
-                self._monitor.complete(outcomes)
+            if blamed := self._dispatcher.returned(event):
+                self._monitor.complete(blamed)
+            for outcomes in filter(None, (event.outcomes, blamed)):
                 if outcomes.traceback and self._options.on_error == "raise":
                     self._record(outcomes)
                 else:
@@ -322,7 +324,8 @@ class Driver:
 
     def _record(self, outcomes: Outcomes | None) -> None:
         if new := outcomes and self._session.tell(outcomes):
-            self._keeper.recorded(new)
+            if new.objects:
+                self._keeper.take_objects(new)
             self._failures.watch(new)
 
     def _collect(self) -> None:

@@ -90,16 +90,15 @@ class Keeper:
 
     # Objects and folders
 
-    def recorded(self, outcomes: Outcomes) -> None:
+    def take_objects(self, outcomes: Outcomes) -> None:
         """Keep the objects of the rows that may be the best."""
-        if outcomes.objects:
-            new = {id: outcomes.objects[id] for id in outcomes.ids.tolist() if id in outcomes.objects}
-            objects = self._session.belongings.objects | new
-            kept = self._leading(np.array(list(objects), int), 1, last=False)
-            self._session.belongings.objects = {id: objects[id] for id in kept.tolist()}
-            table = self._ranked
-            if len(kept) and not (self._may_change or table.penalty[kept[0]]):
-                self.to_beat = min(self.to_beat, table.values[kept[0], 0] * table.signs[0])
+        new = {id: outcomes.objects[id] for id in outcomes.ids.tolist() if id in outcomes.objects}
+        objects = self._session.belongings.objects | new
+        kept = self._leading(np.array(list(objects), int), 1, last=False)
+        self._session.belongings.objects = {id: objects[id] for id in kept.tolist()}
+        table = self._ranked
+        if len(kept) and not (self._may_change or table.penalty[kept[0]]):
+            self.to_beat = min(self.to_beat, table.values[kept[0], 0] * table.signs[0])
 
     @property
     def _ranked(self) -> Table:

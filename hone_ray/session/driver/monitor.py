@@ -68,8 +68,8 @@ class Monitor:
         earlier, self._latest[worker] = trainings.get(id), id
         trainings[id] = Training(earlier.start if earlier and not earlier.worker else start, worker)
 
-    def flush(self) -> None:
-        if self.logs and self.logs.write():
+    def flush(self, everything: bool = False) -> None:
+        if self.logs and self.logs.write(everything):
             self.keeper.guard_folders()
 
     def sent(self, chunk: Chunk) -> None:
