@@ -1,9 +1,8 @@
 """The default method beside the peers."""
 
 import numpy as np
-import pandas as pd
 
-from benchmarks import charts, problems, tuning_tasks
+from benchmarks import charts, problems
 from benchmarks.bbob import SOURCE, cpu_ms, remember, score
 from benchmarks.contests import KEPT_ASIDE, MAIN, OTHERS, PARALLEL
 from benchmarks.landscapes import MULTIMODAL, NOISY, TEXTBOOK
@@ -71,12 +70,6 @@ def vessel():
     return sum(best_error("auto", problems.pressure_vessel, 4000, s, precision, SOURCE) <= precision for s in range(50))
 
 
-def real_tasks(names):
-    found = tuning_tasks.regrets(["auto", "optuna-tpe", "optuna-gp", "uniform"], names=names)
-    found = pd.concat([found, found.mean().to_frame("mean").T])
-    return table(["Task", *found.columns], np.column_stack([found.index, found.round(3).abs().to_numpy()]).tolist())
-
-
 def main():
     publish(
         "auto",
@@ -109,13 +102,6 @@ def main():
         "arrive, pycma-parallel waits for each generation, and the peers named each run one search on every worker. "
         "In the first row the peers evaluate one point at a time, and so get eight times the wall time.",
         rank_points(PARALLEL),
-        "## Real tuning tasks",
-        "scikit-learn models on its bundled data: the mean regret of 10 seeds after 50 evaluations. 0 is the best loss "
-        "known, and 1 is the lower quartile of random points. Target: a lower mean than both of Optuna's samplers. "
-        "The first tasks were used in tuning, with other seeds:",
-        real_tasks(tuning_tasks.TASKS),
-        "These were kept aside:",
-        real_tasks(tuning_tasks.KEPT_ASIDE),
         "## Conditions and constraints",
         "The error on four conditional problems, five seeds each. Target: no worse than our Bayesian method.",
         conditional(),
@@ -131,7 +117,7 @@ def main():
         "[-4, 4] with a step of 2. We start at or near the middle of the box, which helps on some functions, such as "
         "9 and 19. A peer that knows no integers has its points rounded.",
         peers(),
-        packages=["scipy", "cma", "pybads", "optuna", "scikit-learn", "ioh", "coco-experiment"],
+        packages=["scipy", "cma", "pybads", "optuna", "ioh", "coco-experiment"],
     )
 
 

@@ -1,18 +1,11 @@
-"""Real tuning tasks on scikit-learn's bundled data, cut down until an evaluation takes some 5 to 30 ms.
+"""Real fits of scikit-learn and LightGBM, cut down until an evaluation takes some 5 to 30 ms."""
 
-    python -m benchmarks.tuning_tasks bayesian optuna-tpe uniform --seeds 0 1 2
-
-prints the regrets of any methods and peers. The benchmarks that publish a page call `curves` and `regrets`.
-"""
-
-import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
 import sklearn
 from sklearn import datasets
 from sklearn.decomposition import PCA
@@ -25,14 +18,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler, scale
 from sklearn.svm import SVC, SVR, NuSVR
-from sklearn.tree import DecisionTreeClassifier
-from threadpoolctl import threadpool_limits
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from benchmarks.bbob import SOURCE, remember
-from benchmarks.peers import optuna_study
-from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
-
-SAMPLERS = {"optuna-tpe": "TPESampler", "optuna-gp": "GPSampler", "uniform": "RandomSampler"}
+from hone_ray import ChoiceParameter, RangeParameter, SearchSpace
 
 
 def squared_error(model, X, y):
@@ -58,23 +46,36 @@ class Task:
     build: Callable  # parameters by name -> estimator
     space: SearchSpace
     load: Callable  # -> X, y
+    rows: int  # how many of them the search may use. The others are the test split.
     loss: Callable
     folds: int = 2  # how many of the two halves are validated on
 
     @cached_property
+    def _shuffled(self):
+        X, y = self.load()
+        order = np.random.default_rng(0).permutation(len(y))
+        return X[order], y[order]
+
+    @cached_property
     def data(self):
-        return self.load()
+        return tuple(each[: self.rows] for each in self._shuffled)
 
     @cached_property
     def splits(self):
         return list(KFold(2, shuffle=True, random_state=0).split(self.data[0]))[: self.folds]
 
-    def __call__(self, **params):
-        X, y = self.data
+    def _mean_loss(self, params, splits):
+        X, y = self._shuffled
         unchecked = sklearn.config_context(assume_finite=True, skip_parameter_validation=True)
         with unchecked, warnings.catch_warnings(action="ignore"):
-            losses = [self.loss(self.build(**params).fit(X[a], y[a]), X[b], y[b]) for a, b in self.splits]
-        return float(np.mean(losses))
+            return float(np.mean([self.loss(self.build(**params).fit(X[a], y[a]), X[b], y[b]) for a, b in splits]))
+
+    def __call__(self, **params):
+        return self._mean_loss(params, self.splits)
+
+    def test(self, **params):
+        """The loss of the same models on the test split."""
+        return self._mean_loss(params, [(trained, slice(self.rows, None)) for trained, _ in self.splits])
 
     def suggest(self, trial):
         return suggest(self.space, trial)
@@ -99,7 +100,7 @@ def diabetes():
     return tuple(map(scale, datasets.load_diabetes(return_X_y=True)))
 
 
-def digits(n, classes=10):
+def digits(n=None, classes=10):
     X, y = datasets.load_digits(return_X_y=True)
     rows = np.random.default_rng(0).permutation(len(y))[:n]
     return X[rows] / 16, y[rows] % classes
@@ -111,7 +112,11 @@ def scaled_cancer():
 
 
 def friedman():
-    return tuple(map(scale, datasets.make_friedman1(400, noise=1, random_state=0)))
+    return tuple(map(scale, datasets.make_friedman1(3000, noise=1, random_state=0)))
+
+
+def clusters():
+    return datasets.make_classification(4000, 20, n_informative=8, n_clusters_per_class=3, flip_y=0.03, random_state=0)
 
 
 cancer = partial(datasets.load_breast_cancer, return_X_y=True)
@@ -121,7 +126,7 @@ whole = partial(RangeParameter, integer=True)
 
 def _svr():
     space = SearchSpace([log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), log("epsilon", 1e-3, 2)])
-    return Task(partial(SVR, max_iter=3000), space, diabetes, squared_error)
+    return Task(partial(SVR, max_iter=3000), space, diabetes, 300, squared_error)
 
 
 def _svc():
@@ -131,12 +136,12 @@ def _svc():
         [kernel, log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), degree, coef0],
         conditions=[kernel["poly"] >> degree, kernel["poly", "sigmoid"] >> coef0],
     )
-    return Task(partial(SVC, max_iter=3000), space, partial(digits, 400, 2), hinge_loss)
+    return Task(partial(SVC, max_iter=3000), space, partial(digits, classes=2), 400, hinge_loss)
 
 
 def _kernel_ridge():
     parameters = [log("alpha", 1e-4, 1e2), log("gamma", 1e-4, 10), ChoiceParameter("kernel", ["rbf", "laplacian"])]
-    return Task(KernelRidge, SearchSpace(parameters), diabetes, squared_error)
+    return Task(KernelRidge, SearchSpace(parameters), diabetes, 300, squared_error)
 
 
 def _forest():
@@ -149,7 +154,7 @@ def _forest():
         ChoiceParameter("criterion", ["gini", "entropy"]),
     ]
     build = partial(RandomForestClassifier, 8, random_state=0)
-    return Task(build, SearchSpace(parameters), partial(digits, 600), log_loss, folds=1)
+    return Task(build, SearchSpace(parameters), digits, 600, log_loss, folds=1)
 
 
 def _boosting():
@@ -162,7 +167,7 @@ def _boosting():
         RangeParameter("max_features", 0.1, 1),
     ]
     build = partial(GradientBoostingRegressor, random_state=0)
-    return Task(build, SearchSpace(parameters), diabetes, squared_error, folds=1)
+    return Task(build, SearchSpace(parameters), diabetes, 300, squared_error, folds=1)
 
 
 def _network():
@@ -175,7 +180,7 @@ def _network():
         ChoiceParameter("activation", ["relu", "tanh", "logistic"]),
     ]
     build = partial(MLPClassifier, max_iter=8, random_state=0)
-    return Task(build, SearchSpace(parameters), partial(digits, 500), log_loss, folds=1)
+    return Task(build, SearchSpace(parameters), digits, 500, log_loss, folds=1)
 
 
 def _assemble(scaler, reduce, model, components=None, **params):
@@ -202,7 +207,7 @@ def _pipeline():
         [scaler, reduce, components, model, *(parameter for group in branches.values() for parameter in group)],
         conditions=[reduce["pca"] >> components, *(model[name] >> group for name, group in branches.items())],
     )
-    return Task(_assemble, space, cancer, log_loss)
+    return Task(_assemble, space, cancer, 350, log_loss)
 
 
 def _classifier(model, **params):
@@ -210,7 +215,7 @@ def _classifier(model, **params):
     return models.get(model, partial(DecisionTreeClassifier, random_state=0))(**params)
 
 
-def _models(load):
+def _models(load, rows):
     model, kernel = (
         ChoiceParameter("model", ["svm", "tree", "ridge"]),
         ChoiceParameter("kernel", ["linear", "rbf", "poly"]),
@@ -220,16 +225,16 @@ def _models(load):
     conditions = [model["svm"] >> [kernel, C], kernel["rbf", "poly"] >> gamma, kernel["poly"] >> degree]
     conditions += [model["ridge"] >> alpha, model["tree"] >> tree]
     space = SearchSpace([model, kernel, C, gamma, degree, alpha, *tree], conditions=conditions)
-    return Task(_classifier, space, load, error_rate)
+    return Task(_classifier, space, load, rows, error_rate)
 
 
-def _rbf(load):
+def _rbf(load, rows):
     return Task(
-        partial(SVC, max_iter=3000), SearchSpace([log("C", 1e-3, 1e4), log("gamma", 1e-6, 10)]), load, error_rate
+        partial(SVC, max_iter=3000), SearchSpace([log("C", 1e-3, 1e4), log("gamma", 1e-6, 10)]), load, rows, error_rate
     )
 
 
-def _descent(load, loss):
+def _descent(load, rows, loss):
     parameters = [
         log("alpha", 1e-7, 1),
         RangeParameter("l1_ratio", 0, 1),
@@ -238,7 +243,7 @@ def _descent(load, loss):
         ChoiceParameter("average", [False, True]),
     ]
     build = partial(SGDClassifier, "log_loss", penalty="elasticnet", max_iter=10, random_state=0)
-    return Task(build, SearchSpace(parameters), load, loss)
+    return Task(build, SearchSpace(parameters), load, rows, loss)
 
 
 def _neighbours():
@@ -253,7 +258,7 @@ def _neighbours():
     def build(**params):
         return make_pipeline(PCA(svd_solver="full"), KNeighborsClassifier()).set_params(**params)
 
-    return Task(build, SearchSpace(parameters), partial(digits, 500), error_rate)
+    return Task(build, SearchSpace(parameters), digits, 500, error_rate)
 
 
 def _histograms():
@@ -265,12 +270,61 @@ def _histograms():
         RangeParameter("max_features", 0.1, 1),
     ]
     build = partial(HistGradientBoostingClassifier, max_iter=12, max_bins=32, random_state=0)
-    return Task(build, SearchSpace(parameters), cancer, log_loss, folds=1)
+    return Task(build, SearchSpace(parameters), cancer, 350, log_loss, folds=1)
 
 
 def _nu_svr():
     space = SearchSpace([log("C", 1e-2, 1e3), log("gamma", 1e-4, 10), RangeParameter("nu", 0.05, 1)])
-    return Task(partial(NuSVR, max_iter=3000), space, friedman, squared_error)
+    return Task(partial(NuSVR, max_iter=3000), space, friedman, 400, squared_error)
+
+
+def _lightgbm(kind, load, loss):
+    parameters = [
+        whole("n_estimators", 5, 60, log=True),
+        log("learning_rate", 5e-3, 1),
+        whole("num_leaves", 2, 32, log=True),
+        whole("min_child_samples", 2, 100, log=True),
+        RangeParameter("subsample", 0.3, 1),
+        RangeParameter("colsample_bytree", 0.2, 1),
+        log("reg_alpha", 1e-4, 30),
+        log("reg_lambda", 1e-4, 100),
+    ]
+
+    def build(**params):
+        import lightgbm
+
+        return getattr(lightgbm, kind)(subsample_freq=1, max_bin=31, n_jobs=1, random_state=0, verbose=-1, **params)
+
+    return Task(build, SearchSpace(parameters), load, 1000, loss, folds=1)
+
+
+def _tree(model, load, loss):
+    parameters = [
+        whole("max_depth", 1, 30),
+        whole("min_samples_leaf", 1, 100),
+        whole("min_samples_split", 2, 100),
+        log("ccp_alpha", 1e-4, 1),
+    ]
+    return Task(partial(model, random_state=0), SearchSpace(parameters), load, 1000, loss)
+
+
+def _table(model, load, loss):
+    """Every parameter is a choice, as in a grid search."""
+    choices = {
+        "learning_rate_init": [3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1],
+        "batch_size": [32, 64, 128, 256],
+        "alpha": [1e-5, 1e-3, 0.1, 1],
+        "first": [8, 16, 32, 64],
+        "second": [8, 16, 32, 64],
+        "activation": ["relu", "tanh", "logistic"],
+        "solver": ["adam", "sgd"],
+    }
+
+    def build(first, second, **params):
+        return model(hidden_layer_sizes=(first, second), max_iter=6, random_state=0, **params)
+
+    space = SearchSpace([ChoiceParameter(*each) for each in choices.items()])
+    return Task(build, space, load, 600, loss, folds=1)
 
 
 TASKS = {
@@ -281,77 +335,21 @@ TASKS = {
     "boosting-diabetes": _boosting(),
     "network-digits": _network(),
     "pipeline-cancer": _pipeline(),
-    "models-cancer": _models(scaled_cancer),
-    "models-digits": _models(partial(digits, 400, 3)),
-    "rbf-digits": _rbf(partial(digits, 300)),
-    "descent-cancer": _descent(scaled_cancer, error_rate),
+    "models-cancer": _models(scaled_cancer, 350),
+    "models-digits": _models(partial(digits, classes=3), 400),
+    "rbf-digits": _rbf(digits, 300),
+    "descent-cancer": _descent(scaled_cancer, 350, error_rate),
+    "lightgbm-friedman": _lightgbm("LGBMRegressor", friedman, squared_error),
+    "tree-clusters": _tree(DecisionTreeClassifier, clusters, error_rate),
+    "table-digits": _table(MLPClassifier, digits, log_loss),
 }
 KEPT_ASIDE = {  # no default was tuned on these
     "neighbours-digits": _neighbours(),
     "histograms-cancer": _histograms(),
     "nu-svr-friedman": _nu_svr(),
-    "descent-digits": _descent(partial(digits, 500, 4), log_loss),
-    "rbf-cancer": _rbf(scaled_cancer),
+    "descent-digits": _descent(partial(digits, classes=4), 500, log_loss),
+    "rbf-cancer": _rbf(scaled_cancer, 350),
+    "lightgbm-clusters": _lightgbm("LGBMClassifier", clusters, log_loss),
+    "tree-friedman": _tree(DecisionTreeRegressor, friedman, squared_error),
+    "table-clusters": _table(MLPClassifier, clusters, log_loss),
 }
-
-
-def run(solver, name, seed, budget):
-    """(budget,) the losses of one run, in order. `solver` is a peer, a method or a function of (task, seed, budget)
-    that returns them.
-    """
-    task = (TASKS | KEPT_ASIDE)[name]
-    with threadpool_limits(1):
-        if callable(solver):
-            return np.asarray(solver(task, seed, budget))
-        if solver in SAMPLERS:
-            study = optuna_study(SAMPLERS[solver], seed)
-            study.optimize(lambda trial: task(**task.suggest(trial)), budget)
-            return np.array([trial.value for trial in study.trials], float)
-        result = optimize(task, task.space, method=solver, max_evaluations=budget, seed=seed, progress=False)
-        return result.df["value"].to_numpy(float, na_value=np.nan)
-
-
-@remember
-def _ours(source, *case):
-    return run(*case)
-
-
-def curves(solver, name, seeds, budget=50):
-    """(seeds, budget) the lowest loss so far."""
-    measure = remember(run) if solver in SAMPLERS else run if callable(solver) else partial(_ours, SOURCE)
-    return np.fmin.accumulate([measure(solver, name, seed, budget) for seed in seeds], axis=1)
-
-
-@remember
-def landmarks(name):
-    """The lowest loss of a long search, and the lower quartile of random points' losses."""
-    uniform = run("uniform", name, 1000, 100)
-    return np.nanmin([*uniform, *run("optuna-tpe", name, 1000, 200)]), np.nanquantile(uniform, 0.25)
-
-
-def regrets(solvers, seeds=range(10), budget=50, names=TASKS):
-    """Mean regret, with a row for each task and a column for each solver.
-
-    0 is the best loss known, from a long search or any of these runs, and 1 is the lower quartile of random points.
-    """
-    rows = {}
-    for name in names:
-        found = {getattr(each, "__name__", each): curves(each, name, seeds, budget)[:, -1] for each in solvers}
-        best, quartile = landmarks(name)
-        best = min(best, *map(np.min, found.values()))
-        rows[name] = {solver: (losses.mean() - best) / (quartile - best) for solver, losses in found.items()}
-    return pd.DataFrame(rows).T
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("solvers", nargs="+", help=f"our methods, or {', '.join(SAMPLERS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
-    parser.add_argument("--budget", type=int, default=50)
-    parser.add_argument("--tasks", dest="names", nargs="+", choices=TASKS, default=TASKS)
-    table = regrets(**vars(parser.parse_args()))
-    print(pd.concat([table, table.mean().to_frame("mean").T]).round(3))
-
-
-if __name__ == "__main__":
-    main()
