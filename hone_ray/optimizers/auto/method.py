@@ -1,8 +1,6 @@
-"""Bayesian optimization while evaluations are few, and then the method that suits the space."""
+"""The default: Gaussian processes, which a cheaper search joins and at last replaces, as fast as their gains allow."""
 
-import copy
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -12,111 +10,132 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem
 from hone_ray.optimizers.auto.portfolio import Portfolio
 from hone_ray.optimizers.base import Method, Proposal, Request, Told
-from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig
+from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING
+from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig, BayesianState
 from hone_ray.optimizers.cma.acmes import ACMESConfig, SurrogateCMA
+from hone_ray.optimizers.credit import Credit
 from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerConfig
 
-_RANGE_ROWS, _MIXED_ROWS = 400, 1000  # budgets up to which Gaussian processes do best, without and with choices
-_NOISY_ROWS = 25  # the same under noise, for each range
-_START_ROWS = 200  # the Bayesian start of a medium budget
-_MOST_RANGES = 20  # beyond which a surrogate in CMA-ES does better at any budget
-_MOST_WORKERS = 64  # that one Bayesian proposal at a time keeps busy
+_MODELS, _CHEAP = 0, 1  # the two searches, in the memo and the credit
+_HEAD_START = 100  # evaluations that the models have to themselves
+_WIDEST = 20  # ranges, beyond which a model needs more rows than it can hold, so its head start shrinks
+_PRICE = 100  # by which the cheap search is favoured after twice the head start
+_RATES, _MEMORY = (0.2, 0.2), 20  # see `Credit`
+_RETIRED = 0.005  # the share at which the models stop for good
 
 
 @state
-class Handover:
-    stage: int  # 0 for the Bayesian method, 1 for the later one
-    inner: Any  # the state of that stage's method
-    earlier: list[Told]  # all rows so far, until they are handed over
-    told: int = 0
+class AutoState:
+    models: BayesianState | None  # None once they have retired
+    cheap: Any  # the state of the cheap search
+    credit: Credit
+    unseen: list[Told]  # rows that the models are told when it is next their turn
+    rows: list[int]  # told so far, by search
+    newest: int = -1  # the highest id that was told
+    foreign: int = 0  # rows that neither search proposed, such as a history
 
 
 class Auto(Method[OptimizerConfig]):
-    """The memo is the stage that proposed a row, and then that method's own memo."""
+    """Nothing in it depends on the budget. The memo is the search that proposed a row, and then that search's own."""
 
-    revision = 1 + sum(stage.revision for stage in (Bayesian, Genetic, SurrogateCMA, Portfolio))
+    revision = 2 + sum(search.revision for search in (Bayesian, Genetic, SurrogateCMA, Portfolio))
     several_objectives = True
-    state: Handover
+    state: AutoState
 
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)
-        settings, space, d = dict(config), problem.space, problem.space.dimension
-        discontinuous = space.tests or (space.constraints and space.has_steps)
-        small = _RANGE_ROWS if d <= _MOST_RANGES else 0
-        later: Method[Any]
-        if space.categorical.any() or discontinuous or len(config.signs) > 1:
-            self._name, self._handover = "genetic", _bayesian_rows(problem, _MIXED_ROWS, 10 * _MIXED_ROWS)
-            later = Genetic(problem, GeneticOptimizerConfig(**settings))
-        elif config.noise:  # given rows enough, ACM-ES copes better with heavy noise and outliers
-            self._name, self._handover = "acmes", _bayesian_rows(problem, min(small, _NOISY_ROWS * max(d, 4)), 0)
-            later = SurrogateCMA(problem, ACMESConfig(**settings))
-        else:  # a Bayesian start pays only in few dimensions
-            self._name, self._handover = "portfolio", _bayesian_rows(problem, small, 3 * small if d <= 4 else 0)
-            left = max((problem.budget or 0) - self._handover, 0)
-            later = Portfolio(dataclasses.replace(problem, budget=left or None), config)
-        self._stages = Bayesian(problem, BayesianConfig(**settings)), later
-        self._fresh = later.state
-        self.memo_size = 1 + max(stage.memo_size for stage in self._stages)
-        stage = int(not self._handover)
-        self.state = Handover(stage, self._stages[stage].state, [])
+        problem, settings, space = dataclasses.replace(problem, budget=None), dict(config), problem.space
+        self._head_start = _HEAD_START * min(1, _WIDEST / space.dimension)
+        cheap: Method[Any]
+        if space.categorical.any() or space.tests or (space.constraints and space.has_steps) or len(config.signs) > 1:
+            self._name, cheap = "genetic", Genetic(problem, GeneticOptimizerConfig(**settings))
+            self._head_start = 2 * _HEAD_START  # a population has no model of its own, and is slow to start
+        elif config.noise:
+            self._name, cheap = "acmes", SurrogateCMA(problem, ACMESConfig(**settings))
+        else:
+            self._name, cheap = "portfolio", Portfolio(problem, config)
+        self._searches: list[Method[Any]] = [Bayesian(problem, BayesianConfig(**settings)), cheap]
+        self.memo_size = 1 + max(search.memo_size for search in self._searches)
+        self.state = AutoState(self._searches[_MODELS].state, cheap.state, Credit.start(_RATES, _MEMORY), [], [0, 0])
+
+    def _search(self, which: int) -> Method[Any]:
+        search = self._searches[which]
+        search.state = self.state.cheap if which == _CHEAP else self.state.models
+        return search
 
     @property
-    def _current(self) -> Method[Any]:
-        method = self._stages[self.state.stage]
-        method.state = self.state.inner
-        return method
+    def _favour(self) -> Array:
+        """A model's proposal costs some fifty times the CPU, so the longer the run, the more the models must gain."""
+        late = max((self.state.newest + 1 - self.state.foreign) / self._head_start - 1, 0)
+        return np.array([self.state.models is not None, _PRICE * late**2])
 
     @property
     def slow(self) -> bool:  # type: ignore[override]
-        return self._current.slow
+        return self.state.models is not None or self._search(_CHEAP).slow
 
     @property
     def patience(self) -> int:  # type: ignore[override]
-        return self._stages[self.state.stage].patience
+        return self._searches[bool(self.state.rows[_CHEAP])].patience
 
     def window(self, workers: int) -> int:
-        return self._stages[self.state.stage].window(workers)
+        return self._searches[self.state.models is None].window(workers)
 
-    def _stage_memo(self, memo: Any) -> Any:
-        """The current method's memos, which are NaN for rows from the other stage."""
-        own = memo[:, 1 : 1 + self._stages[self.state.stage].memo_size]
-        return np.where(memo[:, :1] == self.state.stage, own, np.nan)
+    def _own(self, memo: Array, which: int) -> Array:
+        """A search's own memos, which are NaN for the other's rows."""
+        return np.where(memo[:, :1] == which, memo[:, 1 : 1 + self._searches[which].memo_size], np.nan)
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        request = dataclasses.replace(request, pending_memo=self._stage_memo(request.pending_memo))
-        proposal = self._current.propose(request, rng)
-        assert proposal.memo is not None
-        memo = np.full((len(proposal.points), self.memo_size), float(self.state.stage))
-        memo[:, 1 : 1 + proposal.memo.shape[1]] = proposal.memo
-        return Proposal(proposal.points, memo)
+        modelled, parts = self._rows_for_models(request), []
+        for which, n in (_MODELS, modelled), (_CHEAP, request.n - modelled):
+            if n:
+                asked = dataclasses.replace(request, n=n, pending_memo=self._own(request.pending_memo, which))
+                part = self._search(which).propose(asked, rng)
+                assert part.memo is not None
+                memo = np.full((len(part.points), self.memo_size), float(which))
+                memo[:, 1 : 1 + part.memo.shape[1]] = part.memo
+                parts.append((part.points, memo))
+        return Proposal(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _rows_for_models(self, request: Request) -> int:
+        """How many of the rows that are needed. Workers beyond those that a model can allow for go to the other."""
+        if self.state.models is None:
+            return 0
+        searches, favour = request.pending_memo[:, 0], self._favour
+        room, count = MAX_PENDING - int(np.count_nonzero(searches == _MODELS)), 0
+        for _ in range(request.n):
+            if count >= room:
+                break
+            searches = np.append(searches, self.state.credit.next(favour, searches))
+            count += int(searches[-1] == _MODELS)
+        return count
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
-        now = self.state
-        now.told += len(told.ids)
-        if not now.stage:
-            now.earlier.append(told)
-            if now.told >= self._handover:
-                told, now.earlier = Told.joined(now.earlier), []
-                now.stage, now.inner = 1, copy.deepcopy(self._fresh)
-        method = self._current
-        method.tell(dataclasses.replace(told, memo=self._stage_memo(told.memo)), rng)
-        now.inner = method.state
+        now, searches = self.state, told.memo[:, 0]
+        counts = [int(np.count_nonzero(searches == which)) for which in (_MODELS, _CHEAP)]
+        now.rows = [before + count for before, count in zip(now.rows, counts, strict=True)]
+        cheap = self._search(_CHEAP)
+        cheap.tell(dataclasses.replace(told, memo=self._own(told.memo, _CHEAP)), rng)
+        now.cheap = cheap.state
+        if now.models is None:
+            return
+        now.newest, now.foreign = int(told.ids.max(initial=now.newest)), now.foreign + len(searches) - sum(counts)
+        favour = self._favour
+        now.credit.record(told, searches, favour)
+        now.unseen.append(dataclasses.replace(told, memo=self._own(told.memo, _MODELS)))
+        if now.credit.shares(favour)[_MODELS] < _RETIRED:
+            now.models, now.unseen = None, []
+        elif counts[_MODELS] or now.credit.next(favour) == _MODELS:
+            self._search(_MODELS).tell(Told.joined(now.unseen), rng)
+            now.unseen = []
 
     def favourites(self) -> Array:
-        return self._current.favourites()
+        """Those of the search that has had more rows come first."""
+        models, cheap = self.state.rows
+        order = [_CHEAP] * bool(cheap or self.state.models is None) + [_MODELS] * (self.state.models is not None)
+        return np.vstack([self._search(which).favourites() for which in order[:: 1 if cheap > models else -1]])
 
     def summary(self) -> dict[str, Any]:
-        if not self.state.stage:
+        models, cheap = self.state.rows
+        if not cheap:
             return {"chose": "bayesian"}
-        start = f"bayesian for {self._handover} rows, then " if self._handover else ""
-        return {**self._current.summary(), "chose": start + self._name}
-
-
-def _bayesian_rows(problem: Problem, small: int, medium: int) -> int:
-    """How many rows the Bayesian method gets: all of a budget up to `small`, and the start of one up to `medium`."""
-    if problem.workers > _MOST_WORKERS and (problem.budget or math.inf) > small:
-        return 0
-    budget = problem.budget or 0  # an unknown one counts as small
-    if budget <= small:
-        return small + 1 if small else 0
-    return _START_ROWS if budget <= medium else 0
+        return {**self._search(_CHEAP).summary(), "chose": f"bayesian for {models} rows, and {self._name} for {cheap}"}

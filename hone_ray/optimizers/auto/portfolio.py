@@ -23,8 +23,8 @@ from hone_ray.optimizers.cma.strategy import Descent, Strategy
 _WIDE, _NEAR, _POLISH = 0.2, 0.1, 1e-3  # first steps: of the first descent, of one from the best row, and after a sweep
 _QUICK = 0.02, 0.15  # the range of a quick descent's first step
 _BROAD = 6  # the first broad population, as a multiple of the default; it then doubles
-_GENERATIONS = 15  # for each parameter, that a broad descent should have time for
 _FAVOUR = 3  # the kind that has found the better row gets this many times the other's rows
+_LEAD_ROWS = 2  # for each parameter, before the first lead, which takes about as many to gain anything
 _MODELLED = 2000  # rows for each parameter, after which a surrogate costs more than it saves
 
 
@@ -42,8 +42,8 @@ class PortfolioState:
     best_row: Array | None = None
     lead: Sweep | BFGS | None = None  # the descent gets the workers that the lead leaves free
     leads: int = 0  # how many have started
-    newest: int = -1  # the highest id that it has been told
-    used: int = 0  # evaluations spent from the budget; duplicates cost none
+    told: int = 0  # rows, also those of other searches
+    swept: bool = False  # a sweep has ended
     beside: str = "first"  # the kind of the descent that runs beside the lead
     smooth: bool = False  # BFGS has made progress
     broad: int = 0  # how many broad descents have started
@@ -61,26 +61,17 @@ class Portfolio(Method[OptimizerConfig]):
         self._plain = Strategy(space)
         self._modelled = SurrogateStrategy(space) if self._plain.region.full else self._plain  # too wide to model
         self.memo_size = self._plain.memo_size
-        self._budget = problem.budget or math.inf
         self._wide = min(_WIDE, 1.1 / math.sqrt(d))  # a longer step in many dimensions only makes rows worse
         box = not (space.constraints or space.limits or space.tests)
-        self._uses_sweep = box and d > 1 and self._budget >= 5 * d
+        self._uses_sweep = box and d > 1
         # A line search evaluates one row at a time, so with many workers BFGS would get too small a share.
-        self._uses_bfgs = not space.has_steps and self._budget >= 10 * d and problem.workers <= max(1, d / 4)
-        mean = self._plain.region.first_mean(problem.starts)
+        self._uses_bfgs = not space.has_steps and problem.workers <= max(1, d / 4)
+        self._origin = mean = self._plain.region.first_mean(problem.starts)
         self.state = PortfolioState(self._modelled.start(mean, self._wide), "first", {}, {})
-        if self._uses_sweep:
-            self._start_lead("sweep", Sweep.start(mean, np.random.default_rng(problem.seed)))
 
     @property
     def _strategy(self) -> Strategy:
         return self._modelled if self.state.descent.surrogate else self._plain
-
-    @property
-    def _left(self) -> float:
-        """Evaluations left of the first budget; inf once a raised budget has taken the run past it."""
-        left = self._budget - self.state.used
-        return left if left > 0 else math.inf
 
     @property
     def slow(self) -> bool:  # type: ignore[override]
@@ -94,27 +85,27 @@ class Portfolio(Method[OptimizerConfig]):
             rows, tags = now.lead.propose(self.space, request.n, *pending, rng)
             if len(rows):
                 return stamped(self.space, rows, -now.leads, tags)
-        elif not request.proposed and now.best_row is None:  # in many dimensions the middle is hard to beat
-            return stamped(self.space, now.descent.gaussian.mean[None], -1, 0)
         return self._strategy.propose(now.descent, request, rng)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         now, stamps = self.state, told.memo[:, STAMP]
         own = ~np.isnan(stamps)
-        newest, newest_external = (int(ids.max(initial=now.newest)) for ids in (told.ids, told.ids[~own]))
-        now.newest, now.used = newest, now.used + newest - newest_external
         now.spent[now.kind] = now.spent.get(now.kind, 0) + int(np.count_nonzero(own))
         if best := new_best(self.space, told, now.best):
             now.best, now.best_row = best.score, best.row
-            if best.external and not np.array_equal(best.row, now.descent.gaussian.mean):
-                self._start_descent(now.kind, best.row, self._wide if len(told.ids) < 10 else self._wide / 2)
-                now.descent.best, now.descent.best_row = best.score, best.row
+            if best.external and not any(now.spent.values()):  # it begins at the best row that others have found
+                self._begin(best.row, self._wide / 2, rng)
+            elif best.external:
+                now.descent.rival = best.score
         self._strategy.tell(now.descent, told, rng)
+        now.told += len(told.ids)
+        if self._uses_sweep and not now.leads and now.told >= _LEAD_ROWS * self.space.dimension:
+            self._start_lead("sweep", Sweep.start(self._origin if now.best_row is None else now.best_row, rng))
         if lead := now.lead:
             from_lead, values = stamps == -now.leads, np.where(told.penalty == 0, told.values, np.inf)
             rows, tags = self.space.to_unit(told.points[from_lead]), told.memo[from_lead, SIZE]
             lead.tell(self.space, rows, tags, values[from_lead])
-            if isinstance(lead, Sweep) and (lead.over or self._left < 0.1 * self._budget):  # leave rows to polish
+            if isinstance(lead, Sweep) and lead.over:
                 self._after_sweep(lead)
             elif isinstance(lead, BFGS) and lead.over:
                 self._after_bfgs(lead, rng)
@@ -123,6 +114,13 @@ class Portfolio(Method[OptimizerConfig]):
         elif now.descent.stalled:
             self._record_best(now.descent.best)
             self._start_next(rng)
+
+    def _begin(self, row: Array, step: float, rng: np.random.Generator) -> None:
+        now = self.state
+        self._start_descent("first", row, step)
+        now.descent.best, now.descent.best_row = now.best, row
+        if now.leads:
+            self._start_lead("sweep", Sweep.start(row, rng))
 
     def _record_best(self, score: Score) -> None:
         now = self.state
@@ -134,13 +132,15 @@ class Portfolio(Method[OptimizerConfig]):
 
     def _after_sweep(self, sweep: Sweep) -> None:
         now = self.state
-        if np.inf not in sweep.probed or now.leads > 1:  # after a failed probe, it gets one more try
+        again, now.swept = now.swept, True
+        if np.inf not in sweep.probed or again:  # after a failed probe, it gets one more try
             self._record_best(now.best)
         now.kind, now.lead = "first", None
         if sweep.additive and sweep.values:
             self._start_descent("polish", now.best_row, _POLISH)
-        if self._uses_bfgs and now.leads == 1 and now.best_row is not None and now.best[0] == 0:
-            self._start_lead("newton", BFGS.start(now.best_row))
+        if self._uses_bfgs and not again and now.best_row is not None and now.best[0] == 0:
+            # From the floor of a valley, where the best row may lie by now, a first line says little of smoothness.
+            self._start_lead("newton", BFGS.start(self._origin))
 
     def _after_bfgs(self, bfgs: BFGS, rng: np.random.Generator) -> None:
         now = self.state
@@ -170,15 +170,11 @@ class Portfolio(Method[OptimizerConfig]):
                 self._start_lead("quick", BFGS.start(row, now.best[1]))
 
     def _broad_population(self) -> int:
-        """The population of the next descent if it is to be a broad one, else 0. The last takes all that is left."""
+        """The population of the next descent if it is to be a broad one, else 0."""
         now, usual = self.state, self._plain.population
-        affordable = self._left / (_GENERATIONS * self.space.dimension)
         leader = min(("broad", "quick"), key=lambda kind: now.found.get(kind, WORST))
         broad, quick = (now.spent.get(kind, 0) / (_FAVOUR if kind == leader else 1) for kind in ("broad", "quick"))
-        if broad > quick or affordable < usual:
-            return 0
-        wanted = usual * _BROAD * 2 ** min(now.broad, 7)
-        return 2 * round((affordable if affordable < 2 * wanted else wanted) / 2)
+        return 0 if broad > quick else usual * _BROAD * 2 ** min(now.broad, 7)
 
     def _start_descent(self, kind: str, mean: Any, step: float, population: int | None = None) -> None:
         """A broad descent goes without the surrogate, which would follow the ripples that it is to average over."""

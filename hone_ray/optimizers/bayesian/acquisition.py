@@ -12,12 +12,14 @@ from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.fronts import expected_volume
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, Sample, refit
+from hone_ray.optimizers.outliers import worse_half_ranked
 from hone_ray.optimizers.pareto import non_dominated
 
 Score = Callable[[Array], Array]  # from rows of the unit cube; higher is better
 Model = Posterior | CustomModel
 
 MAX_PENDING = 64  # only this many pending points, the latest, are modelled
+_END = 1e4  # how much more a gain at an end of a front counts, in the proposals that look for one
 
 
 @dataclass
@@ -28,24 +30,37 @@ class TrainingSet:
     rows: Array
     features: Callable[[Array], Array]  # from rows of the unit cube
     knee_rank: int  # see `Sample`
+    ranked: bool = False  # whether the worse half of the first objective's values count only by their rank
+    nearby: bool = False  # whether the rows are those round a region's centre
 
     def __post_init__(self) -> None:
-        self.x, self.outputs = self.features(self.archive.unit[self.rows]), self.archive.outputs(self.rows)
+        self.x = self.features(self.archive.unit[self.rows])
+        self.outputs = self.archive.outputs(self.rows, self.nearby)
         self.objectives = self.archive.costs.shape[1]
+        if self.ranked:
+            self.outputs[:, 0] = worse_half_ranked(self.outputs[:, 0])
+        self.succeeded = self.outputs[:, -1] < 0
         self.samples: dict[int, Sample] = {}  # by column of `outputs`
         variances, failures = self.archive.variances[self.rows], self.outputs.shape[1] - 1
         for column, y in enumerate(self.outputs.T):
             known = ~np.isnan(y)
             if known.any() and (column < failures or y.max() > 0):  # failure is modelled only once a row has failed
                 noise = variances[known] if self.objectives == 1 and not column and variances.any() else None
-                self.samples[column] = Sample(self.x[known], y[known], self.knee_rank, noise, column < failures)
+                self.samples[column] = Sample(
+                    self.x[known],
+                    y[known],
+                    self.knee_rank,
+                    noise,
+                    column < failures and not (self.ranked and column == 0),
+                )
 
     def pending_features(self, pending: Array) -> Array:
         return self.features(pending[-MAX_PENDING:])
 
-    def refit(self, fits: list[Fit], prior: Prior, steps: int) -> None:
+    def refit(self, fits: list[Fit], prior: Prior, steps: int, first: Prior | None = None) -> None:
+        """`first` is the prior for the first objective, if it has its own."""
         for column, sample in self.samples.items():
-            fits[column] = refit(sample, fits[column], prior, steps)
+            fits[column] = refit(sample, fits[column], first if first and not column else prior, steps)
 
     def posteriors(self, fits: list[Fit], pending: Array) -> dict[int, Model]:
         """A model for each output. Pending points and rows that lack the output lower its spread, not its mean."""
@@ -84,15 +99,21 @@ def log_feasible(models: dict[int, Model], objectives: int) -> Callable[[Array],
 
 
 def acquisition(
-    data: TrainingSet, models: dict[int, Model], pending: Array, noisy: bool = False, boldness: float = 1
+    data: TrainingSet,
+    models: dict[int, Model],
+    pending: Array,
+    noisy: bool = False,
+    boldness: float = 1,
+    end: int | None = None,
 ) -> Score:
     """log(expected improvement × probability of feasibility). A pending point counts at its predicted mean.
 
-    `boldness` multiplies the spread of the objectives' models.
+    `boldness` multiplies the spread of the objectives' models. With several objectives, `end` names one whose own
+    optimum comes first, for as long as its model expects to improve on it.
     """
-    chance, feasible = log_feasible(models, data.objectives), data.archive.penalty[data.rows] == 0
+    chance, feasible = log_feasible(models, data.objectives), data.succeeded & (data.archive.penalty[data.rows] == 0)
     if not feasible.any():
-        feasible = data.archive.pruned[data.rows]
+        feasible = data.succeeded & data.archive.pruned[data.rows]
     if not feasible.any() or 0 not in models:
         return lambda unit: np.zeros(len(unit)) + chance(data.features(unit))
     objectives = [models[column] for column in range(data.objectives)]
@@ -108,6 +129,8 @@ def acquisition(
         gain = _one_objective(objectives[0], reached.min(), boldness, noisy)
     else:
         gain = _several_objectives(objectives, reached, data.x[feasible], boldness)
+        if end is not None:
+            gain = _end_first(gain, objectives[end], reached[:, end])
 
     def score(unit: Array) -> Array:
         x = data.features(unit)
@@ -147,6 +170,17 @@ def _one_objective(model: Model, best: float, boldness: float, noisy: bool) -> S
         return log_improvement(best - mean, np.sqrt((sd * boldness) ** 2 + detail))
 
     return gain
+
+
+def _end_first(gain: Score, model: Model, reached: Array) -> Score:
+    """The gain on the front, plus a large multiple of the improvement in one objective that its model predicts."""
+    best, span = reached.min(), np.median(reached) - reached.min() or 1.0
+
+    def both(x: Array) -> Array:
+        mean, sd = model.predict(x)
+        return np.logaddexp(gain(x), log_improvement(best - mean, 0.1 * sd) + np.log(_END / span))
+
+    return both
 
 
 def _several_objectives(models: list[Model], reached: Array, places: Array, boldness: float) -> Score:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.base import Told, ranking
+from hone_ray.optimizers.outliers import penalties
 from hone_ray.space import SearchSpace
 from hone_ray.space.rules import ON_EDGE
 
@@ -72,6 +73,7 @@ class Archive:
     def plateaus(self) -> bool:
         """Whether recent values often tie, as accuracies do."""
         values = self.values[-100:][np.isfinite(self.penalty[-100:])]
+        values = values[~penalties(values)]
         return len(np.unique(values)) < 0.9 * len(values)
 
     def ranked(self, rows: Array) -> Array:
@@ -82,10 +84,11 @@ class Archive:
         penalty, bar = self.penalty[rows], self.penalty[other]
         return (penalty < bar) | ((penalty == bar) & (self.values[rows] < self.values[other]))
 
-    def outputs(self, rows: Array) -> Array:
+    def outputs(self, rows: Array, nearby: bool = False) -> Array:
         """(rows, objectives + limits + 1) what is modelled, NaN where it is unknown.
 
-        The last column makes failure one more limit: it is 1 for a failed row and -1 for any other.
+        The last column makes failure one more limit: it is 1 for a failed row and -1 for any other. A row with a
+        penalty value, in an objective or beyond a limit, counts as failed; `nearby` is as in `penalties`.
 
         A pruned row's last value is not its final one, so only its rank counts: finished rows come first, then pruned
         ones by how far they got, and the values are dealt out again in that order.
@@ -95,9 +98,13 @@ class Archive:
             scored, costs = self.scored, costs.copy()
             order = ranking(self.values[scored], np.where(self.pruned, self.penalty, 0)[scored])
             costs[scored[order], 0] = np.sort(self.values[scored])
-        excess = _off_the_edge(self.excess)
-        outputs = np.column_stack([costs[rows], excess[rows], np.where(np.isinf(self.penalty[rows]), 1.0, -1.0)])
-        return np.where(np.isfinite(outputs), outputs, np.nan)
+        costs, excess = costs[rows], _off_the_edge(self.excess)[rows]
+        marked = [penalties(column, nearby) for column in costs.T]
+        marked += [penalties(column) & (column > 0) for column in excess.T]
+        failed = np.isinf(self.penalty[rows]) | np.any(marked, axis=0)
+        outputs = np.column_stack([costs, excess])
+        outputs[failed[:, None] | np.isinf(outputs)] = np.nan
+        return np.column_stack([outputs, np.where(failed, 1.0, -1.0)])
 
 
 def _off_the_edge(excess: Array) -> Array:

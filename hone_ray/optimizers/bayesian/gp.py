@@ -260,6 +260,18 @@ class Posterior:
         """Back to the objective's own scale, up to a shift and a factor."""
         return self._sample.unwarp(warped, self._fit.shape)
 
+    def rank_error(self) -> float:
+        """By how many places, on average, a row is ranked wrongly by the others. There must be no unseen points.
+
+        The predictions that leave one row out are those of Rasmussen and Williams's eq. 5.12, with a fitted level.
+        """
+        values, root = self.warp(self._sample.y), self._root
+        precisions = (root * root).sum(axis=0) - (self._ones @ root) ** 2 / self._mass
+        predicted, ordered = values - self._white @ root / np.maximum(precisions, 1e-300), np.sort(values)
+        return float(
+            np.abs(ordered.searchsorted(predicted) - ordered.searchsorted(values) - (predicted > values)).mean()
+        )
+
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and the noise-free sd at x (m, d): Rasmussen and Williams's algorithm 2.1, plus a fitted level."""
         _, norms, squares = points = transform(x, self._fit.metric)

@@ -105,6 +105,7 @@ class LocalSearch:
             before, lately = archive.values[region.recent[0, 0]], np.sort(archive.values[region.recent[:, 1]])
             region.promise = 2 * float(max(before, lately[len(lately) // 2]) / 2 - best)
         last = archive.values[[region.centre, *region.recent[-4:, 1]]]
+        last[(last > last[0]) & (last == archive.values[archive.scored].max())] = np.inf  # these may be penalties
         if region.idle >= 4 and np.isfinite(last).all() and len(np.unique(last)) <= 3:  # it is on a plateau
             region.promise = 0.0
         cell = 1 / self.space.levels[region.columns].max()
@@ -122,7 +123,7 @@ class LocalSearch:
         if len(rows) > (size := _modelled_rows(len(columns))):
             _, squared_distances, _ = transform(features(archive.unit[rows]), metric)
             rows = rows[np.argsort(squared_distances, kind="stable")[:size]]
-        return TrainingSet(archive, rows, features, len(columns))
+        return TrainingSet(archive, rows, features, len(columns), nearby=True)
 
     def propose(
         self, region: TrustRegion, archive: Archive, candidates: Candidates, pending: Array, rng: np.random.Generator

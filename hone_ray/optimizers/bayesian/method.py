@@ -13,12 +13,16 @@ from hone_ray.optimizers.base import Method, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import Archive, keys
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.custom import check_model
-from hone_ray.optimizers.bayesian.global_model import GlobalSearch
-from hone_ray.optimizers.bayesian.gp import Fit
-from hone_ray.optimizers.bayesian.local import FIRST_RADIUS, LocalSearch, TrustRegion
+from hone_ray.optimizers.bayesian.global_model import GlobalModel, GlobalSearch
+from hone_ray.optimizers.bayesian.local import LocalSearch, TrustRegion
+from hone_ray.optimizers.credit import Credit
 from hone_ray.space.unit import filled
 
 _GLOBAL = 0  # in the memo; a region's points carry its number
+_SPREAD, _MORE_SPREAD = 2, 8  # opening rows after the first; see `design`
+_GLOBAL_ROWS = 10  # before the first region starts
+_RATES, _FAVOUR, _MEMORY = (0.3, 0.3, 0.0), (2, 1, 2), 5  # see `Credit`: the global model, the leader and its rival
+_SETTLED = 1e-3  # of the leader's lead over the first rows: it gets a rival once its values move by less
 
 
 class BayesianConfig(OptimizerConfig):
@@ -41,17 +45,18 @@ class BayesianConfig(OptimizerConfig):
 @state
 class BayesianState:
     archive: Archive
-    fits: list[Fit]  # of the global model
+    model: GlobalModel
     regions: dict[int, TrustRegion]  # by number: the leader, which holds the best row, and then at most one rival
     scouts: list[int]  # rows that no region proposed, where a rival may start
     visited: list[int]  # rows where regions have started or ended
+    credit: Credit  # of the global model, the leader and the rival
     started: int = 0  # regions so far
-    fitted: int = 0  # the size of the archive at the last global fit
 
 
 class Bayesian(Method[BayesianConfig]):
     """The memo says which search proposed a point, and how many workers there were."""
 
+    revision = 2
     several_objectives = True
     slow = True
     patience = 8
@@ -63,70 +68,70 @@ class Bayesian(Method[BayesianConfig]):
         super().__init__(problem, config)
         space, objectives = self.space, len(config.signs)
         self.local, self.global_search = LocalSearch(space), GlobalSearch(space, config.noise)
-        self._mixed = bool(space.categorical.any() or space.tests)
         self._global_only = config.noise or objectives > 1 or config.model is not None
         archive = Archive.empty(space, objectives)
-        self.state = BayesianState(archive, self.global_search.start(archive), {}, [], [])
+        self.state = BayesianState(
+            archive, self.global_search.start(archive), {}, [], [], Credit.start(_RATES, _MEMORY)
+        )
 
     def window(self, workers: int) -> int:
         return workers
 
     @cached_property
     def design(self) -> Array:
-        """The first rows: a point near the middle, then a cross round it or, with choices, a Latin hypercube."""
+        """The opening rows: the first starting point or a point near the middle, and then a Latin hypercube.
+
+        A few are enough, since the model's first proposals are far apart too. But so few would mislead it under noise,
+        on a front or with a user's model, and under conditions it would write off a branch for one bad row.
+        """
         space, rng, d = self.space, np.random.default_rng(self.problem.seed), self.space.dimension
-        most = max((self.problem.budget or 1000) // 4, 4)
-        middle = np.where(space.categorical, rng.random(d), rng.uniform(0.4, 0.6, d))
+        middle = np.where(space.categorical, rng.random(d), rng.uniform(0.45, 0.55, d))
         if len(self.problem.starts):
             middle = space.locate(self.problem.starts[:1])[0]
-        if self._mixed or self._global_only:
-            n = min(max(len(space) + 2, 8), most)
-            cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
-            return np.vstack([middle, (cells + rng.random((n, d))) / n])
-        directions = np.linalg.qr(rng.standard_normal((d, min(d, most))))[0]
-        arms = FIRST_RADIUS * max(1, np.sqrt(d / 10)) * (directions if d <= most else directions.T)
-        return np.vstack([middle, middle + arms, middle - arms])[: most + 1]
+        n = _MORE_SPREAD if self._global_only or space.tests else _SPREAD
+        cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
+        other_choices = (middle + (1 + cells) / np.minimum(space.levels, n + 1)) % 1
+        return np.vstack([middle, np.where(space.categorical, other_choices, (cells + rng.random((n, d))) / n)])
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        archive, pending = self.state.archive, self.space.to_unit(request.pending)
+        state, archive, pending = self.state, self.state.archive, self.space.to_unit(request.pending)
         asked = (request.options or {}).get("model")
         check_model(asked)
         model = self.config.model if asked is None else asked
-        ready = len(archive.scored) >= (min(len(self.design) // 2 + 1, 12) if asked is None else 2)
+        ready = len(archive.scored) >= (len(self.design) // 2 + 1 if asked is None else 2)
         custom = self.global_search.custom(model, archive, rng) if ready and model is not None else None
         design = self.design[:0] if custom and asked is not None else self.design  # a model given to `ask` skips it
         taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
-        candidates = Candidates(self.space, taken)
-        weights = self._weights() if ready and not custom else {_GLOBAL: 1.0}
-        sources = rng.choice(list(weights), request.n, p=np.array(list(weights.values())) / sum(weights.values()))
-        for i, source in enumerate(sources.tolist()):
-            unit, count = None, len(archive) + len(pending)
+        candidates, sources = Candidates(self.space, taken), request.pending_memo[:, 0]
+        for _ in range(request.n):
+            unit, source, count = None, _GLOBAL, len(archive) + len(pending)
             if count < len(design):
-                unit, sources[i] = next(iter(candidates.usable(design[count][None])), None), _GLOBAL
+                unit = next(iter(candidates.usable(design[count][None])), None)
             elif ready:
+                if not custom:
+                    source = [_GLOBAL, *state.regions][state.credit.next(self._favour(), self._searches(sources))]
                 if source != _GLOBAL:
-                    unit = self.local.propose(self.state.regions[source], archive, candidates, pending, rng)
+                    unit = self.local.propose(state.regions[source], archive, candidates, pending, rng)
                 if unit is None:
-                    unit = self.global_search.propose(self.state.fits, archive, candidates, pending, rng, custom)
+                    unit = self.global_search.propose(state.model, archive, candidates, pending, rng, custom)
             unit = candidates.random(rng) if unit is None else unit
             candidates.take(unit)
-            pending = np.vstack([pending, unit])
-        memo = np.column_stack([sources, np.full(request.n, float(request.workers))])
+            pending, sources = np.vstack([pending, unit]), np.append(sources, source)
+        memo = np.column_stack([sources[-request.n :], np.full(request.n, float(request.workers))])
         return Proposal(self.space.from_unit(filled(pending[-request.n :])), memo)
 
-    def _weights(self) -> dict[int, float]:
-        """How the next evaluations are shared among the global model and the regions."""
-        archive, regions = self.state.archive, self.state.regions
-        if not regions:
-            return {_GLOBAL: 1.0}
-        (number, leader), *rivals = regions.items()
-        busy = not leader.converged and not _stalled(leader)
-        if archive.plateaus or archive.pruned.any() or archive.variances.any():
-            global_share = 3.0
-        else:  # on a smooth function of ranges, a leader that is gaining gets everything
-            global_share = 1.0 if leader.rugged or not busy else 0.7 if self._mixed else 0.0
-        weights = {_GLOBAL: global_share, number: 1.0 if busy else 0.0 if leader.converged else 0.5}
-        return weights | {number: 0.0 if busy or rival.converged else 2.0 for number, rival in rivals}
+    def _searches(self, sources: Array) -> Array:
+        """From the memo's sources to positions in the credit. NaN for regions that have ended, and for foreign rows."""
+        found = np.full(len(sources), np.nan)
+        for position, source in enumerate([_GLOBAL, *self.state.regions]):
+            found[sources == source] = position
+        return found
+
+    def _favour(self) -> Array:
+        """A rival is behind, so its steps earn no credit until it leads."""
+        exact = not self.state.archive.variances.any()  # a region would settle on a lucky value
+        alive = [exact and not region.converged for region in self.state.regions.values()]
+        return np.array([True, *alive, False, False][:3]) * _FAVOUR
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, archive = self.state, self.state.archive
@@ -134,24 +139,30 @@ class Bayesian(Method[BayesianConfig]):
         if not len(archive.scored):
             return
         if not self._global_only:
+            searches = self._searches(told.memo[:, 0]) if state.regions else np.full(len(rows), np.nan)
+            state.credit.record(told, searches, self._favour())
             self._update_regions(rows, np.nan_to_num(told.memo))
-        due = len(archive) - state.fitted >= (min(len(archive), self.global_search.size) / 50) ** 2
-        if due and len(archive) >= len(self.design) // 2 and self._weights()[_GLOBAL]:
-            self.global_search.refit(state.fits, archive, first=len(archive) > 1.5 * state.fitted)
-            state.fitted = len(archive)
+        needed = told.memo[:, 1].max() != 1 or state.credit.next(self._favour()) == _GLOBAL  # one worker takes turns
+        settled = len(state.regions) > 1 or any(region.converged for region in state.regions.values())
+        if needed and len(archive) >= len(self.design) // 2:
+            self.global_search.refit(
+                state.model,
+                archive,
+                settled,
+            )
 
     def favourites(self) -> Array:
         archive = self.state.archive
-        if not self.state.fitted or self.config.model is not None:
+        if not self.state.model.fitted or self.config.model is not None:
             return super().favourites()
-        unit = self.global_search.favourites(self.state.fits, archive, Candidates(self.space, archive.keys[:0]))
+        unit = self.global_search.favourites(self.state.model, archive, Candidates(self.space, archive.keys[:0]))
         return self.space.from_unit(filled(unit))
 
     def _update_regions(self, rows: Array, memo: Array) -> None:
         """Move the regions on, keep the leader at the best row, and give it a rival once it slows down."""
         state, archive = self.state, self.state.archive
         state.scouts += rows[memo[:, 0] == _GLOBAL].tolist()
-        if len(archive) <= len(self.design) // 2 or (len(archive) < len(self.design) and memo[:, 1].max() <= 1):
+        if len(archive) < _GLOBAL_ROWS:
             return
         for number, region in state.regions.items():
             self.local.tell(region, archive, rows[memo[:, 0] == number], max(int(memo[:, 1].max()), 1))
@@ -167,7 +178,7 @@ class Bayesian(Method[BayesianConfig]):
             behind = archive.values[region.centre] / 2 - archive.values[best] / 2
             if region.converged or (behind > 5 * region.promise and region.radius < 0.03):
                 self._end(rival)
-        if len(state.regions) == 1 and (leader.converged or _stalled(leader)):
+        if len(state.regions) == 1 and (leader.converged or self._stalled(leader)):
             self._start_rival(leader)
 
     def _move_leader(self, best: int) -> int:
@@ -204,6 +215,10 @@ class Bayesian(Method[BayesianConfig]):
     def _end(self, number: int) -> None:
         self.state.visited.append(self.state.regions.pop(number).centre)
 
-
-def _stalled(region: TrustRegion) -> bool:
-    return region.idle > 3 * len(region.columns) + 6 and region.radius < 0.01
+    def _stalled(self, leader: TrustRegion) -> bool:
+        """Whether it has long had no gain, or its values hardly move against those of the first scouts."""
+        archive = self.state.archive
+        scouts = np.intersect1d(self.state.scouts[:20], archive.scored).astype(int)
+        gap = np.median(archive.values[scouts] / 2) - archive.values[leader.centre] / 2 if len(scouts) else 0
+        settled = leader.idle > 0 and leader.promise < _SETTLED * gap
+        return settled or (leader.idle > 3 * len(leader.columns) + 6 and leader.radius < 0.01)

@@ -9,6 +9,7 @@ from pydantic import Field
 from hone_ray.codec import Array
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.optimizers.base import Proposal, Told, ranking
+from hone_ray.optimizers.outliers import penalties
 from hone_ray.space import SearchSpace
 
 STAMP, SIZE, ROW = 0, 1, slice(2, None)  # a memo: the generation's number (stamp) and size, and the unclipped row
@@ -54,8 +55,11 @@ def dense_ranks(values: Array, penalty: Array) -> Array:
 
 
 def scaled_costs(values: Array, penalty: Array) -> Array:
-    """Costs free of units: from 0 to 1 for feasible successes, and by their rank up to 2 for the others."""
-    good, costs = penalty == 0, np.zeros(len(values))
+    """Costs free of units: from 0 to 1 for feasible successes, and by their rank up to 2 for the others.
+
+    A penalty value is among the others.
+    """
+    good, costs = (penalty == 0) & ~penalties(values, nearby=True), np.zeros(len(values))
     if good.any():
         above = values[good] / 2 - values[good].min() / 2  # halved, so that no difference overflows
         costs[good] = above / (above.max() or 1)

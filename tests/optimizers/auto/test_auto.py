@@ -1,183 +1,102 @@
-import math
+"""How the default shares a run between its models and its cheap search."""
 
 import numpy as np
 import pytest
 
-from benchmarks.problems import pressure_vessel, rastrigin
+from benchmarks.problems import pressure_vessel
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
-from hone_ray import ChoiceParameter, RangeParameter, choose_optimizer, optimize
+from hone_ray import ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.auto import method
-from hone_ray.optimizers.auto.bfgs import BFGS
 from tests.support import assert_same_rows, box
+
+KIND = ChoiceParameter("kind", ["a", "b"])
 
 
 def bowl(kind=None, **params):
     return sum((value - 1) ** 2 for value in params.values()) + (kind == "b")
 
 
-def ripples(**params):
-    return rastrigin([value - 0.37 * i for i, value in enumerate(params.values())])
+@pytest.fixture
+def short_head_start(monkeypatch):
+    monkeypatch.setattr(method, "_HEAD_START", 8)
 
 
-KIND = ChoiceParameter("kind", ["a", "b"])
+def modelled(result):
+    return int(result.info["chose"].split()[2])
 
 
 @pytest.mark.parametrize(
-    ("space", "settings", "chose"),
-    [
-        (box(5), {"max_evaluations": 100}, "bayesian"),
-        (box(5), {"max_time": 1000}, "bayesian"),
-        (box(5), {"max_evaluations": 5000}, "portfolio"),
-        (box(30), {"max_evaluations": 100}, "portfolio"),
-        (box(5), {"max_evaluations": 100, "noise": True}, "bayesian"),
-        (box(5), {"max_evaluations": 250, "noise": True}, "acmes"),
-        ([KIND, *box(5)], {"max_evaluations": 800}, "bayesian"),
-        ([KIND, *box(5)], {"max_evaluations": 50_000}, "genetic"),
-    ],
+    ("space", "noise", "cheap"),
+    [(box(3), False, "portfolio"), (box(3), True, "acmes"), ([KIND, *box(2)], False, "genetic")],
 )
-def test_it_says_what_it_chose(space, settings, chose):
-    optimizer = choose_optimizer(space, **settings)
-    assert optimizer.optimize(bowl, callback=lambda result: result.evaluations == 3).info["chose"] == chose
+def test_it_says_what_it_used(space, noise, cheap, short_head_start):
+    assert optimize(bowl, space, max_evaluations=7, noise=noise, seed=0).info["chose"] == "bayesian"
+    result = optimize(bowl, space, max_evaluations=150, noise=noise, seed=0)
+    assert result.info["chose"].startswith(f"bayesian for {modelled(result)} rows, and {cheap} for ")
 
 
-def test_many_workers_get_a_method_that_can_feed_them():
-    assert optimize(bowl, box(5), max_time=3, executor=VirtualExecutor(500)).info["chose"] == "portfolio"
+@pytest.mark.parametrize(
+    "space", [box(4), [KIND, *box(2)], SearchSpace(box(3), [Output("size") <= 0])], ids=["ranges", "choices", "limits"]
+)
+def test_a_smaller_budget_gives_the_first_rows_of_a_larger_one(space, short_head_start):
+    def objective(**params):
+        return {"value": bowl(**params), "size": params["x0"]}
+
+    *shorter, longest = (optimize(objective, space, max_evaluations=n, seed=0).df.value for n in (5, 30, 401))
+    assert all(values.tolist() == longest[: len(values)].tolist() for values in shorter)
+
+
+def test_the_models_keep_more_rows_where_they_gain(monkeypatch):
+    monkeypatch.setattr(method, "_HEAD_START", 20)
+
+    def rows(objective, seed):
+        return modelled(optimize(objective, box(5), max_evaluations=120, seed=seed))
+
+    def static(**params):
+        return np.sin(1e6 * bowl(**params))
+
+    def valley(x0, x1, x2, x3, x4):
+        return 1e4 * (x0 + x1 - x2 - 1) ** 2 + 1e2 * (x0 - x3) ** 2 + (x1 + x4 + 2) ** 2
+
+    assert sum(rows(valley, seed) > rows(static, seed) for seed in range(3)) >= 2
+
+
+def test_workers_beyond_those_that_a_model_can_feed_get_the_cheap_search():
+    result = optimize(bowl, box(5), max_time=3, executor=VirtualExecutor(500))
+    assert modelled(result) <= 130 and result.evaluations > 800
+
+
+def test_a_long_history_does_not_use_up_the_head_start():
+    history = optimize(bowl, box(5), method="random", max_evaluations=1000, seed=0)
+    assert optimize(bowl, box(5), max_evaluations=5, history=history, seed=0).info["chose"] == "bayesian"
 
 
 @pytest.mark.parametrize("space", [box(2), [KIND, *box(2)]], ids=["ranges", "choices"])
 @pytest.mark.parametrize("workers", [1, 4])
-def test_a_raised_budget_hands_over_and_resumes_exactly(space, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(method, "_RANGE_ROWS", 20)
-    monkeypatch.setattr(method, "_MIXED_ROWS", 20)
-
+def test_a_run_resumes_exactly_before_and_after_the_models_retire(space, workers, tmp_path, short_head_start):
     def run(folder, budgets):
         for budget in budgets:
             options = {"executor": VirtualExecutor(workers, lognormal(1, 1, budget)), "checkpoint": tmp_path / folder}
             result = optimize(bowl, space, max_evaluations=budget, seed=0, **options)
         return result
 
-    result = run("parts", [10, 19, 23, 60, 400])
-    assert result.info["chose"].startswith("bayesian for 21 rows, then ") and result.best_value < 1e-3
-    assert_same_rows(result, run("whole", [10, 400]))
+    result = run("parts", [7, 13, 19, 23, 60, 400])
+    assert modelled(result) < 60 and result.best_value < 1e-3
+    assert_same_rows(result, run("whole", [400]))
 
 
-def test_every_kind_of_descent_resumes_exactly(tmp_path):
-    def run(**options):
-        return optimize(ripples, box(5), max_evaluations=6000, seed=1, executor="inline", workers=3, **options)
+def test_the_first_rows_beat_uniform_points_on_a_loss_with_a_bad_half():
+    space = [RangeParameter(f"x{i}", 0, 1) for i in range(6)]
 
-    unbroken = run()
-    assert {"sweep", "polish", "broad", "quick"} <= set(unbroken.info["rows"])
-    for stop in [*range(300, 3000, 450), math.inf]:
-        result = run(
-            checkpoint=tmp_path, callback=(lambda r, stop=stop: r.evaluations >= stop) if stop < 3000 else None
-        )
-    assert_same_rows(unbroken, result)
+    def best(method, seed):
+        weights = np.random.default_rng(seed).normal(0, [4, 2, 2, 1, 0.3, 0.1])
 
+        def loss(**params):
+            return 1 / (1 + np.exp(weights @ (np.array(list(params.values())) - 0.5)))
 
-@pytest.mark.parametrize("workers", [1, 16])
-def test_a_sweep_solves_a_sum_of_rugged_terms(workers):
-    settings = {"max_evaluations": 6000, "threshold": 1e-6, "repeatable": False}
-    results = [optimize(ripples, box(8), seed=seed, executor=VirtualExecutor(workers), **settings) for seed in range(3)]
-    assert [result.stop_reason for result in results] == ["threshold"] * 3
+        return optimize(loss, space, method=method, max_evaluations=10, seed=seed).best_value
 
-
-def test_a_sweep_gives_up_at_once_when_parameters_interact():
-    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 5)))[0]
-    result = optimize(
-        lambda **params: rastrigin(turn @ list(params.values()) - 1), box(5), max_evaluations=2000, seed=0
-    )
-    assert result.info["rows"]["sweep"] <= 6
-
-
-def valley(dimension, seed, condition=1e6):
-    rng = np.random.default_rng(seed)
-    turn, centre = np.linalg.qr(rng.normal(size=(dimension, dimension)))[0], rng.uniform(-4, 4, dimension)
-    weights = condition ** np.linspace(0, 1, dimension)
-    return lambda **params: weights @ (turn @ (list(params.values()) - centre)) ** 2
-
-
-@pytest.mark.parametrize("workers", [1, 4])
-def test_slopes_solve_a_narrow_valley_in_many_dimensions(workers):
-    settings = {"max_evaluations": 2500 * workers, "threshold": 1e-4, "repeatable": False}
-    for seed in range(3):
-        result = optimize(valley(30, seed), box(30), seed=seed, executor=VirtualExecutor(workers), **settings)
-        assert result.stop_reason == "threshold" and "newton" in result.info["rows"]
-
-
-def test_slopes_reach_an_optimum_on_the_bounds():
-    def objective(**params):
-        x = np.array(list(params.values()))
-        return (x[:12] - 9) @ (x[:12] - 9) + (x[12:] - x[:12] / 2) @ (x[12:] - x[:12] / 2)
-
-    assert optimize(objective, box(24), max_evaluations=500, seed=0).best_value < 12 * 16 + 1e-6
-
-
-@pytest.mark.parametrize("spoil", [lambda value: round(value, 1), lambda value: value + np.sin(1e9 * value)])
-def test_slopes_are_dropped_after_one_line_if_they_mislead(spoil):
-    smooth = valley(25, 0, condition=3)
-    rows = optimize(lambda **params: spoil(smooth(**params)), box(25), max_evaluations=400, seed=0).info["rows"]
-    assert rows["newton"] <= 25 + 12 and rows["first"] > 200
-
-
-def test_slopes_resume_exactly(tmp_path):
-    def run(**options):
-        return optimize(valley(12, 0), box(12), max_evaluations=1500, seed=0, executor="inline", workers=2, **options)
-
-    unbroken = run()
-    for stop in range(20, 1000, 170):
-        run(checkpoint=tmp_path, callback=lambda result, stop=stop: result.evaluations >= stop)
-    assert unbroken.info["rows"]["newton"] > 100
-    assert_same_rows(unbroken, run(checkpoint=tmp_path))
-
-
-def test_a_short_search_of_many_ranges_improves_on_the_middle():
-    result = optimize(
-        lambda **params: sum((x - 2) ** 2 for x in params.values()), box(200), max_evaluations=200, seed=0
-    )
-    assert result.df["value"][0] == 800 and result.best_value < 650
-
-
-def test_a_plateau_is_not_taken_for_a_sum():
-    result = optimize(lambda **params: min(bowl(**params), 2), box(5), max_evaluations=550, seed=0)
-    assert result.info["rows"]["sweep"] <= 6
-
-
-@pytest.mark.parametrize("rest", [0, 1], ids=["idle", "additive"])
-def test_two_ranges_that_interact_are_noticed_among_many(rest):
-    def objective(x0, x1, **others):
-        return 100 * (x1 - x0**2) ** 2 + (x0 - 1.5) ** 2 + rest * bowl(**others)
-
-    assert all(optimize(objective, box(10), max_evaluations=700, seed=seed).best_value < 1e-4 for seed in range(8))
-
-
-def test_failed_probes_do_not_keep_the_later_searches_waiting():
-    def objective(**params):
-        return ripples(**params) if bowl(**params) < 16 else math.nan
-
-    rows = optimize(objective, box(5), max_evaluations=4000, seed=0).info["rows"]
-    assert rows["sweep"] <= 12 and rows["broad"] and rows["quick"]
-
-
-def test_a_line_never_tries_a_step_twice():
-    bfgs, tried = BFGS.start(np.array([0.5])), []
-    bfgs.tell(None, None, np.array([0, 1]), np.array([-1e-6, 0]))
-    while bfgs.direction is not None:
-        rows, tags = bfgs.propose(None, 1, None, np.zeros(0), None)
-        tried.append(tags.item())
-        bfgs.tell(None, rows, tags, np.where(rows[0] < 0.7, 0.5 - rows[0], np.inf))
-    assert len(tried) == len(set(tried)) and bfgs.gains
-
-
-def test_the_portfolio_copes_with_integers_failures_and_huge_values():
-    def objective(**params):
-        return math.nan if params["x0"] > 3 else 1e300 * ripples(**params)
-
-    space = [*box(3), *(RangeParameter(f"n{i}", -3, 9, integer=True) for i in range(3))]
-    result = optimize(objective, space, max_evaluations=5000, seed=0)
-    assert result.evaluations == 5000 and not result.df.duplicated([each.name for each in space]).any()
-    assert result.best_value / 1e300 < 1.01 * sum(
-        min(rastrigin([n - 0.37 * i]) for n in range(-3, 10)) for i in (3, 4, 5)
-    )
+    assert sum(best("auto", seed) < best("random", seed) for seed in range(8)) >= 7
 
 
 def test_it_solves_the_pressure_vessel():

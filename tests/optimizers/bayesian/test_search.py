@@ -108,15 +108,16 @@ def test_noise_is_averaged_out():
 
 
 def test_a_told_variance_discounts_its_value():
-    def proposals(variance):
+    def proposals(variance, seed):
         starts = [{"x0": x} for x in np.linspace(-5, 5, 11).tolist()]
-        optimizer = BayesianOptimizer(box(1), initial_points=starts, max_evaluations=100, seed=0)
+        optimizer = BayesianOptimizer(box(1), initial_points=starts, max_evaluations=100, seed=seed)
         for trial in optimizer.ask(11):
             lucky = trial.params["x0"] == -3
             optimizer.tell(trial, -20 if lucky else bowl(**trial.params), variance if lucky else 0.01)
-        return np.median([trial.params["x0"] for trial in optimizer.ask(3)])
+        return [trial.params["x0"] for trial in optimizer.ask(3)]
 
-    assert abs(proposals(1e4) - 1) < 0.1 and proposals(0.01) < 0.5
+    doubted, believed = (np.mean([proposals(variance, seed) for seed in range(4)]) for variance in (1e4, 0.01))
+    assert abs(doubted - 1) < 0.1 and believed < 0.5
 
 
 def test_wide_spaces_beat_random_search():
