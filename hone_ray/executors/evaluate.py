@@ -22,7 +22,7 @@ from hone_ray.executors.answers import OBJECTS, PLAIN, Answer, ChunkResults, Pru
 from hone_ray.executors.base import Chunk, Job, Services
 from hone_ray.executors.interruption import Paused
 from hone_ray.executors.outbox import Outbox
-from hone_ray.executors.pieces import LOGGED, RESTORED
+from hone_ray.executors.pieces import LOGGED, NOTICE, RESTORED
 from hone_ray.executors.segment import PAUSED, Segment
 from hone_ray.executors.streams import flush_streams
 from hone_ray.executors.trial import RunningTrial, running, seeds
@@ -124,27 +124,43 @@ class _Trainer:
         self._forks, self._thread = len(_forks), threading.get_ident()
 
     def __call__(self, params: dict[str, Any]) -> Answer | None:
-        """None if the training has paused.
-
-        A state may be from the last step, which leaves a loop nothing to do, and its variables unset. So a training
-        that ends without a new report, other than with the value of its last one, goes on from the state before.
-        """
-        row = len(self._answers)
-        states = () if row else self._chunk.states
-        answer, segment = self._run(params, row, states)
-        if states and not segment.ending and len(segment.curve) == segment.earlier:
-            status, values, extras = in_full(answer)
-            if status != OK or (values and values[0] != segment.curve[-1][1]):
-                if self._services.pause.asked:
-                    return None
-                how = extras.get("error") or "its value is not the last report's"
-                note = f"Going on from step {states[0].step} gave no report ({how}), so it goes on from an earlier one."
-                self._services.outbox.post(LOGGED, f"hone_ray: {note}\n")
-                self._services.outbox.post(RESTORED, ([], []))
-                answer, segment = self._run(params, row, states[1:])
-        if segment.ending == PAUSED:
+        """None if the training has paused."""
+        row, services = len(self._answers), self._services
+        answer, segment = self._run(params, row, () if row else self._chunk.states)
+        if segment.restored:
+            answer, segment = self._unless_at_the_end(params, answer, segment)
+        if segment.ending == PAUSED or answer is None:
             return None
+        if services.pause.asked and (raised := in_full(answer)[2].get("traceback")) and not segment.ending:
+            services.outbox.post(LOGGED, raised)
+            services.outbox.post(
+                NOTICE, f"Evaluation {self._ids[row]} raised before it had saved for the stop.\n{raised}"
+            )
         return _with_reports(answer, segment, self._job.objectives) if segment.curve or segment.ending else answer
+
+    def _unless_at_the_end(self, params: dict[str, Any], answer: Any, segment: Segment) -> tuple[Any, Segment]:
+        """A state from the last step leaves a loop nothing to do, and its variables unset or at their first values.
+
+        So a training that ends with no new report, and not with the value of its last one, goes back by one state.
+        """
+        states, services = self._chunk.states, self._services
+        for earlier in (False, True)[in_full(answer)[0] != RAISED :]:  # an exception may just have been bad luck
+            status, values, extras = in_full(answer)
+            agrees = status == OK and values and values[0] == segment.curve[-1][1]
+            if agrees or segment.ending or len(segment.curve) > segment.earlier:
+                break
+            if services.pause.asked:
+                return None, segment
+            if earlier:
+                how = extras.get("error") or "its value is not that of its last report"
+                step = states[1].step if states[1:] else 0
+                note = f"made no report after step {states[0].step} ({how}). It goes back to step {step}."
+                services.outbox.post(NOTICE, f"Evaluation {self._ids[0]} {note}")
+                services.outbox.post(RESTORED, ([], []))
+                if not step:
+                    services.folders.set_aside(self._ids[0])
+            answer, segment = self._run(params, 0, states[earlier:])
+        return answer, segment
 
     def _run(self, params: dict[str, Any], row: int, states: Sequence[SavedState]) -> tuple[Answer, Segment]:
         job = self._job

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hone_ray.codec import Array
@@ -181,7 +182,17 @@ class _Hooks:
 
 _hooks = _Hooks()
 os.register_at_fork(after_in_child=_hooks.forget_in_fork)
-drivers: list[int] = []  # the threads that drive runs
+_drivers: list[int] = []
+
+
+@contextlib.contextmanager
+def as_driver() -> Iterator[None]:
+    """What this thread prints meanwhile belongs to no other thread's evaluation."""
+    _drivers.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _drivers.remove(thread)
 
 
 def outboxes() -> list[Outbox]:
@@ -190,7 +201,7 @@ def outboxes() -> list[Outbox]:
     A thread that drives no run itself is taken to work for the only one that evaluates.
     """
     everyone, thread = _hooks.open, threading.get_ident()
-    if not everyone or thread in everyone or thread in drivers or thread == threading.main_thread().ident:
+    if not everyone or thread in everyone or thread in _drivers or thread == threading.main_thread().ident:
         return everyone.get(thread, [])
     return _only_one()
 

@@ -13,6 +13,7 @@ RESTORED = 6  # the curve and the metrics that it goes on from
 WROTE = 7  # "dir" or "state", once it has made one
 LAST_WORDS = 8  # text to add to its error, if it is ended from outside
 NOTICE = 9  # a warning, of which a run shows each once
+CAN_SAVE = 10  # True: a stop will wait for its next report
 
 NOBODY, LATEST = -1, -2  # in place of an id: no evaluation, and whichever one the worker has started last
 

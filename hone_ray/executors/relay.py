@@ -57,7 +57,8 @@ def _answer(receive: Callable[..., Any], method: str, arguments: Any) -> bytes:
     try:
         return json.dumps([receive(method, arguments), None]).encode()
     except Exception as error:
-        return json.dumps([str(error), type(error).__name__]).encode()
+        arguments = [error.errno, error.strerror] if isinstance(error, OSError) and error.errno else [str(error)]
+        return json.dumps([arguments, type(error).__name__]).encode()
 
 
 _servers: list[_Server] = []
@@ -85,7 +86,7 @@ def send(address: Address, method: str, arguments: Any) -> Any:
     else:
         answer, error = _exchange(address.port, request)
     if error:
-        raise _ERRORS.get(error, RuntimeError)(answer)
+        raise _ERRORS.get(error, RuntimeError)(*answer)
     return answer
 
 

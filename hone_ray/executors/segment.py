@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import shutil
 import threading
@@ -14,7 +13,7 @@ from typing import Any
 from hone_ray.core.curves import FOLD, STEP, Curve, Metrics, SavedState
 from hone_ray.executors.answers import as_number
 from hone_ray.executors.base import Chunk, Job, Services
-from hone_ray.executors.pieces import NOTICE, REPORT, RESTORED, WROTE
+from hone_ray.executors.pieces import CAN_SAVE, NOTICE, REPORT, RESTORED, WROTE
 from hone_ray.executors.sweeper import new_scratch
 from hone_ray.scheduler.standings import Judge
 
@@ -66,8 +65,13 @@ class Segment:
             state.seconds,
         )
         self.metrics = state.metrics[:] if any(state.metrics) else None
-        services.pause.able = self._job.saves_on_stop
+        self._show_ability()
         services.outbox.post(RESTORED, (state.curve, state.metrics))
+
+    def _show_ability(self) -> None:
+        if self._job.saves_on_stop and not self._services.pause.able:
+            self._services.pause.able = True
+            self._services.outbox.post(CAN_SAVE, True)
 
     def serve(self, method: str, arguments: Sequence[Any]) -> Any:
         with self._lock:
@@ -128,7 +132,8 @@ class Segment:
             wanted = f"a dict with {names}" if len(names) > 1 else f"a number, or a dict with {names[0]!r},"
             raise TypeError(f"trial.report needs {wanted} as its value.")
         numbers = {name: as_number(value[name], name) for name in names}
-        metrics = {name: each for name, each in {**metrics, **value, **numbers}.items() if name != names[0]}
+        named = {**metrics, **value, **numbers}.items()
+        metrics = {"metric_" * (name in (FOLD, STEP)) + str(name): each for name, each in named if name != names[0]}
         return tuple(numbers.values()) if len(names) > 1 else numbers[names[0]], metrics
 
     def _checked(self, step: Any, last: float | None, fold: Any, can_save: bool) -> float:
@@ -139,7 +144,8 @@ class Segment:
             got = f"{step!r:.80}" + f" after {last}" * (last >= 0)
             if self.restored and len(self.curve) == self.earlier:
                 raise ValueError(f"This training goes on from a state: start at trial.step + 1. Its report had {got}.")
-            hint = " To restart them in each fold of a cross-validation, give fold=." * (fold is None and last > step)
+            hint = " To restart them in each fold of a cross-validation, give fold=." * (fold is None and last > 0)
+            hint += " With `save`, they count on through the folds." * (fold is not None and can_save)
             raise ValueError(
                 f"trial.report(step, value) needs the step first, rising from 0 or more, and got {got}.{hint}"
             )
@@ -173,7 +179,7 @@ class Segment:
         if self._draft or self._is_check:
             return False
         now, pause = time.time(), self._services.pause
-        pause.able = self._job.saves_on_stop
+        self._show_ability()
         pace, self._reported_at = now - (self._reported_at or self._began), now
         return (pause.asked and pause.able) or now + pace - (self._saved_at or self._began) >= self._job.save_every
 
@@ -185,10 +191,15 @@ class Segment:
         self._covers = len(self.curve)
         return self._draft
 
-    def _on_discard(self, draft: str) -> None:
+    def _on_discard(self, draft: str, disk_is_full: bool) -> int:
         if draft == self._draft:
             self._draft, self._services.pause.saving = None, False
             shutil.rmtree(draft, ignore_errors=True)
+        if disk_is_full:
+            self._services.outbox.post(
+                NOTICE, f"The disk of {Path(draft).parents[2]} is too full for trainings to save."
+            )
+        return self._after_save() if disk_is_full else self.ending
 
     def _on_commit(self, draft: str) -> int:
         """The state before stays, in case this one is from the last step. So does the one that may still be read."""
@@ -200,11 +211,12 @@ class Segment:
         seconds, point = self._seconds + time.time() - self._began, self._chunk.points[self._row].tobytes().hex()
         metrics = (self.metrics or [None] * n)[:n]
         state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)
-        with contextlib.ExitStack() as undo:
-            undo.callback(self._on_discard, draft)
-            self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])
-            undo.pop_all()
+        self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])
         self._kept, self._draft, pause.saving = kept, None, False
+        return self._after_save()
+
+    def _after_save(self) -> int:
+        pause = self._services.pause
         self._saved_at = self._reported_at = time.time()
         if pause.asked and pause.able and not self.ending:
             self.ending = PAUSED

@@ -26,11 +26,13 @@ class Tail:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.descriptor, self.at = file, file.fileno(), 0
+        self._last = b""  # the last bytes that were read
         fcntl(file, F_SETFL, os.O_APPEND)
 
     def size(self) -> int:
         size = os.lseek(self.descriptor, 0, os.SEEK_END)
-        self.at *= size >= self.at  # `> /dev/stderr` empties the file
+        if size < self.at or os.pread(self.descriptor, len(self._last), self.at - len(self._last)) != self._last:
+            self.at, self._last = 0, b""  # `> /dev/stderr` empties the file
         return size
 
     def read(self, end: int) -> bytes:
@@ -38,6 +40,7 @@ class Tail:
             return b""
         data, before = os.pread(self.descriptor, end - self.at, self.at), self.at
         self.at += len(data)
+        self._last = data[len(data) - min(self.at % _BLOCK, len(data), 64) :]
         if self.at // _BLOCK > before // _BLOCK and hasattr(mmap, "MADV_REMOVE"):
             with mmap.mmap(self.descriptor, self.at - self.at % _BLOCK) as taken:
                 taken.madvise(mmap.MADV_REMOVE)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
+import signal
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from pathlib import Path
@@ -79,10 +81,15 @@ class RunningTrial:
         if save is not None and type(answer) is str:
             try:
                 relay.fill(self._home, answer, save) if self._home else save(Path(answer))
-            except BaseException:
-                self._call("discard", answer)
-                raise
-            answer = self._call("commit", answer)
+                answer = self._call("commit", answer)
+            except BaseException as error:
+                is_full = getattr(error, "errno", None) in (
+                    errno.ENOSPC,
+                    errno.EDQUOT,
+                )  # which is not the point's fault
+                answer = self._call("discard", answer, is_full)
+                if not is_full:
+                    raise
         if answer:
             self._end(answer)
 
@@ -142,6 +149,8 @@ def _before_fork() -> None:
 def _in_fork() -> None:
     for trial, address in _addresses:
         trial._home = address
+        if address:  # as in a worker: Ctrl+C must not end a data loader that the training needs until its next report
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 os.register_at_fork(before=_before_fork, after_in_child=_in_fork)

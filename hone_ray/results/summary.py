@@ -81,6 +81,13 @@ def _trainings(result: RunView) -> list[tuple[str, str]]:
     return facts
 
 
+def saved_note(result: RunView) -> str:
+    """A sentence on the trainings that have come some way, if there are any."""
+    steps = [f"{each.curve[-1][0]:g}" for each in result.trainings.values() if each.curve and not each.worker]
+    listed = ", ".join(steps[:_MOST_RUNNING]) + ", ..." * (len(steps) > _MOST_RUNNING)
+    return f" Trainings have saved at step {listed}." * bool(steps)
+
+
 def last_report(training: Training, objectives: list[str]) -> str:
     n = len(training.curve)
     (step, value), more = training.curve[n - 1], training.metrics[n - 1] or {}

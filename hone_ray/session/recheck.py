@@ -18,7 +18,7 @@ from hone_ray.codec import Array
 from hone_ray.core import outdated
 from hone_ray.core.notes import Measurement
 from hone_ray.core.ranking import rank_points
-from hone_ray.core.table import FAILED, OK, OUTPUT, Outcomes, Table
+from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.front import front
 from hone_ray.session.session import Session
@@ -50,6 +50,10 @@ class Recheck:
         # Saved states are of no use to other code. With other values, the trainings that use them are in doubt.
         self.states_hold = keep_results or not (self._changes.code or self._changes.certain)
         self._doubts_states = self._changes.values and not keep_results
+        table = session.table
+        has_ended = table.reopenings or not np.isin(table.status[self._own_ids], (PENDING, PRUNED)).all()
+        if not (self.states_hold or has_ended) and session.folders.with_states():  # a change that mends no failure
+            raise self._refusal(str(self._changes.certain or self._changes.code))
         mended = any(self._changes) and session.retry_failures()
         if keep_results or mended or not stored:
             self._accept(doubt=False)

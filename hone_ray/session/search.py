@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import signal
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,10 +12,11 @@ from typing import Any
 from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
 from hone_ray.executors.interruption import STOPS, TERMINATED, Interrupted
-from hone_ray.executors.outbox import drivers
+from hone_ray.executors.outbox import as_driver
 from hone_ray.executors.shipping.files import end_appending
 from hone_ray.executors.streams import flush_streams, open_standard_descriptors
 from hone_ray.results.result import Result
+from hone_ray.results.summary import saved_note
 from hone_ray.scheduler.standings import Standings
 from hone_ray.session.driver.driver import Driver
 from hone_ray.session.driver.failures import Failures
@@ -50,8 +50,7 @@ def search(
         signals.install()
         executor = choose_executor(options.executor, options.workers, bool(options.timeout or options.renew_after))
         signals.watch(executor)
-        drivers.append(threading.get_ident())
-        stack.callback(drivers.remove, threading.get_ident())
+        stack.enter_context(as_driver())
         job = make_job(objective, spec.space, spec.config, options, spec.new_seed())
         contexts, context_size = context_source(options.contexts)
         files = file_digests(options.depends_on, options.checkpoint)
@@ -86,6 +85,7 @@ def search(
     result = session.result()
     if result.stop_reason == "interrupted" and signals.caught != signal.SIGTERM:
         sequel = f" Run it again to resume {session.path}." if session.path else ""
+        sequel = saved_note(result) + sequel
         sequel += " The objective may have changed since its best row." * bool(recheck and recheck.due)
         log.warning("Interrupted: the result is partial, with %d evaluations.%s", result.evaluations, sequel)
     signals.pass_on()

@@ -41,7 +41,7 @@ class Logs:
         self._folder = folders.root / "logs"
         self._waiting: dict[int, _Waiting] = {}
         self._files = set(Folder(self._folder).names())
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may print
         self._failed = False
 
     def add(self, id: int, text: str) -> None:
@@ -58,14 +58,15 @@ class Logs:
             return False
         with self._lock:
             now = math.inf if everything else time.monotonic()
-            ids = [id for id, each in self._waiting.items() if self._is_due(id, each, now)]
+            ids = [id for id, each in list(self._waiting.items()) if self._is_due(id, each, now)]
             texts = {id: self._waiting.pop(id).text.getvalue() for id in ids}
             try:
                 self._store(texts)
+                return True
             except OSError as error:
-                if not self._failed:
-                    log.warning("Logs cannot be written to %s: %s.", self._folder, error.strerror)
-                self._failed = True
+                cause, failed_before, self._failed = error.strerror, self._failed, True
+        if not failed_before:
+            log.warning("Logs cannot be written to %s: %s.", self._folder, cause)
         return True
 
     def _is_due(self, id: int, waiting: _Waiting, now: float) -> bool:

@@ -28,8 +28,9 @@ def test_distributed_trainings_report_save_and_are_pruned(v2, timeout, shared_ra
             if not rank:
                 (trial.dir / "loss").write_text(repr(loss.item()))
 
+        idle = {} if v2 == "1" else {"trainer_resources": {"CPU": 0}}
         storage = RunConfig(storage_path=str(tmp_path / "train"), name=str(trial.id))
-        TorchTrainer(loop, scaling_config=ScalingConfig(num_workers=2), run_config=storage).fit()
+        TorchTrainer(loop, scaling_config=ScalingConfig(num_workers=2, **idle), run_config=storage).fit()
         return float((trial.dir / "loss").read_text())
 
     executor = RayExecutor(bundles=[{"CPU": 1}] * 2, runtime_env={"env_vars": {"RAY_TRAIN_V2_ENABLED": v2}})

@@ -279,6 +279,16 @@ def test_a_log_is_whole_or_keeps_both_its_ends(writes):
             assert found[:400] == text[:400] and found[-400:] == text[-400:]
 
 
+def test_a_log_that_cannot_be_written_is_not_worth_the_run(tmp_path, caplog):
+    def objective(trial, x):
+        (trial.dir.parent / "logs").touch()
+        print("x" * 3000)
+        wait_until(lambda: "Logs cannot be written" in caplog.text, 10)
+        return x
+
+    assert set(search(objective, checkpoint=tmp_path).df.status) == {"ok"}
+
+
 @pytest.mark.parametrize("ending", ["exit 3", "sleep 60"])
 def test_a_failed_command_keeps_the_ends_of_both_streams(ending):
     script = f"seq 900000; echo last out; echo last err >&2; [ {{trial.id}} = 0 ] && echo {{x}} || {ending}"

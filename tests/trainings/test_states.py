@@ -4,10 +4,11 @@ import os
 import signal
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from hone_ray import ASHA, ObjectiveError, RandomSearch, Result
+from hone_ray import ASHA, CheckpointError, ObjectiveError, RandomSearch, Result
 from tests.support import assert_same_rows, run_script, start_script, wait_until
 from tests.trainings.support import X, everywhere, in_workers, once, search
 
@@ -56,14 +57,39 @@ def test_a_training_that_keeps_crashing_but_gets_on_is_finished(where, shared_ra
     assert not repeated(tmp_path)
 
 
-def test_a_state_from_the_last_step_gives_way_to_the_one_before(tmp_path):
+def test_a_state_from_the_last_step_gives_way_to_the_one_before(tmp_path, caplog):
     def crash(trial):
         if once(tmp_path, "crash"):
             os._exit(1)
 
     result = search(training(tmp_path, after=crash), save_every=0, executor="processes")
     check_whole(result, tmp_path)
-    assert repeated(tmp_path) == ["0 6"] and "UnboundLocalError" in result.log(0)
+    assert repeated(tmp_path) == ["0 6"] and "UnboundLocalError" in caplog.text
+
+
+def test_neither_bad_luck_after_a_resume_nor_a_full_disk_costs_a_step(tmp_path, caplog):
+    def upset(trial, step):
+        if step == 3 and once(tmp_path, "stop"):
+            raise KeyboardInterrupt
+        if step == 3 and once(tmp_path, "luck"):
+            raise MemoryError
+        if step == 4:
+            trial.report(3.5, 1.0, save=lambda folder: Path("/dev/full").write_text("state"))
+
+    for _ in range(2):
+        result = search(training(tmp_path, upset), checkpoint=tmp_path / "run", save_every=0, max_evaluations=1)
+    assert list(result.df.status) == ["ok"] and not repeated(tmp_path) and "too full" in caplog.text
+
+
+def test_a_save_that_raises_at_a_stop_is_shown(caplog, tmp_path):
+    def train(trial, x):
+        for step in 1, 2:
+            trial.report(step, x, save=lambda folder: 1 / 0)
+            signal.raise_signal(signal.SIGINT)
+
+    assert (
+        "ZeroDivisionError" in search(train, checkpoint=tmp_path).log(0) and "raised before it had saved" in caplog.text
+    )
 
 
 def test_a_save_that_is_cut_short_does_not_count(tmp_path):
@@ -160,11 +186,13 @@ def test_states_are_not_given_to_other_code_or_another_point(tmp_path):
         raise KeyboardInterrupt
 
     def second(trial, x):
+        trial.report(9, x)
         return trial.step
 
     search(first, checkpoint=tmp_path, save_every=0)
-    folders = Result.load(tmp_path).belongings.folders
-    assert search(second, checkpoint=tmp_path).best_value == 0 and not folders.with_states()
+    with pytest.raises(CheckpointError, match="keep_results"):
+        search(second, checkpoint=tmp_path)
+    assert search(second, checkpoint=tmp_path, keep_results=True).df.value[0] == 1
     search(first, checkpoint=tmp_path / "other", save_every=0)
     assert not Result.load(tmp_path / "other").belongings.folders.saved(0, "another point")
 
@@ -183,10 +211,11 @@ def test_mistakes(report, message):
 
 
 SCRIPT = """
-    import os, sys, time
+    import multiprocessing, os, sys, time
     import hone_ray
 
     def train(trial, x):
+        (loader := multiprocessing.get_context("fork").Process(target=time.sleep, args=(99,), daemon=True)).start()
         try:
             for step in range(trial.step + 1, 7):
                 with open("steps", "a") as steps:
@@ -194,6 +223,7 @@ SCRIPT = """
                 while step == 3 and not os.path.exists("go"):
                     time.sleep(0.02)
                 time.sleep(0.5 * (not os.path.exists("hurry")) * (step > 2))
+                assert loader.is_alive() or sys.argv[1] == "inline" and os.path.exists("terminated")
                 trial.report(step, x / step, save=lambda folder: None)
         finally:
             open("cleaned", "w").close()
@@ -224,11 +254,14 @@ def finish(folder):
 )
 def test_at_a_signal_it_saves_at_its_next_report(executor, number, tmp_path):
     driver = start_at_step_3(tmp_path, executor, 25, 300)
+    if number == signal.SIGTERM:
+        (tmp_path / "terminated").touch()
     os.killpg(driver.pid, number)
     time.sleep(3 if executor == "processes" else 0.7)  # longer than an evaluation that cannot save may take
     (tmp_path / "go").touch()
     err = driver.communicate(timeout=60)[1]
     assert driver.returncode == (143 if number == signal.SIGTERM else 0) and (tmp_path / "cleaned").exists(), err
+    assert executor != "processes" or ("Waiting up to 25 s" in err and "saved at step" in err)
     assert 3 <= len(Result.load(tmp_path / "run").curves) < 6 and not finish(tmp_path)
 
 

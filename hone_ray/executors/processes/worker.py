@@ -94,7 +94,8 @@ def serve(files: list[int], mark: int, hand_back: float, grace: float, node: str
         partial(progress.__setitem__, STOPPED, True),
         partial(progress.__setitem__, CLEANING),
     )
-    with contextlib.suppress(EOFError, ConnectionError, Interrupted):
+    # The signal may come while the inner one deals with the closed connection.
+    with contextlib.suppress(Interrupted), contextlib.suppress(EOFError, ConnectionError):
         try:
             if not connection.poll():  # or the supervisor died before the mark was set, and its sweeper missed us
                 services = Services(_ToSupervisor(connection), SpoolOutbox(sender), pause)

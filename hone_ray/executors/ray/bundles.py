@@ -1,8 +1,10 @@
 """Makes an evaluation's own tasks and actors use its placement group."""
 
 import contextlib
+import sys
 import traceback
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 import ray
@@ -27,9 +29,18 @@ def inside(group: PlacementGroup) -> Iterator[None]:
             ray.util.remove_placement_group(group)
         return bool(current)
 
-    with mock.patch.multiple(
-        ray._private.worker.Worker,
-        placement_group_id=property(lambda worker: group.id if is_member(worker) else PlacementGroup.empty().id),
-        should_capture_child_tasks_in_placement_group=property(is_member),
+    def validate(*arguments: Any, **keywords: Any) -> Any:
+        is_member(None)
+        return validated(*arguments, **keywords)
+
+    module: Any = sys.modules[PlacementGroup.__module__]
+    validated = module.validate_placement_group  # which making a group calls first
+    with (
+        mock.patch.object(module, "validate_placement_group", validate),
+        mock.patch.multiple(
+            ray._private.worker.Worker,
+            placement_group_id=property(lambda worker: group.id if is_member(worker) else PlacementGroup.empty().id),
+            should_capture_child_tasks_in_placement_group=property(is_member),
+        ),
     ):
         yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import itertools
 import logging
 import math
@@ -209,7 +210,8 @@ class RayPool(Executor):
                 *question[1:]
             )
         except Exception as error:
-            answer = OSError(f"An evaluation's files cannot be moved between its node and the driver: {error}")
+            cause = f"An evaluation's files cannot be moved between its node and the driver: {error}"
+            answer = OSError(getattr(error, "errno", None) or errno.EIO, cause)
         if number in self._running or not self._closing.is_set():  # or Ray may be gone, and the call would start one
             self._mailbox.answer(name, answer)
         self._questioned = time.monotonic()

@@ -16,6 +16,7 @@ from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
 from hone_ray.errors import CheckpointError
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
+from hone_ray.executors.outbox import as_driver
 from hone_ray.session.driver.controls import Controls
 from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
@@ -32,7 +33,7 @@ from hone_ray.session.session import FAILING, Session
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
 _QUICK = 1e-3  # seconds of an inline row that is left to the recorder's timed writes
-_CHORES = 0.1  # seconds
+_CHORES, _LONG_STOP = 0.1, 1.0  # seconds between turns at them; and of a stop that is worth a word
 _WAKE = 0.2  # the longest wait for an event, in seconds
 _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
 
@@ -63,6 +64,7 @@ class Driver:
         self._began = executor.clock()
         self._called_back = session.table.finished
         self._idle = 0.0  # worker-seconds
+        self._stopping = False
         self._inside = False  # whether this thread is evaluating
         self._held: deque[Any] = deque()  # events that came during a callback
         self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
@@ -91,8 +93,15 @@ class Driver:
     def _do_chores(self, progress: Progress | None, over: threading.Event) -> None:
         """What must go on while the driver's thread is inside an objective, or must not hold it up."""
         session, executor = self._session, self._executor
-        with contextlib.suppress(CheckpointError):  # the driver's next write raises it too
+        waited = 0  # turns since a stop
+        with contextlib.suppress(CheckpointError), as_driver():  # the driver's next write raises it too
             while not over.wait(_CHORES):
+                waited += bool(self._signals.caught or self._stopping)
+                if waited == round(_LONG_STOP / _CHORES) and self._monitor.saving:
+                    notice = (
+                        "Waiting up to %.0f s for trainings to save at their next reports. Ctrl+C now would lose that."
+                    )
+                    log.warning(notice, self._options.grace)
                 if self._inside:
                     if session.time_left <= 0:
                         executor.pause()
@@ -139,6 +148,7 @@ class Driver:
     def _stop_evaluations(self, reason: str) -> None:
         """Trainings save meanwhile, and some evaluations finish. The checkpoint is safe, should Ray's calls hang."""
         self._session.commit()
+        self._stopping = True
         self._executor.stop()
         while not self._executor.inbox.empty():
             event = self._next_event()

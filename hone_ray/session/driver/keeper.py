@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import threading
@@ -17,6 +18,8 @@ from hone_ray.executors.sweeper import Sweeper
 from hone_ray.results.leaders import leaders
 from hone_ray.session.session import Session
 from hone_ray.storage.folders import Folders
+
+log = logging.getLogger("hone_ray")
 
 FAILURES = 5  # the latest failed rows whose folders `keep_files` keeps
 _FINALISTS = 16  # in a noisy run, so many more points may yet turn out the best
@@ -57,8 +60,10 @@ class Keeper:
 
     def begin(self, states_hold: bool) -> None:
         """No evaluation is under way yet, and of the earlier ones' curves only what they have saved holds."""
-        for id in () if states_hold else self._states:
-            self.folders.remove_states(id)
+        if self._states and not states_hold:
+            log.warning("The objective has changed, so the states that trainings had saved are dropped.")
+            for id in self._states:
+                self.folders.remove_states(id)
         self._table.trainings.clear()
         self._begun = True
         self.left(np.array([id for id in self._states if id < self._table.issued], int))

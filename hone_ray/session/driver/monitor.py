@@ -26,6 +26,7 @@ class Monitor:
         self._out: Counter[int] = Counter()  # the ids that are only being checked
         self._latest: dict[str, int] = {}  # by worker, the id that it has started last
         self._last_words: dict[int, str] = {}
+        self._savers: set[int] = set()
         self._notices: set[str] = set()
 
     def attach(self, table: Table, keeper: Keeper) -> None:
@@ -53,6 +54,8 @@ class Monitor:
             elif kind == pieces.RESTORED:
                 if training := self._table.trainings.get(id):
                     self._table.trainings[id] = Training(training.start, training.worker, *map(list, payload))
+            elif kind == pieces.CAN_SAVE:
+                self._savers = {id, *self._savers.intersection(self._table.trainings.copy())}
             elif kind == pieces.WROTE:
                 self.keeper.wrote(id, payload)
             elif kind == pieces.LAST_WORDS:
@@ -67,6 +70,11 @@ class Monitor:
             trainings.pop(before, None)
         earlier, self._latest[worker] = trainings.get(id), id
         trainings[id] = Training(earlier.start if earlier and not earlier.worker else start, worker)
+
+    @property
+    def saving(self) -> int:
+        """How many running evaluations a stop waits for."""
+        return sum(bool(each.worker) for id, each in self._table.under_way().items() if id in self._savers)
 
     def flush(self, everything: bool = False) -> None:
         if self.logs and self.logs.write(everything):

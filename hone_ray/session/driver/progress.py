@@ -8,9 +8,7 @@ import math
 import shutil
 import sys
 import time
-from typing import Any
 
-from hone_ray.executors.outbox import console
 from hone_ray.results.result import Result
 from hone_ray.results.summary import last_report, span, status_counts
 from hone_ray.session.driver.terminal import Terminal
@@ -34,26 +32,11 @@ class Progress:
         self._result, self._budget, self._always, self._max_time = result, budget, always, max_time
         self._terminal = terminal
         self._first = result.elapsed, result.evaluations  # the rate of an earlier start says little about this one
-        self._bar: Any = None
-        if terminal.is_interactive or "ipykernel" in sys.modules:
-            from tqdm import tqdm
-
-            layout = "{percentage:3.0f}%|{bar:8}| {desc}" if budget or max_time else "{desc}"
-            # Left to itself, tqdm shows nothing in a terminal that reports no size, as a container's may.
-            columns, lines = shutil.get_terminal_size((120, 24))
-            self._bar = tqdm(total=1, bar_format=layout, ncols=columns - 1, nrows=lines, file=terminal)
-            terminal.make_way = self._make_way
-            log.addFilter(self._make_way)
-        self._every = _LINE_SECONDS if self._bar is None else _BAR_SECONDS
-        self._due = result.elapsed + (self._every if self._bar is None else 0)
-
-    def _make_way(self, _notice: logging.LogRecord | None = None) -> bool:
-        """A notice, or what an evaluation prints, gets a line of its own."""
-        with console.lock:
-            if self._bar.desc:
-                self._bar.clear(nolock=True)
-                self._bar.desc = ""
-        return True
+        self._has_bar = terminal.is_interactive or "ipykernel" in sys.modules
+        if self._has_bar:
+            log.addFilter(terminal.make_way)
+        self._every = _BAR_SECONDS if self._has_bar else _LINE_SECONDS
+        self._due = result.elapsed + (0 if self._has_bar else self._every)
 
     def update(self, elapsed: float, busy: int) -> None:
         """The driver calls this at every turn, so between two showings it is one comparison."""
@@ -88,18 +71,18 @@ class Progress:
         ]
         share = max(result.evaluations / (self._budget or math.inf), elapsed / (self._max_time or math.inf))
         line = ", ".join(filter(None, [*parts, *more]))
-        with console.lock:
-            if self._bar is None:
-                self._terminal.write(f"hone_ray: {line}\n")
-            elif line != self._bar.desc and self._terminal.unfinished is None:  # a notebook stores all that is written
-                self._bar.n, self._bar.desc = min(share, 1), line
-                self._bar.refresh(nolock=True)
+        if not self._has_bar:
+            return self._terminal.write(f"hone_ray: {line}\n")
+        from tqdm import tqdm
+
+        layout = "{percentage:3.0f}%|{bar:8}| {desc}" if self._budget or self._max_time else "{desc}"
+        width, plain = shutil.get_terminal_size((120, 24)).columns - 1, not self._terminal.has_unicode
+        self._terminal.draw(tqdm.format_meter(min(share, 1), 1, 0, width, line, plain, bar_format=layout))
 
     def close(self) -> None:
         self._terminal.end_line()
-        if self._always or self._bar is not None:
+        if self._always or self._has_bar:
             self._show(self._result.elapsed, span(self._result.elapsed))
-        if self._bar is not None:
-            self._terminal.make_way = lambda: None
-            log.removeFilter(self._make_way)
-            self._bar.close()
+        if self._has_bar:
+            log.removeFilter(self._terminal.make_way)
+            self._terminal.leave_bar()

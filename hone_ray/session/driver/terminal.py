@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
-from collections.abc import Callable
 
 from hone_ray.executors import log_records
 from hone_ray.executors.outbox import console, outboxes, script_stream
@@ -21,9 +20,9 @@ class Terminal:
         self._around = outboxes()[:1]  # the evaluation inside which this run takes place
         self._labels = {kind: console.is_terminal(script_stream(kind)) for kind in (STDOUT, STDERR)}
         self.is_interactive = self._labels[STDERR]
-        self.encoding = getattr(script_stream(STDERR), "encoding", None)
-        self.make_way: Callable[[], object] = lambda: None  # takes the bar off the last line
-        self.unfinished: int | None = None  # the id whose line has yet to end
+        self.has_unicode = "utf" in str(getattr(script_stream(STDERR), "encoding", "")).lower()
+        self._bar = ""  # as it stands on the last line
+        self._unfinished: int | None = None  # the id whose line has yet to end
 
     def show(self, kind: int, id: int, text: str) -> None:
         with console.lock:
@@ -31,9 +30,9 @@ class Terminal:
                 self.make_way()
                 label = "" if id == NOBODY else f"[{id}] "
                 start = (
-                    "" if self.unfinished == id else "\n" * (self.unfinished is not None) + label * (text[0] != "\r")
+                    "" if self._unfinished == id else "\n" * (self._unfinished is not None) + label * (text[0] != "\r")
                 )
-                text, self.unfinished = start + _LINE_START.sub(label, text), None if text.endswith("\n") else id
+                text, self._unfinished = start + _LINE_START.sub(label, text), None if text.endswith("\n") else id
             self.write(text, kind)
 
     def handle(self, id: int, record: str) -> None:
@@ -48,10 +47,28 @@ class Terminal:
         with console.lock, contextlib.suppress(AttributeError, OSError, ValueError):
             log_records.handle(record, label)
 
+    def draw(self, bar: str) -> None:
+        with console.lock:
+            if bar != self._bar and self._unfinished is None:  # a notebook stores all that is written
+                self.write(f"\r{bar:{len(self._bar)}}")
+                self._bar = bar
+
+    def make_way(self, _notice: logging.LogRecord | None = None) -> bool:
+        """Take the bar off the last line. It also serves as a logger's filter."""
+        with console.lock:
+            if bar := self._bar:
+                self._bar = ""
+                self.write(f"\r{'':{len(bar)}}\r")
+        return True
+
+    def leave_bar(self) -> None:
+        self._bar = ""
+        self.write("\n")
+
     def end_line(self) -> None:
         with console.lock:
-            if self.unfinished is not None:
-                self.unfinished = None
+            if self._unfinished is not None:
+                self._unfinished = None
                 self.write("\n", STDERR if self.is_interactive else STDOUT)
 
     def write(self, text: str, kind: int = STDERR) -> None:
@@ -60,6 +77,3 @@ class Terminal:
                 self._around[0].write(kind, script_stream(kind), text)
             else:
                 console.write(script_stream(kind), text)
-
-    def flush(self) -> None:
-        """`write` has. With these two and `encoding`, tqdm takes this for a file."""
