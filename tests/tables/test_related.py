@@ -187,10 +187,7 @@ def test_a_resume_is_exact_when_the_sources_have_changed_or_gone(tmp_path, caplo
 def test_a_study_file_and_ask_take_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     EARLIER.save("old.jsonl")
-    (tmp_path / "study.toml").write_text(
-        'command = ["echo", "{x0}"]\nrelated = ["old.jsonl"]\n[parameters]\nx0 = { minimum = 0, maximum = 9 }'
-    )
+    ranges = "".join(f"{name} = {{ minimum = -4, maximum = 9 }}\n" for name in SPACE.names)
+    (tmp_path / "study.toml").write_text(f'command = ["echo"]\nrelated = ["old.jsonl"]\n[parameters]\n{ranges}')
     study = read_study(tmp_path / "study.toml")
-    assert RandomSearch(study["search_space"], related=study["related"], seed=0).ask()[0].params == {
-        "x0": pytest.approx(3, abs=1)
-    }
+    assert bowl(**RandomSearch(study["search_space"], related=study["related"], seed=0).ask()[0].params) < 1

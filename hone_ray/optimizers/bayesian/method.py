@@ -16,6 +16,7 @@ from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalModel, GlobalSearch
 from hone_ray.optimizers.bayesian.local import LocalSearch, TrustRegion
 from hone_ray.optimizers.credit import Credit
+from hone_ray.optimizers.guidance.guide import Guide
 from hone_ray.space.unit import filled
 
 _GLOBAL = 0  # in the memo; a region's points carry its number
@@ -56,7 +57,7 @@ class BayesianState:
 class Bayesian(Method[BayesianConfig]):
     """The memo says which search proposed a point, and how many workers there were."""
 
-    revision = 2
+    revision = 3
     several_objectives = True
     slow = True
     patience = 8
@@ -69,6 +70,7 @@ class Bayesian(Method[BayesianConfig]):
         space, objectives = self.space, len(config.signs)
         self.local, self.global_search = LocalSearch(space), GlobalSearch(space, config.noise)
         self._global_only = config.noise or objectives > 1 or config.model is not None
+        self.guide = Guide(problem, config.noise)
         archive = Archive.empty(space, objectives)
         self.state = BayesianState(
             archive, self.global_search.start(archive), {}, [], [], Credit.start(_RATES, _MEMORY)
@@ -79,15 +81,13 @@ class Bayesian(Method[BayesianConfig]):
 
     @cached_property
     def design(self) -> Array:
-        """The opening rows: the first starting point or a point near the middle, and then a Latin hypercube.
+        """The opening rows: a point near the middle, and then a Latin hypercube.
 
         A few are enough, since the model's first proposals are far apart too. But so few would mislead it under noise,
         on a front or with a user's model, and under conditions it would write off a branch for one bad row.
         """
         space, rng, d = self.space, np.random.default_rng(self.problem.seed), self.space.dimension
         middle = np.where(space.categorical, rng.random(d), rng.uniform(0.45, 0.55, d))
-        if len(self.problem.starts):
-            middle = space.locate(self.problem.starts[:1])[0]
         n = _MORE_SPREAD if self._global_only or space.tests else _SPREAD
         cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
         other_choices = (middle + (1 + cells) / np.minimum(space.levels, n + 1)) % 1
@@ -104,16 +104,17 @@ class Bayesian(Method[BayesianConfig]):
         taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
         candidates, sources = Candidates(self.space, taken), request.pending_memo[:, 0]
         for _ in range(request.n):
-            unit, source, count = None, _GLOBAL, len(archive) + len(pending)
-            if count < len(design):
+            unit, source, count = None, _GLOBAL, max(len(archive) + len(pending) - self.guide.lead, 0)
+            if ready and not custom and count >= len(design):
+                source = [_GLOBAL, *state.regions][state.credit.next(self._favour(), self._searches(sources))]
+            if source != _GLOBAL:
+                unit = self.local.propose(state.regions[source], archive, candidates, pending, rng)
+            elif model is None and count:  # the middle is the test of whether the starting points were good
+                unit = self.guide.propose(archive, candidates, pending, rng)
+            if unit is None and count < len(design):
                 unit = next(iter(candidates.usable(design[count][None])), None)
-            elif ready:
-                if not custom:
-                    source = [_GLOBAL, *state.regions][state.credit.next(self._favour(), self._searches(sources))]
-                if source != _GLOBAL:
-                    unit = self.local.propose(state.regions[source], archive, candidates, pending, rng)
-                if unit is None:
-                    unit = self.global_search.propose(state.model, archive, candidates, pending, rng, custom)
+            elif unit is None and ready:
+                unit = self.global_search.propose(state.model, archive, candidates, pending, rng, custom)
             unit = candidates.random(rng) if unit is None else unit
             candidates.take(unit)
             pending, sources = np.vstack([pending, unit]), np.append(sources, source)

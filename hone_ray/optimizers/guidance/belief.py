@@ -9,31 +9,33 @@ import scipy
 
 from hone_ray.codec import Array
 
-_ODDS = 2.0  # that a guess is of use, before any evaluation
-_WEIGHTS = np.array([0.5, 1, 2])  # what the weight of a useful guess may be; that of a useless one is 0
-_TOTAL, _SPREAD = 1.4, 0.7  # the expected sum of the weights; and the sd of that sum, and of how it is shared out
+_WEIGHTS = np.array([0.3, 0.7, 1.5])  # what the weight of a useful guess may be; that of a useless one is 0
+_TOTAL, _SPREAD = 1.4, 1.4  # the expected sum of the weights; and the sd of that sum, and of how it is shared out
+_DOUBT = 0.1  # more noise when guesses are judged, since none is right in the details
 _LEVEL = 25.0  # the variance of the constant
 
 
 class Belief:
     """`x` (n, d) are the rows in units of the length scale, `guessed` (n, k) is S, and `noise` is a variance.
 
+    `odds` (k,) are those that each guess is of use, before any evaluation.
+
     Attributes:
         trust: (k,) the probability that each guess is of use.
         overall: the probability that one of them is, or their mean.
     """
 
-    def __init__(self, x: Array, guessed: Array, y: Array, noise: float) -> None:
-        self._x, self._guessed, self._y, self._noise = x, guessed, y - y.mean(), noise
-        factors = self._bayes_factors(np.column_stack([guessed, guessed.mean(axis=1)]))
-        self.trust = _probability(_ODDS * factors[:-1])
-        self.overall = float(_probability(_ODDS * (factors[:-1].mean() + factors[-1]) / 2))
+    def __init__(self, x: Array, guessed: Array, odds: Array, y: Array, noise: float) -> None:
+        self._x, self._guessed, self._y, self._noise = x, guessed, y - y.sum() / max(len(y), 1), noise
+        factors = self._bayes_factors(np.column_stack([guessed, guessed @ odds / odds.sum()]))
+        self.trust = _probability(odds * factors[:-1])
+        self.overall = float(_probability(np.mean(odds * (factors[:-1] + factors[-1])) / 2))
 
     def _bayes_factors(self, guessed: Array) -> Array:
         """How much likelier y is with each column than with none. t is integrated out by Laplace's method."""
         if not self._y.any():
             return np.ones(guessed.shape[1])
-        root, free = np.linalg.cholesky(self._covariance(self._x)), len(self._y) - 1
+        root, free = np.linalg.cholesky(self._covariance(self._x) + _DOUBT * np.eye(len(self._x))), len(self._y) - 1
         y, guessed = np.linalg.solve(root, self._y), np.linalg.solve(root, guessed)
         weights = np.append(0, _WEIGHTS)[:, None]
         b, c = weights * (y @ guessed) / np.linalg.norm(y), weights**2 * (guessed**2).sum(axis=0)

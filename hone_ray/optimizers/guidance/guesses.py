@@ -5,18 +5,20 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy
 
 from hone_ray.codec import Array
 from hone_ray.core.related import RelatedRun
 from hone_ray.core.study import Problem
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.optimizers.bayesian.candidates import Candidates, mutate
-from hone_ray.optimizers.bayesian.global_model import PRIOR, Encoding
+from hone_ray.optimizers.bayesian.global_model import RANKED, Encoding
 from hone_ray.optimizers.bayesian.gp import Posterior, Sample, refit
 from hone_ray.space.unit import filled
 
 Function = Callable[[Array], Array]  # of rows of the unit cube, with NaN where a parameter is off
 
+_ODDS = 2.0
 _MOST_HINTS = 20
 _CLOSE = 0.1  # how far off a good hint may be, as a share of a range
 _FITTED: WeakKeyDictionary[RelatedRun, dict[int, Posterior]] = WeakKeyDictionary()  # by objective
@@ -27,6 +29,7 @@ class Guesses:
 
     Attributes:
         runs: (k,) the related run that each guess comes from, or -1 for the hints.
+        odds: (k,) that each is of use, before any evaluation.
         favourites: rows of the unit cube that some guess rates best, with NaN where it has no opinion.
     """
 
@@ -47,6 +50,8 @@ class Guesses:
             favourites.append(hints)
             about.append((-1, 0))
         self.runs, self._objectives = np.array(about, int).reshape(-1, 2).T
+        # Many starting points are a plan to cover the space, rather than a belief about it.
+        self.odds = _ODDS / np.where(self.runs < 0, len(problem.hints), 1)
         self.favourites = np.vstack(favourites)
         self._mean, self._sd = 0.0, 1.0
         points = self.space.from_unit(np.random.default_rng(0).random((256, self.space.dimension)))
@@ -69,15 +74,14 @@ class Guesses:
         varied = np.ptp(x, axis=0) > 0
         if not varied.any() or not np.ptp(ranks):
             return lambda unit: np.zeros(len(unit))
-        origin = x[ranks.argmin(), varied]
         if objective not in _FITTED.setdefault(run, {}):
-            sample = Sample(x[:, varied] - origin, ranks, len(ranks) // 3)
-            first = PRIOR.first(np.full(len(origin), 3.5 / np.sqrt(len(origin))))
-            _FITTED[run][objective] = Posterior(sample, refit(sample, first, PRIOR, 30))
+            sample = Sample(x[:, varied], scipy.special.ndtri(ranks), len(ranks) // 3, warped=False)
+            first = RANKED.first(np.full(varied.sum(), 3.5 / np.sqrt(varied.sum())))
+            _FITTED[run][objective] = Posterior(sample, refit(sample, first, RANKED, 30))
         posterior = _FITTED[run][objective]
 
         def mean(unit: Array) -> Array:
-            return posterior.predict(np.nan_to_num(self.encode(np.where(shared, unit, np.nan)))[:, varied] - origin)[0]
+            return posterior.predict(np.nan_to_num(self.encode(np.where(shared, unit, np.nan)))[:, varied])[0]
 
         return mean
 

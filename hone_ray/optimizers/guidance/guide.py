@@ -12,12 +12,14 @@ from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.guidance.belief import Belief
 from hone_ray.optimizers.guidance.guesses import Guesses
+from hone_ray.optimizers.outliers import penalties
 
 _FIRST, _BEST = 40, 10  # the rows that are modelled. The first ones are the most spread out.
-_REACH = 2.7  # the diagonal of the unit cube, in length scales
-_KNEE = 0.5
-_HALF = 20
-_NOISE = 0.02
+_REACH = 2.0  # the diagonal of the unit cube, in length scales
+_EXACT, _NOISY = 0.01, 0.3  # the variance of the noise, as a share of that of the process
+_KNEE, _CAP = 0.15, 30  # heights are on a log scale between these multiples of a high one
+_NEEDED = 0.3, 0.6  # as the trust rises from one to the other, the guide takes from none to all of its turns
+_HALF_LIFE = 16  # rows after which it takes half as many, since a model with fitted scales then does as well
 
 
 def modelled_rows(costs: Array, penalty: Array) -> Array:
@@ -31,6 +33,7 @@ class Guide:
 
     def __init__(self, problem: Problem, noisy: bool) -> None:
         self._problem, self._noisy = problem, noisy
+        self.lead = min(len(problem.starts), 2)  # rows before the method's own opening; further starts replace that
 
     @cached_property
     def _guesses(self) -> Guesses:
@@ -41,9 +44,9 @@ class Guide:
 
     def _beliefs(self, unit: Array, costs: Array, penalty: Array) -> list[tuple[Array, Belief]]:
         """For each objective that some guess is about: the positions of those guesses, and the belief."""
-        x, guessed, noise = self._features(unit), self._guesses(unit), 0.3 if self._noisy else _NOISE
+        x, guessed, noise = self._features(unit), self._guesses(unit), _NOISY if self._noisy else _EXACT
         return [
-            (own, Belief(x, guessed[:, own], _evened(column, penalty), noise))
+            (own, Belief(x, guessed[:, own], self._guesses.odds[own], _evened(column, penalty), noise))
             for objective, column in enumerate(costs.T)
             if len(own := self._guesses.about(objective))
         ]
@@ -62,11 +65,12 @@ class Guide:
     ) -> Array | None:
         """A new feasible row of the unit cube, or None to leave this evaluation to the other searches."""
         count = len(archive) + len(pending)
-        if not len(archive) or count == len(self._problem.starts) or rng.random() > 1 / (1 + (count / _HALF) ** 4):
+        if not len(self._problem.starts) or rng.random() > 1 / (1 + (count / _HALF_LIFE) ** 4):
             return None
-        rows, pending = modelled_rows(archive.costs, archive.penalty), pending[-MAX_PENDING:]
-        beliefs = self._beliefs(archive.unit[rows], archive.costs[rows], archive.penalty[rows])
-        if not beliefs or np.mean([belief.overall for _, belief in beliefs]) < 0.5:
+        costs = archive.costs + np.sqrt(archive.variances)[:, None]  # a value that is in doubt leads nowhere
+        rows, pending = modelled_rows(costs, archive.penalty), pending[-MAX_PENDING:]
+        beliefs = self._beliefs(archive.unit[rows], costs[rows], archive.penalty[rows])
+        if not beliefs or np.mean([belief.overall for _, belief in beliefs]) < rng.uniform(*_NEEDED):
             return None
         for own, belief in beliefs:
             belief.predict_with(self._features(pending), self._guesses(pending)[:, own])
@@ -89,12 +93,13 @@ class Guide:
 
 def _evened(costs: Array, penalty: Array) -> Array:
     """The logarithms of the heights above the best. Pruned, infeasible and failed rows take the highest, in turn."""
+    penalty = np.where(penalties(costs), np.inf, penalty)
     scored = np.isfinite(penalty)
     if not scored.any():
         return np.zeros(len(costs))
     heights = np.zeros(len(costs))
     heights[ranking(costs, penalty)[: scored.sum()]] = np.sort(costs[scored] / 2 - costs[scored].min() / 2)
-    heights[scored] /= np.median(heights[scored]) or heights.max() or 1
-    heights = np.minimum(heights, 30)  # a penalty value counts as no more than a failure
+    with np.errstate(over="ignore"):
+        heights = np.minimum(heights / (np.quantile(heights[scored], 0.85, method="lower") or heights.max() or 1), _CAP)
     heights[~scored] = heights.max() + 1
     return np.log(heights + _KNEE)
