@@ -5,6 +5,7 @@ from hone_ray.catalog import (
     CCMAES,
     CMAES,
     CREPS,
+    PBT,
     REPS,
     AutoOptimizer,
     BayesianOptimizer,
@@ -36,6 +37,7 @@ from hone_ray.optimizers.policies.reps import CREPSConfig, REPSConfig
 from hone_ray.optimizers.populations.genetic import GeneticOptimizerConfig
 from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
 from hone_ray.optimizers.simple import GridSearchConfig, RandomSearchConfig
+from hone_ray.optimizers.trainings.pbt import PBTConfig
 from hone_ray.results.result import Result
 from hone_ray.scheduler.pruning import ASHA, MedianPruner
 from hone_ray.session.ask_tell import Trial
@@ -49,6 +51,7 @@ __all__ = [
     "CCMAES",
     "CMAES",
     "CREPS",
+    "PBT",
     "REPS",
     "ACMESConfig",
     "AutoOptimizer",
@@ -75,6 +78,7 @@ __all__ = [
     "Optimizer",
     "OptimizerConfig",
     "Output",
+    "PBTConfig",
     "ParallelTempering",
     "ParallelTemperingConfig",
     "REPSConfig",

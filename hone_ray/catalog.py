@@ -22,6 +22,7 @@ from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerCon
 from hone_ray.optimizers.populations.ladder import ParallelTemperingConfig
 from hone_ray.optimizers.populations.tempering import Tempering
 from hone_ray.optimizers.simple import Baseline, Grid, GridSearchConfig, Random, RandomSearchConfig
+from hone_ray.optimizers.trainings.pbt import PBTConfig, PopulationTraining
 from hone_ray.results.result import Result
 from hone_ray.session.options import RunOptions
 from hone_ray.space import Parameter, SearchSpace
@@ -115,6 +116,15 @@ class CCMAES(Optimizer):
 METHODS: dict[str, type[Optimizer]] = {cls.name: cls for cls in Optimizer.__subclasses__() if cls.name}
 
 
+class PBT(Optimizer):
+    """Population-based training: trainings that fall behind take a better one's state, and vary its parameters."""
+
+    name, method_class, config_class = "pbt", PopulationTraining, PBTConfig
+
+
+BY_NAME: dict[str, type[Optimizer]] = {**METHODS, "pbt": PBT}  # those in METHODS take any objective
+
+
 def choose_optimizer(search_space: SearchSpace | Iterable[Parameter], **settings: Any) -> Optimizer:
     """The optimizer that `method="auto"` uses. It learns the number of workers when it starts to run."""
     settings.pop("workers", None)
@@ -169,13 +179,13 @@ def optimize(
         history: rows that are already scored: a Result, a table, or the path of one.
         related: a list of such runs on other data or an older model. They guide the search, and never become its rows.
     """
-    cls = method if isinstance(method, type) and issubclass(method, Optimizer) else METHODS.get(str(method))
+    cls = method if isinstance(method, type) and issubclass(method, Optimizer) else BY_NAME.get(str(method))
     if cls is None:
-        raise ValueError(f"There is no method {method!r}. {suggest(method, METHODS)}")
+        raise ValueError(f"There is no method {method!r}. {suggest(method, BY_NAME)}")
     known = ["method", "initial_points", "history", "related", *cls.config_class.model_fields, *RunOptions.model_fields]
     for key in settings:
         if key not in known:
-            owners = [name for name, other in METHODS.items() if key in other.config_class.model_fields]
+            owners = [name for name, other in BY_NAME.items() if key in other.config_class.model_fields]
             hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
             raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
@@ -198,7 +208,7 @@ def _still_allowed(points: Any, space: SearchSpace, checkpoint: Any) -> Points:
 
 def rebuild(study: Study, budget: dict[str, Any], functions: dict[str, Any]) -> Optimizer:
     """See `Result.rebuild_optimizer`."""
-    cls = METHODS.get(study.method) or functions.get(study.method)
+    cls = BY_NAME.get(study.method) or functions.get(study.method)
     if cls is None:
         raise ValueError(
             f"Only the name of the optimizer was stored. Pass functions={{{study.method!r}: {study.method}}}."

@@ -38,6 +38,9 @@ class Keywords(RunKeywords, total=False):
 
     max_evaluations: int | None
     max_time: float | None
+    max_total_steps: int | None
+    max_total_cost: float | None
+    steps_per_trial: int | None
     threshold: float | None
     maximize: bool
     objectives: dict[str, str] | None
@@ -58,6 +61,7 @@ class Keywords(RunKeywords, total=False):
     islands: int | None
     niche_share: float
     population: int
+    interval: int | None
     n_iter_swap: int
     rand_rest_p: float
     temperatures: Sequence[float] | Literal["random"] | None

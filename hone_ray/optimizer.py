@@ -82,7 +82,7 @@ class Optimizer:
         self.config = self._complete(config, settings)
         self.state: dict[str, Any] = getattr(self, "state", {})
         self.rng = np.random.default_rng(self.config.seed)
-        self._method = self.method_class or Custom
+        self._method = (self.method_class or Custom).variant(self.config)
         if self._method is Custom and type(self).run_step is Optimizer.run_step:
             raise TypeError(f"{type(self).__name__} must implement run_step(batch_size).")
         if len(self.config.signs) > 1 and not self._method.several_objectives:
@@ -136,7 +136,7 @@ class Optimizer:
         return cls(**({key: getattr(config, key) for key in config.model_fields_set} if config else {}) | settings)
 
     def _build(self, problem: Problem) -> Method[Any]:
-        return self.method_class(problem, self.config) if self.method_class else Custom(problem, self, self._step)
+        return self._method(problem, self.config) if self.method_class else Custom(problem, self, self._step)
 
     def _step(self, batch_size: int, rng: np.random.Generator, told: Array) -> Any:
         if self._first_state is None:
@@ -222,11 +222,12 @@ class Optimizer:
         if misplaced := sorted(given.keys() & type(self.config).model_fields.keys() - RunOptions.model_fields.keys()):
             raise ValueError(f"{misplaced[0]} is a setting: write {cls.__name__}(space, {misplaced[0]}=...).")
         options = RunOptions(**given)
-        if self._method.needs_budget and not (self.config.max_evaluations or self.config.max_time):
+        if self._method.needs_budget and not any(self.config.budgets.values()):
             hint = f" {cls.__name__}.__init__ must pass its settings on to super().__init__."
-            raise ValueError(
-                f"A run needs max_evaluations or max_time.{hint * (cls.__init__ is not Optimizer.__init__)}"
-            )
+            budgets = "max_evaluations or max_time, or else max_total_steps or max_total_cost"
+            raise ValueError(f"A run needs {budgets}.{hint * (cls.__init__ is not Optimizer.__init__)}")
+        if options.pruner and self._method.in_actor:
+            raise ValueError(f"{cls.__name__} decides itself which trainings go on, and takes no pruner.")
         self._check_contexts(options.contexts)
         return options
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from hone_ray.catalog import METHODS
+from hone_ray.catalog import BY_NAME
 from hone_ray.cli.rules import Parser
 from hone_ray.cli.toml import read_toml
 from hone_ray.command import CommandObjective
@@ -23,7 +23,7 @@ from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangePara
 from hone_ray.tables.error_context import about
 
 _OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
-_SETTINGS = {key for cls in METHODS.values() for key in cls.config_class.model_fields}
+_SETTINGS = {key for cls in BY_NAME.values() for key in cls.config_class.model_fields}
 _KEYS = [*_OWN, "related", "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
 # Each kind's class, the keys that it needs, and those that it may have.
 _KINDS: list[tuple[Any, list[str], list[str]]] = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Curve = list[tuple[float, float]]  # rising steps, each with the value of the first objective
 # For each report, None or what else it held: its metrics, the other objectives, and in a fold its FOLD and STEP.
@@ -40,6 +40,16 @@ class SavedState:
     @property
     def step(self) -> float:
         return self.curve[-1][0]
+
+
+class Continuation(NamedTuple):
+    """A paused training goes on, or is given up if the target is 0."""
+
+    id: int
+    target: float  # the step at which it pauses next
+    step: float  # that it goes on from; 0 if it has no state
+    donor: int = -1  # whose state it takes
+    point: Any = None  # with a donor, its new parameters
 
 
 def reports(curve: Curve, metrics: Metrics | None, objectives: list[str]) -> Iterator[tuple[Any, float, Any]]:

@@ -13,6 +13,8 @@ LATEST = 9e12  # seconds since the epoch that a DataFrame can hold
 class Budgets(TypedDict, total=False):
     max_evaluations: Annotated[int, Field(ge=0)] | None
     max_time: Annotated[float, Field(gt=0)] | None
+    max_total_steps: Annotated[int, Field(gt=0)] | None
+    max_total_cost: Annotated[float, Field(gt=0)] | None
 
 
 class Digests(TypedDict, total=False):

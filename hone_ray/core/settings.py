@@ -1,11 +1,14 @@
 """The settings that every method has."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from hone_ray.errors import suggest
+
+BUDGETS = ("max_evaluations", "max_time", "max_total_steps", "max_total_cost")  # which a resume may change
 
 
 class Settings(BaseModel):
@@ -41,6 +44,9 @@ class OptimizerConfig(Settings):
     Attributes:
         max_evaluations: the budget, as a total over all resumes.
         max_time: the budget in seconds, as a total over all resumes; inf for no limit.
+        max_total_steps: the budget in steps that are trained, as `trial.report` counts them.
+        max_total_cost: the budget in the objective's output "cost".
+        steps_per_trial: a full training's last step. With it, the default method pauses and continues trainings.
         threshold: stop at a value at least this good.
         maximize: look for the highest value.
         objectives: for several objectives, each one's name and "minimize" or "maximize".
@@ -51,6 +57,9 @@ class OptimizerConfig(Settings):
 
     max_evaluations: int | None = Field(default=None, ge=1)
     max_time: float | None = Field(default=None, gt=0, allow_inf_nan=True)
+    max_total_steps: int | None = Field(default=None, ge=1)
+    max_total_cost: float | None = Field(default=None, gt=0)
+    steps_per_trial: int | None = Field(default=None, ge=1, le=10**12)
     threshold: float | None = None
     maximize: bool = False
     objectives: Annotated[dict[str, Literal["minimize", "maximize"]], Field(min_length=1)] | None = None
@@ -64,7 +73,13 @@ class OptimizerConfig(Settings):
             raise ValueError("with objectives, give each one's direction there and leave out maximize")
         if len(self.signs) > 1 and self.threshold is not None:
             raise ValueError("a threshold needs a single objective")
+        if (self.max_total_steps or math.inf) < (self.steps_per_trial or 1):
+            raise ValueError(f"max_total_steps={self.max_total_steps} is less than one training's steps_per_trial")
         return self
+
+    @property
+    def budgets(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in BUDGETS}
 
     @property
     def signs(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,12 @@ class Problem:
     # The first of `starts` as the user gave them, with NaN for the values that were left out.
     hints: Array = field(default_factory=lambda: np.zeros((0, 0)))
     related: tuple[RelatedRun, ...] = ()
+    trainings: int | None = None  # how many full ones the first budget paid for
+
+
+def full_trainings(settings: dict[str, Any]) -> int | None:
+    steps, each = settings.get("max_total_steps"), settings.get("steps_per_trial")
+    return min(filter(None, [steps and each and steps // each, settings.get("max_evaluations")]), default=None)
 
 
 @dataclass(frozen=True)
@@ -101,4 +107,5 @@ class Study:
         problem = Problem(
             space, starts, stored.seed, stored.budget, stored.workers, stored.context_size, hints=hints, related=related
         )
+        problem = replace(problem, trainings=full_trainings(codec.decode(stored.settings)))
         return cls(stored.method, stored.settings, stored.given, problem, stored.imported, stored.format_1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.core.curves import Training
+from hone_ray.core.curves import Continuation, Curve, Metrics, Training
 from hone_ray.core.kept import Kept
 from hone_ray.core.study import Study
 from hone_ray.space import SearchSpace
@@ -53,13 +53,17 @@ class Table:
     """A row is issued with its point, and finished later with its outcome. Only the first `issued` rows are in use."""
 
     _COLUMNS = ("points", "contexts", "first_id", "final", "values", "status", "start", "duration", "worker", "penalty")
+    STEP_COLUMNS = ("target", "resumed", "repeated")
 
     def __init__(self, study: Study) -> None:
         problem = study.problem
         self.space = problem.space
         self.objectives = list(study.config.signs)
+        self._full = study.config.steps_per_trial or 0
         self.signs = np.array(list(study.config.signs.values()))
         self.issued = self.finished = self.reopenings = 0
+        self.results = 0  # that have come in, also for rows that have gone on since
+        self.version = 0  # rises whenever a finished row changes
         self.order = np.zeros(0, np.int64)  # order[:finished] are the ids in the order they finished
         self.points = np.zeros((0, self.space.dimension))
         self.contexts = np.zeros((0, problem.context_size))
@@ -70,6 +74,10 @@ class Table:
         self.start, self.duration = np.zeros(0), np.zeros(0)
         self.worker = np.zeros(0, np.int32)  # a number in `workers`
         self.penalty = np.zeros(0)  # 0 if the row succeeded within the limits, inf if it failed; see `Told`
+        self.target = np.zeros(0)  # the step at which it is to pause; 0 for none
+        self.resumed = np.zeros(0)  # the step from which it last went on after a pause
+        self.repeated = np.zeros(0)  # the steps that it has trained beyond those of its curve
+        self.schedules: dict[int, list[tuple[float, Array]]] = {}  # by id: each point, and the step after which it held
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
         self.trainings: dict[int, Training] = {}  # by id; any thread may change it, so read it through `under_way`
@@ -78,7 +86,7 @@ class Table:
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):
-            for name in (*self._COLUMNS, "order"):
+            for name in (*self._COLUMNS, *self.STEP_COLUMNS, "order"):
                 old = getattr(self, name)
                 new = np.zeros((rows, *old.shape[1:]), old.dtype)
                 new[: self.issued] = old[: self.issued]
@@ -124,10 +132,11 @@ class Table:
                 self.extras[key] = np.empty(len(self.status), object)
             self.extras[key][ids] = np.fromiter(column, object, len(column))
         all_ok = status.tobytes().count(OK) == len(ids)  # faster than numpy for a few rows
-        if not all_ok or self.space.limits or len(self.barred) or self.reopenings:
+        if not all_ok or self.space.limits or len(self.barred) or self.version:
             self.penalty[ids] = self._penalty(ids, status)
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
+        self.results += len(ids)
         if self.trainings:
             self.under_way()
 
@@ -170,6 +179,43 @@ class Table:
         """Make finished rows pending again. Results that were handed out earlier keep their own `order`."""
         self.status[ids] = PENDING  # their penalties stay, since a replay needs them
         self.reopenings += 1
+        self._unfinish(ids)
+
+    def paused(self, ids: Array) -> Array:
+        """(n,) which rows are pruned only for now."""
+        paused = (self.status[ids] == PRUNED) & (self.target[ids] > 0)
+        last = self.last_steps(ids[paused])  # an objective that prunes itself does so before its target
+        paused[paused] = (last >= self.target[ids[paused]]) & (last < self._full)
+        return paused
+
+    def last_steps(self, ids: Array) -> Array:
+        """(n,) of finished rows; 0 for those without a report."""
+        curves = self.extras["curve"][ids] if "curve" in self.extras else [None] * len(ids)
+        return np.array([curve[-1][0] if curve else 0 for curve in curves], float)
+
+    def reports(self, id: int) -> tuple[Curve, Metrics]:
+        """Of a finished row."""
+        curve, metrics = (self.extras[key][id] if key in self.extras else None for key in ("curve", "metrics"))
+        return curve or [], metrics or [None] * len(curve or ())
+
+    def go_on(self, change: Continuation) -> None:
+        id, step = change.id, change.step
+        self.target[id], self.version = change.target, self.version + 1
+        if not change.target:
+            return
+        curve, metrics = self.reports(id)
+        self.resumed[id], self.repeated[id] = step, self.repeated[id] + curve[-1][0] - step
+        if change.donor >= 0:
+            earlier = self.schedules.get(change.donor) or [(0.0, self.points[change.donor].copy())]
+            self.schedules[id] = [*(each for each in earlier if each[0] < step), (step, change.point)]
+            self.points[id] = change.point
+        elif step:
+            self.trainings[id] = Training(self.start[id], None, curve[:], metrics[:])
+        self.status[id] = PENDING
+        self._unfinish(np.array([id]))
+
+    def _unfinish(self, ids: Array) -> None:
+        self.version += 1
         for column in self.extras.values():
             column[ids] = None
         kept = self.order[: self.finished][self.status[self.order[: self.finished]] != PENDING]

@@ -45,6 +45,7 @@ class Job:
     renew_after: int | None = None  # evaluations
     grace: float = 25.0  # seconds in which an evaluation that is stopped may clean up
     save_every: float = 300.0  # seconds
+    last_step: int | None = None  # of a full training
     saves_on_stop: bool = True  # False if the run can never go on
     standings: Standings | None = None
     loggers: dict[str, log_records.Logger] = field(default_factory=log_records.loggers)
@@ -64,6 +65,7 @@ class Chunk:
     unprunable: Array | None = None  # not 0 for the rows that must run to their end
     together: bool = False  # one worker evaluates all its rows, however they end
     delay: float = 0.0  # seconds for which it holds its worker idle first
+    targets: Array | None = None  # the step at which each row is to pause; 0 for none
     states: Sequence[SavedState] = ()  # that the first row has saved, the latest first
     finished: Collection[int] = ()  # ids that have their results already, and are only checked
     to_beat: float = math.inf  # a row with a higher cost cannot be the best, so its objects are not worth sending

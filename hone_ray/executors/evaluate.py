@@ -201,6 +201,8 @@ def _with_reports(answer: Answer, segment: Segment, objectives: list[str]) -> An
         return status, values, {**extras, **reports}
     if not curve:
         return PRUNED, None, {}
+    if segment.has_saved:
+        reports["saved"] = 1.0
     last = dict(ChainMap(*filter(None, reversed(metrics)))) if metrics else {}
     values = [curve[-1][1], *map(last.pop, objectives[1:])]
     for value in values:

@@ -39,7 +39,8 @@ class Segment:
     _folder: Path | None = None
     _draft: str | None = None  # of the state that is being saved
     _saved_at = _reported_at = _seconds = 0.0
-    _suspected = False
+    _suspected = _offered = _at_target = False  # of swapped arguments; a way to save; and where it is to pause
+    has_saved = False  # for a pause
 
     def __init__(self, job: Job, services: Services, chunk: Chunk, row: int, states: Sequence[SavedState] = ()) -> None:
         self._job, self._services, self._chunk, self._row = job, services, chunk, row
@@ -100,11 +101,12 @@ class Segment:
         last = curve[-1][0] if curve else -1
         if fold is not None and self._steps is None:
             self._steps = {more[FOLD]: more[STEP] for more in self.metrics or () if more and FOLD in more}
-        if type(step) is not int or step <= last or can_save or fold is not None:
-            step = self._checked(step, last if fold is None or can_save else None, fold, can_save)
+        counts = can_save or job.last_step is not None  # whether steps count finished units
+        if type(step) is not int or step <= last or counts or fold is not None:
+            step = self._checked(step, last if fold is None or counts else None, fold, counts)
         total = step
         if fold is not None and self._steps is not None:
-            if not can_save:
+            if not counts:
                 total = max(last, 0) + (step - self._steps[fold] if fold in self._steps else step or int(bool(curve)))
             self._steps[fold], metrics = step, {**metrics, FOLD: fold, STEP: step}
         if job.standings and self._judge is None and not self._chunk.spares(self._row):
@@ -116,10 +118,17 @@ class Segment:
             self.metrics.append(metrics or None)
         curve.append(entry := (total, value[0] if type(value) is tuple else value))
         self._services.outbox.post(REPORT, (entry, metrics or None))
-        if self._judge and self._judge.should_prune(fold or 0, step, value):
+        if (self._judge and self._judge.should_prune(fold or 0, step, value)) or (
+            self._chunk.targets is not None and not math.isfinite(entry[1])
+        ):
             self.ending = PRUNED
-        elif can_save and self._save_is_due():
-            return self._begin_save()
+        elif counts and total < (job.last_step or math.inf):
+            self._offered |= can_save
+            self._at_target = self._chunk.targets is not None and 0 < self._chunk.targets[self._row] <= total
+            if can_save and self._save_is_due():
+                return self._begin_save()
+            if self._at_target and not (self._offered or self.restored):
+                self.ending = PRUNED
         return self.ending
 
     def _split(self, value: Any, metrics: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -136,7 +145,7 @@ class Segment:
         metrics = {"metric_" * (name in (FOLD, STEP)) + str(name): each for name, each in named if name != names[0]}
         return tuple(numbers.values()) if len(names) > 1 else numbers[names[0]], metrics
 
-    def _checked(self, step: Any, last: float | None, fold: Any, can_save: bool) -> float:
+    def _checked(self, step: Any, last: float | None, fold: Any, counts: bool) -> float:
         if fold is not None and (type(fold) is not int or fold < 0):
             raise ValueError(f"trial.report needs a whole number of 0 or more as the fold, and got {fold!r:.80}.")
         last = (self._steps or {}).get(fold or 0, -1) if last is None else last
@@ -145,12 +154,18 @@ class Segment:
             if self.restored and len(self.curve) == self.earlier:
                 raise ValueError(f"This training goes on from a state: start at trial.step + 1. Its report had {got}.")
             hint = " To restart them in each fold of a cross-validation, give fold=." * (fold is None and last > 0)
-            hint += " With `save`, they count on through the folds." * (fold is not None and can_save)
+            hint += " With `save` or steps_per_trial, they count on through the folds." * (fold is not None and counts)
             raise ValueError(
                 f"trial.report(step, value) needs the step first, rising from 0 or more, and got {got}.{hint}"
             )
-        if can_save and not step:
-            raise ValueError("With `save`, trial.report counts the steps that are done, from 1, and it got 0.")
+        if counts and not step:
+            raise ValueError(
+                "With `save` or steps_per_trial, trial.report counts the steps that are done, from 1. It got 0."
+            )
+        if step > (self._job.last_step or math.inf):
+            raise ValueError(
+                f"trial.report got the step {step}, which is beyond steps_per_trial={self._job.last_step}."
+            )
         return int(step) if step == int(step) else float(step)
 
     def _check_order(self, step: Any, value: int) -> None:
@@ -181,7 +196,11 @@ class Segment:
         now, pause = time.time(), self._services.pause
         self._show_ability()
         pace, self._reported_at = now - (self._reported_at or self._began), now
-        return (pause.asked and pause.able) or now + pace - (self._saved_at or self._began) >= self._job.save_every
+        return (
+            self._at_target
+            or (pause.asked and pause.able)
+            or now + pace - (self._saved_at or self._began) >= self._job.save_every
+        )
 
     def _begin_save(self) -> str:
         self._services.pause.saving = True
@@ -207,17 +226,20 @@ class Segment:
             return self.ending
         pause, name, n = self._services.pause, Path(draft).name, self._covers
         own = [Path(self.restored[1]).name] if self.restored else []
-        kept = [name, *self._kept[:1], *own]
+        kept = [name, *self._kept[: not self._at_target], *own]
         seconds, point = self._seconds + time.time() - self._began, self._chunk.points[self._row].tobytes().hex()
         metrics = (self.metrics or [None] * n)[:n]
         state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)
         self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])
         self._kept, self._draft, pause.saving = kept, None, False
+        self.has_saved = self._at_target
         return self._after_save()
 
     def _after_save(self) -> int:
         pause = self._services.pause
         self._saved_at = self._reported_at = time.time()
-        if pause.asked and pause.able and not self.ending:
+        if self._at_target:
+            self.ending = PRUNED
+        elif pause.asked and pause.able and not self.ending:
             self.ending = PAUSED
         return self.ending

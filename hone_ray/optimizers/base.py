@@ -73,6 +73,7 @@ class Request:
     cursor: Any = None  # the latest cursor that it returned
     contexts: Array | None = None  # (n, context_size) in a contextual run, which takes exactly one row for each
     options: dict[str, Any] | None = None  # the keywords of this one `ask`, from `Method.ask_options`
+    trainings: Any = None  # for a method that plans steps: see trainings/view.py
 
 
 @dataclass(slots=True)
@@ -87,6 +88,7 @@ class Proposal:
     points: Array  # (n, dimension)
     memo: Array | None = None  # (n, memo_size) finite numbers that come back with each row
     cursor: Any = None  # anything the codec stores, for a method that walks through a sequence
+    moves: Any = ()  # from a method that plans steps, in place of points
 
 
 class Method(Generic[Config]):
@@ -105,6 +107,8 @@ class Method(Generic[Config]):
     contextual: ClassVar[bool] = False
     several_objectives: ClassVar[bool] = False
     fills_in: ClassVar[bool] = True  # when it is stuck, the scheduler adds random new points; if False, the run ends
+    plans_steps: ClassVar[bool] = False  # it is a Planner
+    in_actor: ClassVar[bool] = False  # on Ray it lives in an actor, as do all methods with an exchange
     ask_options: ClassVar[tuple[str, ...]] = ()
 
     slow = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
@@ -114,6 +118,11 @@ class Method(Generic[Config]):
 
     def __init__(self, problem: Problem, config: Config) -> None:
         self.problem, self.space, self.config = problem, problem.space, config
+
+    @classmethod
+    def variant(cls, config: OptimizerConfig) -> type[Method[Any]]:
+        """The class that runs under its name with these settings."""
+        return cls
 
     @classmethod
     def check(cls, space: SearchSpace, config: Config) -> None:

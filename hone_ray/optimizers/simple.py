@@ -119,6 +119,6 @@ class Grid(Method[GridSearchConfig]):
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         points, cell = walk(self.space, request.cursor, request.n, rng)
-        if not len(points) and self.config.noise and (self.config.max_evaluations or self.config.max_time):
+        if not len(points) and self.config.noise and any(self.config.budgets.values()):
             points, cell = walk(self.space, None, request.n, rng)  # another round of measurements
         return Proposal(points, cursor=cell)

@@ -15,8 +15,7 @@ def curves_frame(table: Table, ids: Array, trainings: dict[int, Training]) -> pd
     """A row for each report of some finished rows and of the trainings."""
     found = {id: (each.curve[:], each.metrics) for id, each in trainings.items()}
     if "curve" in table.extras:
-        metrics: Any = table.extras["metrics"][ids] if "metrics" in table.extras else [None] * len(ids)
-        found.update(zip(ids.tolist(), zip(table.extras["curve"][ids], metrics, strict=True), strict=True))
+        found |= {id: table.reports(id) for id in ids.tolist()}
     return _reports(table, {id: found[id] for id in sorted(found) if found[id][0]})
 
 
@@ -36,7 +35,13 @@ def running_frame(table: Table, trainings: dict[int, Training]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=index)
 
 
-def _reports(table: Table, found: dict[int, tuple[Curve, Metrics | None]]) -> pd.DataFrame:
+def schedule_frame(table: Table, id: int) -> pd.DataFrame:
+    steps, points = zip(*table.schedules.get(id, [(0, table.points[id])]), strict=True)
+    index = pd.Index([int(step) + 1 for step in steps], name=STEP)
+    return pd.DataFrame(parameter_columns(table, np.array(points), index), index=index)
+
+
+def _reports(table: Table, found: dict[int, tuple[Curve, Metrics]]) -> pd.DataFrame:
     entries = [entry for curve, _ in found.values() for entry in curve]
     columns: dict[str, Any] = {
         "id": np.repeat(np.array(list(found), np.int64), [len(curve) for curve, _ in found.values()]),
@@ -44,10 +49,8 @@ def _reports(table: Table, found: dict[int, tuple[Curve, Metrics | None]]) -> pd
     }
     columns[unique("value_", table.objectives[0], columns)] = np.array([value for _, value in entries], float)
     more = pd.DataFrame(index=range(len(entries)))
-    if any(metrics and any(metrics) for _, metrics in found.values()):
-        rows = [
-            each or {} for curve, metrics in found.values() for each in (metrics or [None] * len(curve))[: len(curve)]
-        ]
+    if any(any(metrics) for _, metrics in found.values()):
+        rows = [each or {} for curve, metrics in found.values() for each in metrics[: len(curve)]]
         more = pd.DataFrame(rows)
     if FOLD in more and STEP in more:
         steps = more.pop(STEP).fillna(pd.Series(columns[STEP]))

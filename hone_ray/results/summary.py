@@ -51,6 +51,8 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
         counts.append(f"{imported:,} from history")
     infeasible = np.count_nonzero((table.status[ids] == OK) & (table.penalty[ids] > 0))
     facts = [("rows", ", ".join(counts) + f"; {infeasible:,} infeasible" * bool(infeasible)), *_best(result)]
+    if spent := spending(result):
+        facts.append(("spent", ", ".join(text for text, _ in spent)))
     if failures := common_errors(result):
         (_, error), rows = failures[0]
         facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))
@@ -79,6 +81,17 @@ def _trainings(result: RunView) -> list[tuple[str, str]]:
     if waiting := sum(not each.worker for each in result.trainings.values()):
         facts.append(("saved", f"{waiting:,} training{'s' * (waiting != 1)} to go on with"))
     return facts
+
+
+def spending(result: RunView) -> list[tuple[str, float]]:
+    """For the budgets in steps and in cost: how much is used, in words and as a share."""
+    budgets = {**result.study.settings, **result.notes.get("settings", {})}
+    spent = []
+    if total := budgets.get("max_total_steps"):
+        spent.append((f"{result.total_steps:,.0f}/{total:,} steps", result.total_steps / total))
+    if total := budgets.get("max_total_cost"):
+        spent.append((f"cost {result.total_cost:.4g}/{total:.4g}", result.total_cost / total))
+    return spent
 
 
 def saved_note(result: RunView) -> str:

@@ -13,6 +13,7 @@ from hone_ray.core.curves import Training
 from hone_ray.core.kept import Kept
 from hone_ray.core.notes import Notes
 from hone_ray.core.ranking import rank_points
+from hone_ray.core.spending import Spending
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
 from hone_ray.results.front import front, hypervolume
@@ -49,19 +50,25 @@ class RunView:
         self.study, self.table = study, table
         self._stamp: tuple[Any, ...] = ()  # what the live table was when `_leader` and `_frame` were made
         self.notes = notes if live else notes.copy()
-        self._rows = None if live else table.evaluated(table.order[: table.finished])
+        self._rows: Array | None = None
+        self._rows = None if live else self.ids
         if not live and notes.get("cutoff") is not None:
             self._rows = self.ids[self.ids < notes["cutoff"]]
-        self._trainings = None if live else {id: each.copy() for id, each in table.under_way().items()}
+        self._trainings = None if live else {id: each.copy() for id, each in self._unfinished().items()}
         self._leader: tuple[float, int] | None = None  # the lowest cost, and its row, among the first `_scanned`
-        self._scanned = 0
+        self._scanned, self._spending = 0, Spending(study, table)
         self._functions = functions or {}  # the objects behind stored labels
         self._frame: pd.DataFrame | None = None
 
     @property
     def ids(self) -> Array:
         """The ids of the finished rows, in the order in which they finished."""
-        return self.table.evaluated(self.table.order[: self.table.finished]) if self._rows is None else self._rows
+        if self._rows is not None:
+            return self._rows
+        ids = self.table.evaluated(self.table.order[: self.table.finished])
+        # Once the run is over, paused trainings are pruned rows.
+        hides = self.study.config.steps_per_trial and self.stop_reason in (None, "interrupted")
+        return ids[~self.table.paused(ids)] if hides else ids
 
     @property
     def ranked(self) -> Table:
@@ -70,7 +77,7 @@ class RunView:
 
     def _forget_if_rewritten(self) -> None:
         """A live table can lose rows, which run again after an outage."""
-        stamp = self.table.reopenings, id(self.notes.get("outdated"))
+        stamp = self.table.version, id(self.notes.get("outdated"))
         if stamp != self._stamp:
             self._stamp, self._leader, self._scanned, self._frame = stamp, None, 0, None
 
@@ -159,7 +166,32 @@ class RunView:
 
     @property
     def trainings(self) -> dict[int, Training]:
-        return self.table.under_way() if self._trainings is None else self._trainings
+        return self._unfinished() if self._trainings is None else self._trainings
+
+    def _unfinished(self) -> dict[int, Training]:
+        table, found = self.table, self.table.under_way()
+        if self.study.config.steps_per_trial:
+            hidden = np.setdiff1d(table.order[: table.finished], self.ids)
+            for id in hidden[table.paused(hidden)].tolist():
+                found[id] = Training(table.start[id], None, *table.reports(id))
+        return found
+
+    @property
+    def total_steps(self) -> float:
+        """The steps that the finished and paused evaluations have trained, as `max_total_steps` counts them."""
+        return self._spending.update().steps
+
+    @property
+    def total_cost(self) -> float:
+        """The sum of their outputs "cost", as `max_total_cost` counts it."""
+        return self._spending.update().cost
+
+    @property
+    def schedule(self) -> pd.DataFrame | MaybeNone:
+        """The best training's parameters, by the first step that it trained with each setting."""
+        from hone_ray.results.curves import schedule_frame
+
+        return None if (id := self.best_id) is None else schedule_frame(self.table, id)
 
     @property
     def busy(self) -> dict[int, Training]:

@@ -24,7 +24,10 @@ class Budget:
     With `every_row`, a point that is proposed again gets a row of its own.
     """
 
-    def __init__(self, study: Study, table: Table, config: OptimizerConfig, every_row: bool) -> None:
+    def __init__(
+        self, study: Study, table: Table, config: OptimizerConfig, every_row: bool, pauses: bool = False
+    ) -> None:
+        self._pauses = pauses
         self._study, self._table, self._config, self._every_row = study, table, config, every_row
         self.reached = False  # the threshold
         self.closing = False  # the search must end now, to leave time for the reserve
@@ -46,7 +49,8 @@ class Budget:
     def requeue(self, asked: int | None = None) -> None:
         """Queue every unfinished row within the budget; for a run by hand, those from the id `asked` on."""
         self._by_hand = asked is not None  # then rows go out in the order of their ids, and come back in any
-        self.ordered = self._config.ordered and not self._by_hand  # whether results are used in the order of their ids
+        # Whether results are used in the order of their ids. Trainings that pause come back in any.
+        self.ordered = self._config.ordered and not (self._by_hand or self._pauses)
         self.ready = Ready()
         pending = self._table.having(PENDING)
         self.ready.push(pending[(pending >= (asked or 0)) & (pending < self.limit)])

@@ -11,7 +11,7 @@ from hone_ray.core.study import Study
 from hone_ray.core.table import FAVOURITE, FINAL, PENDING, Table
 from hone_ray.scheduler.budget import Budget
 
-_SHARE = 0.1  # of the budget, at most
+SHARE = 0.1  # of the budget, at most
 _FINALISTS = 8
 
 
@@ -20,14 +20,14 @@ class Finals:
 
     def __init__(self, study: Study, table: Table, config: OptimizerConfig, budget: Budget) -> None:
         self._study, self._table, self._budget = study, table, budget
-        self._held = config.noise and len(table.signs) == 1 and not study.problem.context_size
-        self.confirms = self._held and config.threshold is not None
-        if self._held and (total := config.max_evaluations or 0) >= 10:
-            budget.reserve = max(2, int(min(_SHARE * total, 2 * total**0.5)))
+        self.held = config.noise and len(table.signs) == 1 and not study.problem.context_size
+        self.confirms = self.held and config.threshold is not None
+        if self.held and (total := config.max_evaluations or 0) >= 10:
+            budget.reserve = max(2, int(min(SHARE * total, 2 * total**0.5)))
 
     def watch_time(self, spent: float) -> None:
-        """`spent` is the share of max_time that has passed."""
-        self._budget.closing = self._held and spent >= 1 - _SHARE
+        """`spent` is the largest share that has gone of the budgets in time, steps and cost."""
+        self._budget.closing = self.held and spent >= 1 - SHARE
 
     def confirm(self, ids: Array) -> None:
         """Measure again the points of the rows that reach the threshold, since one value may be luck."""
@@ -40,14 +40,14 @@ class Finals:
     def hold(self, workers: int, wait: bool, favourites: Callable[[], Array]) -> None:
         """Issue the next round, if the search has ended and, with `wait`, the round before has too."""
         table, budget = self._table, self._budget
-        if not self._held or budget.reached or table.issued >= budget.limit or (budget.room and not budget.closing):
+        if not self.held or budget.reached or table.issued >= budget.limit or (budget.room and not budget.closing):
             return
         final, pending = table.final[: table.issued] > 0, table.status[: table.issued] == PENDING
         if wait and (pending & final if budget.closing else pending).any():
             return
         total, left = budget.reserve, budget.limit - table.issued
         if budget.closing:  # how much time is left is unknown here, so each round is like one in the middle
-            total = max(4, int(_SHARE * table.finished))
+            total = max(4, int(SHARE * table.finished))
             left = min(left, max(total - int(final.sum()), total // 4, 2))
         points, marks = self._next_round(total, left, workers, favourites)
         if len(points):

@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.curves import Continuation
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem, Study
 from hone_ray.core.table import PENDING, Table
 from hone_ray.optimizers.base import Method, Proposal, Request
 from hone_ray.optimizers.custom import Custom
+from hone_ray.scheduler.allowance import Allowance
 from hone_ray.scheduler.budget import Budget
 from hone_ray.scheduler.finals import Finals
 from hone_ray.scheduler.ledger import Counters, Event, Positions, Save, Untold, empty_memo
@@ -47,6 +49,9 @@ class Scheduler:
         self.space = study.problem.space
         self.contexts: Contexts | None = None
         self.events: list[Event] | None = None  # the steps applied since the journal last took them
+        self.continuations: list[Continuation] | None = None  # likewise
+        self.pauses = True  # whether a method that plans steps may pause trainings
+        self.allowance = Allowance(study, table, config) if config.max_total_steps or config.max_total_cost else None
         self.saves: dict[int, Save] | None = None  # see `ask_for_saves`
         # Contexts are drawn at negative counters, fill-ins at the next id, and exchanges from _EXCHANGE_STREAMS on.
         self._streams = Streams(study.problem.seed, "loop")
@@ -56,7 +61,7 @@ class Scheduler:
         self.begin(0, study.imported)
 
     def _open_budget(self) -> None:
-        self.budget = Budget(self.study, self.table, self.config, self._every_row)
+        self.budget = Budget(self.study, self.table, self.config, self._every_row, self._kind.plans_steps)
         self._finals = Finals(self.study, self.table, self.config, self.budget)
 
     def begin(self, epoch: int, known: int) -> None:
@@ -100,6 +105,20 @@ class Scheduler:
     # Planning
 
     @property
+    def _rows_out(self) -> int:
+        table, budget = self.table, self.budget
+        return table.status[: min(table.issued, budget.limit)].tobytes().count(PENDING) - budget.ready.count
+
+    @property
+    def room(self) -> int | None:
+        """How many more rows the budgets in steps and cost let start now; None if there are no such budgets."""
+        return self.allowance.room(self._rows_out) if self.allowance else None
+
+    @property
+    def is_spent(self) -> bool:
+        return self.allowance is not None and self.room == 0 and not self._rows_out
+
+    @property
     def stepping(self) -> bool:
         """Whether a reply is awaited."""
         return len(self._out) > len(self._replies)
@@ -109,7 +128,7 @@ class Scheduler:
 
         `demand` is how many rows the executor could use, running and queued. `time_spent` is a share of max_time.
         """
-        self._finals.watch_time(time_spent)
+        self._finals.watch_time(max(time_spent, self.allowance.share) if self.allowance else time_spent)
         if not self.budget.searching:
             if self.exchange or not self._out:  # the method must be at rest to name its favourites
                 self._finals.hold(workers, wait=True, favourites=self._favourites)
@@ -318,6 +337,8 @@ class Scheduler:
         budget, spent = self.budget, self.table.issued >= self.budget.limit
         if budget.reached and (not budget.ordered or budget.settled):
             return "threshold"
+        if self.allowance and self.is_spent:
+            return "budget"
         if budget.reached or not (spent or self.dry) or not budget.settled:
             return None
         if spent:

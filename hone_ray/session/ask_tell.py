@@ -18,6 +18,7 @@ from hone_ray.codec import Array
 from hone_ray.core.table import FAILED, PENDING, WITHDRAWN
 from hone_ray.executors.answers import Answer, ChunkResults, in_full, interpret
 from hone_ray.executors.trial import seeds
+from hone_ray.session.options import required_outputs
 from hone_ray.session.session import Session
 
 
@@ -53,7 +54,7 @@ class AskTell:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._outputs = session.table.space.required_outputs
+        self._outputs = required_outputs(session.table.space, session.config)
         pending = session.table.having(PENDING)
         out = pending[pending < session.notes.get("asked", 0)]
         self._asked_at = dict.fromkeys(out.tolist(), math.nan)  # the time is not stored

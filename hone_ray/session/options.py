@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.settings import OptimizerConfig, Settings
+from hone_ray.core.spending import COST
 from hone_ray.errors import suggest
 from hone_ray.executors.base import Job
 from hone_ray.scheduler.pruning import Pruner
@@ -66,6 +67,11 @@ class RunOptions(Settings):
         return [paths] if isinstance(paths, str | os.PathLike) else paths or []
 
 
+def required_outputs(space: SearchSpace, config: OptimizerConfig) -> list[str]:
+    costed = config.max_total_cost and COST not in [*space.required_outputs, *config.signs]
+    return space.required_outputs + [COST] * bool(costed)
+
+
 def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, options: RunOptions, seed: int) -> Job:
     """Raises before any evaluation if the objective does not fit the space."""
     if not callable(objective):
@@ -94,13 +100,17 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
             raise ValueError(f"The objective {name} does not take {passed!r}. Add it, or **params.")
     if options.pruner and (not takes_trial or options.vectorized):
         raise ValueError("A pruner needs an objective, not vectorized, that declares `trial` and calls trial.report.")
+    if (config.steps_per_trial or config.max_total_steps) and (not takes_trial or options.vectorized):
+        raise ValueError(
+            "Steps are counted by trial.report: the objective must declare `trial`, and not be vectorized."
+        )
     sign = next(iter(config.signs.values()))
     return Job(
         objective,
         SearchSpace(space.parameters, conditions=space.conditions),
         seed,
         objectives=list(config.signs),
-        outputs=space.required_outputs,
+        outputs=required_outputs(space, config),
         sign=sign,
         takes_trial=takes_trial,
         vectorized=options.vectorized,
@@ -109,6 +119,7 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         timeout=options.timeout,
         renew_after=options.renew_after,
         grace=options.grace,
+        last_step=config.steps_per_trial,
         save_every=options.save_every,
     )
 

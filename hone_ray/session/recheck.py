@@ -76,9 +76,10 @@ class Recheck:
 
     @property
     def _own_ids(self) -> Array:
-        """Of the rows that the objective has evaluated, unlike those from a history or told by hand."""
+        """Of the rows that the objective has evaluated, at one point: not from a history, by hand or on a schedule."""
         session = self._session
-        return np.arange(max(session.study.imported, session.notes.get("asked", 0)), session.table.issued)
+        ids = np.arange(max(session.study.imported, session.notes.get("asked", 0)), session.table.issued)
+        return np.setdiff1d(ids, list(session.table.schedules)) if session.table.schedules else ids
 
     def _leaders(self, ids: Array) -> Array:
         """The best of some rows or, with several objectives, their front. Without a feasible one, any success."""

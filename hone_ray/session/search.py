@@ -80,7 +80,7 @@ def search(
                 Failures(session, options.on_error).raise_if_due(reason, 0, None)
         else:
             stack.callback(_note_objective, session, fingerprint, recheck)
-            session.scheduler.contexts = contexts
+            session.scheduler.contexts, session.scheduler.pauses = contexts, not options.pruner
             Driver(session, executor, monitor, options, signals, recheck).drive()
     result = session.result()
     if result.stop_reason == "interrupted" and signals.caught != signal.SIGTERM:

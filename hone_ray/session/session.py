@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from hone_ray.core.notes import Budgets, EarlierRows, Notes
 from hone_ray.core.study import Study
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import ExhaustedSearchSpaceError
+from hone_ray.optimizers.trainings.view import Move
 from hone_ray.results.result import Result
 from hone_ray.results.summary import saved_note
 from hone_ray.results.view import Belongings
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
 from hone_ray.scheduler.shard import Reply, Step
+from hone_ray.scheduler.trainings import TrainingScheduler
 from hone_ray.session.related import trust_info
 from hone_ray.session.spec import RunSpec
 from hone_ray.storage import format_1
@@ -46,7 +48,8 @@ class Session:
 
     def __init__(self, spec: RunSpec, study: Study, table: Table, notes: Notes) -> None:
         self.study, self.table, self.notes, self.config = study, table, notes, spec.config
-        self.scheduler = Scheduler(study, table, spec.config, spec.method_class, spec.build)
+        kind = TrainingScheduler if spec.method_class.plans_steps else Scheduler
+        self.scheduler = kind(study, table, spec.config, spec.method_class, spec.build)
         self.recorder: Recorder | None = None
         self.path: Path | None = None  # of the checkpoint that holds all of it
         self.belongings = Belongings(Folders.temporary())
@@ -114,10 +117,10 @@ class Session:
     def conclude(self, reason: str | None) -> None:
         """Note how it ended, and what the method reports. None says that it goes on."""
         cutoff = None
-        if reason == "threshold" and self.config.ordered:
+        if reason == "threshold" and self.config.ordered and not self.scheduler.method.plans_steps:
             # Which later rows have finished depends on timing, so they are left out, but for those told by hand.
             cutoff = max(self.scheduler.budget.limit, self.notes.get("asked", 0))
-        budgets = Budgets(max_evaluations=self.config.max_evaluations, max_time=self.config.max_time)
+        budgets = cast(Budgets, self.config.budgets)
         self.note(stop_reason=None if reason == FAILING else reason, cutoff=cutoff, settings=budgets)
         if self.state_is_valid and (info := self.scheduler.info() | trust_info(self.study, self.table)):
             self.note(info=info)
@@ -126,8 +129,9 @@ class Session:
 
     @property
     def waiting(self) -> int:
-        """How many rows have ids and wait to be taken."""
-        return self.scheduler.budget.ready.count
+        """How many rows have ids and may be taken now."""
+        count = self.scheduler.budget.ready.count
+        return count if not self.scheduler.allowance or (room := self.scheduler.room) is None else min(count, room)
 
     def plan(self, workers: int, demand: int) -> list[Step]:
         """The method's steps that can start now. The client has them taken, wherever it likes, and calls `apply`."""
@@ -136,24 +140,40 @@ class Session:
 
     def apply(self, reply: Reply | None) -> None:
         """Give ids to the points that a step has proposed."""
-        if reply:
-            with self._lock:
-                self.scheduler.apply(reply)
+        if not reply:
+            return
+        with self._lock:
+            if not (reply.proposal and any(move.id >= 0 for move in reply.proposal.moves)):
+                return self.scheduler.apply(reply)
+            self.commit()  # a record holds either rows' results or their going on
+            reply.proposal.moves = list(map(self._with_state, reply.proposal.moves))
+            self.scheduler.apply(reply)
+            self.commit()
+
+    def _with_state(self, move: Move) -> Move:
+        """Give a training its donor's state. If the donor has finished meanwhile, it goes on with its own."""
+        if move.donor < 0:
+            return move
+        assert isinstance(self.scheduler, TrainingScheduler)
+        theirs, ours = self.table.points[move.donor], self.scheduler.point_of(move)
+        if self.folders.inherit(move.id, ours.tobytes().hex(), move.donor, theirs.tobytes().hex(), move.donor_step):
+            return move
+        return Move(move.id, max(move.target, self.table.last_steps(np.array([move.id]))[0] + 1))
 
     def take(self, n: int) -> Array:
         """The ids of up to n waiting rows."""
-        return self.scheduler.budget.ready.take(n)
+        return self.scheduler.budget.ready.take(min(n, self.waiting) if self.scheduler.allowance else n)
 
     def ask(self, n: int, out: int, contexts: Array | None, options: dict[str, Any] | None) -> Array:
         """Plan, step and take in the caller's thread, while `out` rows have not been told."""
-        scheduler, table = self.scheduler, self.table
-        first = table.issued - self.waiting
+        scheduler, table, ready = self.scheduler, self.table, self.scheduler.budget.ready
+        first = table.issued - ready.count
         if contexts is not None:
             scheduler.contexts = lambda count, _: contexts[table.issued - first :][:count]
-        while self.waiting < n and not self.stop_reason():
+        while ready.count < n and not self.stop_reason():
             issued = table.issued
             with self._lock:
-                step = scheduler.plan_by_hand(n - self.waiting, n + out, options)
+                step = scheduler.plan_by_hand(n - ready.count, n + out, options)
             if step:
                 self.state_is_valid = False
                 reply = scheduler.shards[step.shard].step(step)

@@ -10,8 +10,8 @@ from typing import Any
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.history import History
-from hone_ray.core.settings import OptimizerConfig
-from hone_ray.core.study import Problem, Study
+from hone_ray.core.settings import BUDGETS, OptimizerConfig
+from hone_ray.core.study import Problem, Study, full_trainings
 from hone_ray.optimizers.base import Method
 from hone_ray.session.related import RelatedSources
 from hone_ray.space import SearchSpace
@@ -37,7 +37,11 @@ class RunSpec:
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        problem = replace(problem, hints=self.hints)
+        problem = replace(
+            problem,
+            hints=self.hints,
+            trainings=full_trainings(self.config.model_dump(include={*BUDGETS, "steps_per_trial"})),
+        )
         settings = codec.encode(dict(self.config), stored_label)
         built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
         given = sorted(self.config.model_fields_set if built_in else settings)

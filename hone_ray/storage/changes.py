@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hone_ray import codec
-
-BUDGETS = ("max_evaluations", "max_time")
+from hone_ray.core.settings import BUDGETS
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:

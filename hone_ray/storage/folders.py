@@ -101,15 +101,32 @@ class Folders:
 
     def saved(self, id: int, point: str) -> list[SavedState]:
         """The whole states of the row with this point, the latest first. What is left of any other is removed."""
-        names = {name.removesuffix(".json") for name in Folder(self._states(id)).names()}
+        found = self._whole(id, point)
+        self._remove(id, self._names(id) - {state.name for state in found})
+        return found
+
+    def _names(self, id: int) -> set[str]:
+        return {name.removesuffix(".json") for name in Folder(self._states(id)).names() if name[0].isdecimal()}
+
+    def _whole(self, id: int, point: str) -> list[SavedState]:
         found = []
-        for name in sorted(names, reverse=True):
+        for name in sorted(self._names(id), reverse=True):
             with contextlib.suppress(FileNotFoundError, TypeError):
                 state = SavedState(**codec.decode(files.from_line(self.state(id, f"{name}.json").read_bytes())))
                 if (state.id, state.name, state.point) == (id, name, point) and self.state(id, name).is_dir():
                     found.append(state)
-        self._remove(id, names - {state.name for state in found})
         return found
+
+    def inherit(self, id: int, point: str, donor: int, donors_point: str, step: float) -> bool:
+        """Give a row, at a new point, the state that another had at a step. Returns False if that is gone."""
+        for state in (each for each in self._whole(donor, donors_point) if each.step == step):
+            folder = self.new_state(id, self._names(id))
+            with contextlib.suppress(FileNotFoundError, shutil.Error):
+                shutil.copytree(self.state(donor, state.name), folder, True, None, _link, dirs_exist_ok=True)
+                if self.state(donor, f"{state.name}.json").exists():  # so none of it was being removed
+                    self.commit(dataclasses.replace(state, id=id, name=folder.name, point=point), [])
+                    return True
+        return False
 
     def _remove(self, id: int, names: Iterable[str]) -> None:
         for name in names:
@@ -117,7 +134,7 @@ class Folders:
             shutil.rmtree(self.state(id, name), ignore_errors=True)
 
     def remove_states(self, id: int) -> None:
-        self._remove(id, [path.stem for path in self._states(id).glob("*.json")])
+        self._remove(id, self._names(id))
         shutil.rmtree(self._states(id), ignore_errors=True)
 
     def tidy(self) -> None:
@@ -125,6 +142,14 @@ class Folders:
         for folder in self.root / "states", self.root / "attempts", self.root:
             with contextlib.suppress(OSError):
                 folder.rmdir()
+
+
+def _link(source: str, target: str) -> None:
+    """States are only read, so two can share a file."""
+    try:
+        os.link(source, target)
+    except OSError:  # the file system has no hard links
+        shutil.copy2(source, target)
 
 
 def _ids_in(folder: Path) -> set[int]:

@@ -47,7 +47,7 @@ class Recorder:
         self._ahead: list[Outcomes] = []  # results that the journal may hold and the table not yet
         self._checked_lines, self._check_due = checkpoint.lines, 0.0
         self.error: BaseException | None = None
-        scheduler.events = []
+        scheduler.events, scheduler.continuations = [], []
         if new:
             self.commit()
         self._snapshot_lines = self._saves_since = checkpoint.lines
@@ -84,6 +84,8 @@ class Recorder:
             record = records.study_record(scheduler.study) | record
         if reopened is not None:
             record["reopened"] = codec.encode(reopened)
+        if continued := scheduler.continuations:
+            record["continued"], scheduler.continuations = codec.encode(list(map(list, continued))), []
         if trainings := self._live.take(now=exact_time):
             record["trainings"] = trainings
         if scheduler.events or scheduler.epoch != self._epoch:
@@ -96,7 +98,7 @@ class Recorder:
             self.checkpoint.append({**record, "notes": codec.encode(changed)})
             self._written, self._epoch, scheduler.events = self._mark(), scheduler.epoch, []
             self._noted.update(changed)
-            self._digest(afresh=opening or reopened is not None)
+            self._digest(afresh=opening or reopened is not None or bool(continued))
 
     def write_ahead(self, outcomes: Outcomes) -> None:
         """Write results that cannot go into the table yet."""
@@ -210,7 +212,7 @@ class Recorder:
         if snapshot and lines > self._snapshot_lines and (saves := self._scheduler.save_now()):
             self._write_snapshot(replay.snapshot_record(self._scheduler, saves, lines))
             self._commit(last=True)  # a large snapshot takes long enough for the folder to change
-        self._scheduler.events = self._scheduler.saves = None
+        self._scheduler.events = self._scheduler.saves = self._scheduler.continuations = None
 
 
 # A fork has none of the recorder's threads, so it would wait for ever for a lock that one of them held.

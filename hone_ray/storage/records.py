@@ -14,9 +14,10 @@ from pydantic import ValidationError
 
 from hone_ray import codec
 from hone_ray.codec import Array
+from hone_ray.core.curves import Continuation
 from hone_ray.core.notes import Notes
 from hone_ray.core.study import Study
-from hone_ray.core.table import PENDING, Outcomes, Table
+from hone_ray.core.table import PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import checks, files, live
 from hone_ray.storage.files import Record
@@ -43,13 +44,18 @@ def study_record(study: Study) -> Record:
 
 def issued_record(table: Table, first: int, end: int) -> Record:
     """Columns that hold just their defaults are left out."""
-    columns: dict[str, Array] = {"points": table.points[first:end]}
+    columns: dict[str, Any] = {"points": table.points[first:end]}
     if table.contexts.shape[1]:
         columns["contexts"] = table.contexts[first:end]
     if (table.first_id[first:end] != np.arange(first, end)).any():
         columns["twin"] = table.first_id[first:end]
     if table.final[first:end].any():
         columns["final"] = table.final[first:end]
+    for name in table.STEP_COLUMNS:
+        if (column := getattr(table, name)[first:end]).any():
+            columns[name] = column
+    if schedules := [[id, each] for id, each in table.schedules.items() if first <= id < end]:
+        columns["schedules"] = schedules
     return codec.encode(columns)
 
 
@@ -155,6 +161,8 @@ def _apply(stored: Stored, record: Record) -> None:
         _finish(table, codec.decode(record["finished"]))
     if "reopened" in record:
         table.reopen(checks.indices({"reopened": codec.decode(record["reopened"])}, "reopened", table.issued))
+    if "continued" in record:
+        _continue(table, codec.decode(record["continued"]))
     if "trainings" in record:
         live.apply(table, codec.decode(record["trainings"]), whole="digest" in record)
     if "steps" in record:
@@ -172,7 +180,27 @@ def _issue(table: Table, columns: dict[str, Any]) -> None:
     contexts = checks.column(columns, "contexts", "f", len(points), size) if size else None
     first_id = checks.column(columns, "twin", "i", len(points)) if "twin" in columns else None
     final = checks.column(columns, "final", "i", len(points)) if "final" in columns else None
-    table.issue(points, contexts, first_id, final)
+    ids = table.issue(points, contexts, first_id, final)
+    for name in columns.keys() & table.STEP_COLUMNS:
+        getattr(table, name)[ids] = checks.column(columns, name, "f", len(ids))
+    for id, schedule in columns.get("schedules", ()):
+        checks.require(id in ids and schedule, "a schedule has no row, or is empty")
+        table.schedules[id] = [(float(step), _point(table, point)) for step, point in schedule]
+
+
+def _point(table: Table, point: Any) -> Array:
+    return checks.column({"point": point}, "point", "f", table.space.dimension)
+
+
+def _continue(table: Table, entries: list[Any]) -> None:
+    for id, target, step, donor, point in entries:
+        fits = (
+            0 <= id < table.issued
+            and -1 <= donor < table.issued
+            and 0 <= min(target, step) <= max(target, step) < np.inf
+        )
+        checks.require(fits and table.status[id] == PRUNED, "a training cannot go on so")
+        table.go_on(Continuation(id, target, step, donor, None if donor < 0 else _point(table, point)))
 
 
 def _finish(table: Table, columns: dict[str, Any]) -> None:

@@ -219,5 +219,5 @@ class Child:
 def _head(chunk: Chunk, rows: int) -> Chunk:
     if len(chunk.ids) <= rows:
         return chunk
-    columns = {name: getattr(chunk, name) for name in ("ids", "points", "contexts", "unprunable")}
+    columns = {name: getattr(chunk, name) for name in ("ids", "points", "contexts", "unprunable", "targets")}
     return dataclasses.replace(chunk, **{name: each[:rows] for name, each in columns.items() if each is not None})

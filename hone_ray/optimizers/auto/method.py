@@ -15,6 +15,7 @@ from hone_ray.optimizers.bayesian.method import Bayesian, BayesianConfig, Bayesi
 from hone_ray.optimizers.cma.acmes import ACMESConfig, SurrogateCMA
 from hone_ray.optimizers.credit import Credit
 from hone_ray.optimizers.populations.genetic import Genetic, GeneticOptimizerConfig
+from hone_ray.optimizers.trainings.curves import CurveSearch
 
 _MODELS, _CHEAP = 0, 1  # the two searches, in the memo and the credit
 _HEAD_START = 100  # evaluations that the models have to themselves
@@ -41,6 +42,10 @@ class Auto(Method[OptimizerConfig]):
     revision = 2 + sum(search.revision for search in (Bayesian, Genetic, SurrogateCMA, Portfolio))
     several_objectives = True
     state: AutoState
+
+    @classmethod
+    def variant(cls, config: OptimizerConfig) -> type[Method[Any]]:
+        return CurveSearch if (config.steps_per_trial or 1) > 1 else cls
 
     def __init__(self, problem: Problem, config: OptimizerConfig) -> None:
         super().__init__(problem, config)

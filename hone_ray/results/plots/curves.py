@@ -1,7 +1,5 @@
 """Learning curves."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -35,14 +33,7 @@ def curves(result: RunView, objective: str | None, ax: Axes | None) -> Axes:
     for label, color, width, chosen in kinds:
         lines = []
         for id in thin(chosen, _MOST_CURVES).tolist():
-            metrics: Any
-            if id in trainings:
-                curve, metrics = trainings[id].curve[:], trainings[id].metrics
-            else:
-                curve, metrics = (
-                    table.extras["curve"][id],
-                    table.extras["metrics"][id] if "metrics" in table.extras else None,
-                )
+            curve, metrics = (trainings[id].curve[:], trainings[id].metrics) if id in trainings else table.reports(id)
             in_folds = in_folds or bool(metrics and FOLD in (metrics[0] or ()))
             values = [np.atleast_1d(value)[rows.column] for _, _, value in reports(curve, metrics, table.objectives)]
             line = np.column_stack([[step for step, _ in curve[: len(values)]], drawable(np.array(values, float))])

@@ -61,7 +61,9 @@ class Dispatcher:
         """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""
         chunk = self._chunk(np.array(ids), self._keeper.go_on(np.array(ids[:1])))
         chunk.finished = [id for id in ids if self._session.table.status[id] != PENDING]
-        self._probes.append(dataclasses.replace(chunk, unprunable=np.ones(len(ids)), together=True, delay=delay))
+        self._probes.append(
+            dataclasses.replace(chunk, unprunable=np.ones(len(ids)), targets=None, together=True, delay=delay)
+        )
         self.probing += 1
         return self._probes[-1]
 
@@ -107,6 +109,8 @@ class Dispatcher:
         contexts = table.contexts[ids] if table.contexts.shape[1] else None
         finals = table.final[ids] if self._session.config.noise else None
         chunk = Chunk(ids, table.points.take(ids, axis=0), contexts, finals, to_beat=self._keeper.to_beat)
+        if self._session.scheduler.method.plans_steps:
+            chunk.targets = table.target[ids]
         if states:
             chunk.states = states[int(ids[0])]
         return chunk

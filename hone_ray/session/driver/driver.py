@@ -62,7 +62,7 @@ class Driver:
         self._hosts = self._new_hosts()
         self._live = session.result(live=True)
         self._began = executor.clock()
-        self._called_back = session.table.finished
+        self._called_back = session.table.results
         self._idle = 0.0  # worker-seconds
         self._stopping = False
         self._inside = False  # whether this thread is evaluating
@@ -71,7 +71,7 @@ class Driver:
 
     def _new_hosts(self) -> list[Host]:
         scheduler = self._session.scheduler
-        host = ActorHost if self._executor.has_actors and scheduler.exchange else Host
+        host = ActorHost if self._executor.has_actors and (scheduler.exchange or scheduler.method.in_actor) else Host
         return [host(shard, self._executor) for shard in scheduler.shards]
 
     def drive(self) -> None:
@@ -329,7 +329,7 @@ class Driver:
             for host in self._hosts:  # the method may start again from the table
                 host.close()
             session.reopen(finished)
-            self._hosts, self._called_back = self._new_hosts(), min(self._called_back, session.table.finished)
+            self._hosts = self._new_hosts()
         session.put_back(rows)
 
     def _record(self, outcomes: Outcomes | None) -> None:
@@ -351,9 +351,9 @@ class Driver:
 
     def _call_back(self, callback: Callable[[Any], Any]) -> None:
         session = self._session
-        if self._called_back == session.table.finished:
+        if self._called_back == session.table.results:
             return
-        self._called_back = session.table.finished
+        self._called_back = session.table.results
         session.commit(elapsed=session.elapsed)  # what a callback has seen is never lost
         self._monitor.flush()
         session.on_tick(self._write_ahead)

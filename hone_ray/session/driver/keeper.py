@@ -35,7 +35,7 @@ class Keeper:
         self.folders = folders = session.folders
         self._dirs, self._states = folders.with_dirs(), folders.with_states()
         self._unsettled = self._dirs | self._states  # pending rows among these have run before
-        self._tidied = -1
+        self._tidied = -1, -1
         self._begun = False  # a run that is refused stays as it was
         self.to_beat = math.inf if len(session.table.signs) == 1 else -math.inf
 
@@ -113,7 +113,7 @@ class Keeper:
     def _may_change(self) -> bool:
         """Whether a row that leads now can fall behind one that does not."""
         session = self._session
-        cut = session.config.threshold is not None and session.config.ordered
+        cut = session.config.threshold is not None and session.scheduler.budget.ordered
         return bool(session.study.averages or session.notes.get("doubted") or cut)
 
     def _leading(self, ids: Array, n: int, last: bool) -> Array:
@@ -122,7 +122,7 @@ class Keeper:
         n += _FINALISTS * (session.study.averages and not last)
         doubted = outdated.among(ids, session.notes.get("doubted"))
         beyond = ids >= session.scheduler.budget.limit
-        if session.config.threshold is not None and session.config.ordered and not last:
+        if session.config.threshold is not None and session.scheduler.budget.ordered and not last:
             beyond |= session.scheduler.budget.reaching(ids)  # an earlier row may yet reach it too, and end the table
         kept = [leaders(session.study, table, ids[~beyond & group], n) for group in (~doubted, doubted)]
         return np.concatenate([*kept, ids[beyond] if not last else ids[:0]])
@@ -133,9 +133,10 @@ class Keeper:
             return
         wanted = self._states or (self._keep_files is not None and self._dirs)
         over = last and session.notes.get("stop_reason") not in (None, "interrupted")  # no row is still in doubt
-        if wanted and (last or table.finished != self._tidied):
+        if wanted and (last or (table.results, table.version) != self._tidied):
             with session.committed():
-                self._tidied, states, dirs = table.finished, self._spent_states(over), self._spare_dirs(over)
+                self._tidied = table.results, table.version
+                states, dirs = self._spent_states(over), self._spare_dirs(over)
             for id in states:
                 self.folders.remove_states(id)
             for id in dirs:
@@ -148,7 +149,7 @@ class Keeper:
     def _finished(self, among: set[int]) -> Array:
         ids = np.array(list(among), int)
         ids = ids[ids < self._table.issued]
-        return ids[self._table.status[ids] != PENDING]
+        return ids[(self._table.status[ids] != PENDING) & ~self._table.paused(ids)]
 
     def _spent_states(self, over: bool) -> list[int]:
         """A failure since the last success may prove to be the machine's, and run again."""

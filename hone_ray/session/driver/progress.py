@@ -10,7 +10,7 @@ import sys
 import time
 
 from hone_ray.results.result import Result
-from hone_ray.results.summary import last_report, span, status_counts
+from hone_ray.results.summary import last_report, span, spending, status_counts
 from hone_ray.session.driver.terminal import Terminal
 
 log = logging.getLogger("hone_ray")
@@ -56,6 +56,8 @@ class Progress:
         left = (self._max_time or math.inf) - elapsed
         if self._budget and done > 0:
             left = min(left, (self._budget - self._result.evaluations) * seconds / done)
+        for _, share in spending(self._result):
+            left = min(left, elapsed * (1 - share) / share if share else math.inf)
         return f"{span(max(math.ceil(left), 0))} left" if left < math.inf else ""
 
     def _show(self, elapsed: float, *more: str) -> None:
@@ -63,19 +65,25 @@ class Progress:
         best = result.best_value if len(result.objectives) == 1 else None
         counts = status_counts(result)
         failed = counts.total() - counts["ok"] - counts["pruned"]
+        spent = spending(result)
         parts = [
             f"{result.evaluations:,}{f'/{self._budget:,}' if self._budget else ''} evals",
+            *(words for words, _ in spent),
             "" if best is None else f"best {best:.6g}",
             f"{failed:,} failed" if failed else "",
             f"{counts['pruned']:,} pruned" if counts["pruned"] else "",
         ]
-        share = max(result.evaluations / (self._budget or math.inf), elapsed / (self._max_time or math.inf))
+        share = max(
+            result.evaluations / (self._budget or math.inf),
+            elapsed / (self._max_time or math.inf),
+            *(share for _, share in spent),
+        )
         line = ", ".join(filter(None, [*parts, *more]))
         if not self._has_bar:
             return self._terminal.write(f"hone_ray: {line}\n")
         from tqdm import tqdm
 
-        layout = "{percentage:3.0f}%|{bar:8}| {desc}" if self._budget or self._max_time else "{desc}"
+        layout = "{percentage:3.0f}%|{bar:8}| {desc}" if self._budget or self._max_time or spent else "{desc}"
         width, plain = shutil.get_terminal_size((120, 24)).columns - 1, not self._terminal.has_unicode
         self._terminal.draw(tqdm.format_meter(min(share, 1), 1, 0, width, line, plain, bar_format=layout))
 

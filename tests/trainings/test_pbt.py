@@ -1,0 +1,113 @@
+"""Population-based training."""
+
+import json
+
+import numpy as np
+import pytest
+
+import hone_ray
+from benchmarks.virtual_clock import VirtualExecutor
+from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, RangeParameter, Result, SearchSpace
+from tests.support import assert_same_rows
+from tests.trainings.support import in_workers
+
+LAST = 40
+RATE = RangeParameter("rate", 1e-3, 1, log=True)
+
+
+def advance(error, rate):
+    """The mean square error of noisy gradient descent, for which the best rate falls with the error."""
+    return (1 - rate) ** 8 * error + 0.1 * rate * (1 - (1 - rate) ** 8)
+
+
+def train(trial, rate, **others):
+    rates = json.loads((trial.restored / "rates").read_text()) if trial.restored else []
+    assert len(rates) == trial.step
+    for step in range(trial.step + 1, LAST + 1):
+        rates.append(rate)
+        error = error_after(rates)
+        trial.report(step, error, save=lambda folder: (folder / "rates").write_text(json.dumps(rates)))
+    return {"value": error, "rates": rates}
+
+
+def error_after(rates):
+    error = 1.0
+    for rate in rates:
+        error = advance(error, rate)
+    return error
+
+
+def search(objective=train, space=(RATE,), **options):
+    usual = {"steps_per_trial": LAST, "population": 6, "interval": 4, "seed": 0, "executor": "inline"}
+    return hone_ray.optimize(objective, space, method="pbt", progress=False, on_error="raise", **usual | options)
+
+
+def check(result):
+    rates = result.best_outputs["rates"]
+    assert list(result.schedule.rate.reindex(range(1, LAST + 1), method="ffill")) == rates
+    assert list(result.curves.value[result.curves.id == result.best_id]) == [
+        error_after(rates[:n]) for n in range(1, 41)
+    ]
+    assert result.best_params["rate"] == rates[-1] and len(result.schedule) > 1 and result.stop_reason == "budget"
+
+
+@pytest.mark.parametrize("workers", [1, 3, 8])
+def test_it_beats_the_best_fixed_rate(workers):
+    fixed = min(error_after([rate] * LAST) for rate in np.geomspace(1e-3, 1, 300))
+    results = [search(seed=seed, executor=VirtualExecutor(workers)) for seed in range(4)]
+    assert sum(result.best_value < fixed for result in results) >= 3
+    for result in results:
+        check(result)
+        assert result.evaluations == 6 and (workers > 1 or result.total_steps == 6 * LAST)
+
+
+@in_workers
+def test_in_workers(where, shared_ray, tmp_path):
+    search(checkpoint=tmp_path, population=4, interval=8, **where, workers=2).save(tmp_path / "saved")
+    check(Result.load(tmp_path))
+    assert Result.load(tmp_path / "saved").schedule.equals(Result.load(tmp_path).schedule)
+
+
+def test_a_seed_repeats_across_interruptions(tmp_path):
+    calls = []
+
+    def interrupted(trial, rate):
+        calls.append(trial.id)
+        if len(calls) % 13 == 0:
+            raise KeyboardInterrupt
+        return train(trial, rate)
+
+    while (result := search(interrupted, checkpoint=tmp_path)).stop_reason == "interrupted":
+        pass
+    whole = search()
+    assert_same_rows(result, whole)
+    assert result.schedule.equals(whole.schedule) and not result.belongings.folders.with_states()
+
+
+def test_it_keeps_to_constraints_and_the_budget_and_replaces_failures():
+    kind, decay = ChoiceParameter("kind", ["a", "b"]), RangeParameter("decay", 0, 1)
+    space, trained = SearchSpace([RATE, kind, decay], [RATE <= 0.3], [kind["b"] >> decay]), []
+
+    def objective(trial, rate, kind, decay=None):
+        assert rate <= 0.3 and (decay is None) == (kind == "a")
+        trained.append(trial.id)
+        if trial.id == 1:
+            raise EvaluationFailed
+        return train(trial, rate)
+
+    result = search(objective, space, population=None, max_total_steps=5 * LAST)
+    assert result.evaluations == 6 and 4 * LAST < result.total_steps <= 5 * LAST and result.feasible
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps_per_trial": None}, "needs steps_per_trial"),
+        ({"interval": LAST}, "must be below"),
+        ({"pruner": ASHA(max_step=LAST)}, "takes no pruner"),
+        ({"objective": lambda trial, rate: trial.report(4, rate)}, "Pass `save`"),
+    ],
+)
+def test_mistakes(options, message):
+    with pytest.raises(ValueError, match=message):
+        search(**options)
