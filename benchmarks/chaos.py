@@ -189,9 +189,9 @@ def main():
             plans[method, "ray"] = ["driver", "node", "worker", "worker"] + ["actor"] * 8 * (method in SHARDED)
         each = -(-(KILLS - sum(map(len, plans.values()))) // len(METHODS))
         plans |= {(method, "processes"): chaos.rng.choices(["driver", "worker"], k=each) for method in METHODS}
-        plans["trainings", "ray"] = ["driver", "node", "worker"] * 10 + ["worker"] * 10
-        plans["trainings", "processes"] = ["driver", "worker"] * 65
-        plans["trainings", "inline"] = ["driver"] * 30
+        trainings = {"inline": ["driver"] * 30, "processes": ["driver", "worker"] * 65}
+        trainings["ray"] = ["driver", "node", "worker", "worker"] * 10
+        plans = {("trainings", executor): victims for executor, victims in trainings.items()} | plans
         for (method, executor), victims in plans.items():
             chaos.rng.shuffle(victims)
             problems = chaos.run(method, executor, victims)

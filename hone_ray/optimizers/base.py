@@ -73,6 +73,7 @@ class Request:
     cursor: Any = None  # the latest cursor that it returned
     contexts: Array | None = None  # (n, context_size) in a contextual run, which takes exactly one row for each
     options: dict[str, Any] | None = None  # the keywords of this one `ask`, from `Method.ask_options`
+    prices: Any = None  # under a budget in cost or time: see costs.py
     trainings: Any = None  # for a method that plans steps: see trainings/view.py
 
 
@@ -112,6 +113,7 @@ class Method(Generic[Config]):
     ask_options: ClassVar[tuple[str, ...]] = ()
 
     slow = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
+    weighs_cost = False  # its requests have `prices`
     patience = 200  # repeats after which it counts as stuck
     memo_size = 0
     state: Any = None

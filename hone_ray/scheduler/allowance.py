@@ -27,18 +27,15 @@ class Allowance:
         pairs = (spent.steps, config.max_total_steps), (spent.cost, config.max_total_cost)
         return max((used / total for used, total in pairs if total), default=0.0)
 
-    def room(self, out: int, foresees_cost: bool = False) -> int:
-        """How many more rows can start while `out` are under way. A method that `foresees_cost` picks ones that fit."""
+    def room(self, out: int, priced: bool = False) -> int:
+        """How many more rows can start while `out` are under way. If they are `priced`, their cost is checked there."""
         config, spent, full = self._config, self.spent, self._config.steps_per_trial
         room = sys.maxsize
         if total := config.max_total_steps:
             usual = full or spent.steps / (spent.rows or 1)
             room = _fitting(total - spent.steps, usual, full or _CAUTION * spent.most_steps, out)
-        if cost := config.max_total_cost:
-            usual = 0 if foresees_cost else spent.price * (full or 1)
-            room = min(
-                room, _fitting(cost - spent.cost, usual, 0 if foresees_cost else _CAUTION * spent.most_cost, out)
-            )
+        if (cost := config.max_total_cost) and not priced:
+            room = min(room, _fitting(cost - spent.cost, spent.price * (full or 1), _CAUTION * spent.most_cost, out))
         return room
 
 

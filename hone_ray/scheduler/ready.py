@@ -19,6 +19,10 @@ class Ready:
             (self._parts.appendleft if first else self._parts.append)(ids)
             self.count += len(ids)
 
+    @property
+    def ids(self) -> Array:
+        return np.concatenate([np.zeros(0, np.int64), *self._parts])
+
     def take(self, n: int) -> Array:
         """The first n ids, or all if there are fewer."""
         taken, missing = [], n

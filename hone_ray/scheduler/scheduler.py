@@ -24,6 +24,7 @@ from hone_ray.scheduler.allowance import Allowance
 from hone_ray.scheduler.budget import Budget
 from hone_ray.scheduler.finals import Finals
 from hone_ray.scheduler.ledger import Counters, Event, Positions, Save, Untold, empty_memo
+from hone_ray.scheduler.pricing import Pricing
 from hone_ray.scheduler.shard import Reply, Shard, Step, Streams
 
 Contexts = Callable[[int, np.random.Generator], Array]
@@ -59,6 +60,8 @@ class Scheduler:
         self._open_budget()
         self._tells = kind.adaptive or self._finals.confirms  # rows are confirmed as they are told, which is repeatable
         self.begin(0, study.imported)
+        self.pricing = Pricing(study, table, config) if self.method.weighs_cost and Pricing.applies(config) else None
+        self.is_gated = bool(self.allowance or self.pricing)  # whether `room` may hold rows back
 
     def _open_budget(self) -> None:
         self.budget = Budget(self.study, self.table, self.config, self._every_row, self._kind.plans_steps)
@@ -105,18 +108,28 @@ class Scheduler:
     # Planning
 
     @property
-    def _rows_out(self) -> int:
-        table, budget = self.table, self.budget
-        return table.status[: min(table.issued, budget.limit)].tobytes().count(PENDING) - budget.ready.count
+    def _pricing(self) -> Pricing | None:
+        return self.pricing if self.pricing and self.method.weighs_cost else None
+
+    def _out_now(self) -> Array:
+        """The ids of the rows that have been taken, and have no result."""
+        pending = np.flatnonzero(self.table.status[: min(self.table.issued, self.budget.limit)] == PENDING)
+        return np.setdiff1d(pending, self.budget.ready.ids, assume_unique=True)
 
     @property
     def room(self) -> int | None:
-        """How many more rows the budgets in steps and cost let start now; None if there are no such budgets."""
-        return self.allowance.room(self._rows_out) if self.allowance else None
+        """How many more rows the budgets in steps, cost and time let start now; None if they have no say."""
+        if not ((pricing := self._pricing) or self.allowance):
+            return None
+        out, waiting = self._out_now(), self.budget.ready.ids
+        priced = bool(pricing and not pricing.in_seconds)
+        room = self.allowance.room(len(out), priced) if self.allowance else sys.maxsize
+        fitting = pricing.room(out, waiting) if pricing else sys.maxsize
+        return min(room, fitting) if fitting < len(waiting) else room
 
     @property
     def is_spent(self) -> bool:
-        return self.allowance is not None and self.room == 0 and not self._rows_out
+        return self.room == 0 and not len(self._out_now())
 
     @property
     def stepping(self) -> bool:
@@ -210,6 +223,8 @@ class Scheduler:
             starts = self.shards[s].method.problem.starts
             if counters.proposed < len(starts):
                 step.request.n = min(len(starts) - counters.proposed, n if self.method.contextual else len(starts))
+            if pricing := self._pricing:
+                step.request.prices = pricing.prices(untold.ids[left], workers, self.budget.room)
             if self.contexts:
                 step.request.contexts = self.contexts(step.request.n, self._streams[-1 - self.table.issued])
         self._out[s] = step, told
@@ -337,8 +352,9 @@ class Scheduler:
         budget, spent = self.budget, self.table.issued >= self.budget.limit
         if budget.reached and (not budget.ordered or budget.settled):
             return "threshold"
-        if self.allowance and self.is_spent:
-            return "budget"
+        if self.is_gated and self.is_spent:
+            by_time = self.pricing and self.pricing.in_seconds and not (self.allowance and not self.allowance.room(0))
+            return "time" if by_time else "budget"
         if budget.reached or not (spent or self.dry) or not budget.settled:
             return None
         if spent:

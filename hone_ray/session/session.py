@@ -109,6 +109,8 @@ class Session:
         """Why the run is over, if it is."""
         if self._asked_to_stop in ("interrupted", FAILING):
             return self._asked_to_stop
+        if self.scheduler.pricing:
+            self.scheduler.pricing.time_spent = self.elapsed / self._max_time
         reason = self.scheduler.stop_reason()
         if reason == "threshold" or (reason and not self._in_doubt()):
             return reason
@@ -131,7 +133,11 @@ class Session:
     def waiting(self) -> int:
         """How many rows have ids and may be taken now."""
         count = self.scheduler.budget.ready.count
-        return count if not self.scheduler.allowance or (room := self.scheduler.room) is None else min(count, room)
+        return (
+            count
+            if not (count and self.scheduler.is_gated) or (room := self.scheduler.room) is None
+            else min(count, room)
+        )
 
     def plan(self, workers: int, demand: int) -> list[Step]:
         """The method's steps that can start now. The client has them taken, wherever it likes, and calls `apply`."""
@@ -162,7 +168,7 @@ class Session:
 
     def take(self, n: int) -> Array:
         """The ids of up to n waiting rows."""
-        return self.scheduler.budget.ready.take(min(n, self.waiting) if self.scheduler.allowance else n)
+        return self.scheduler.budget.ready.take(min(n, self.waiting) if self.scheduler.is_gated else n)
 
     def ask(self, n: int, out: int, contexts: Array | None, options: dict[str, Any] | None) -> Array:
         """Plan, step and take in the caller's thread, while `out` rows have not been told."""

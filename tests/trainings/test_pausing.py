@@ -205,6 +205,41 @@ def test_any_method_stops_at_a_budget_in_cost_and_a_failure_costs_too(method, tm
     assert_same_rows(result, search(objective, max_total_cost=101, **options))
 
 
+def priced(rounds, x0):
+    return {"value": (x0 - 2) ** 2 + 1 / rounds, "cost": rounds * np.exp(-x0)}
+
+
+COSTED = [RangeParameter("rounds", 1, 3000, integer=True, log=True), *box(1)]
+PLAIN = {"steps_per_trial": None, "max_total_steps": None}
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_the_default_learns_from_cheap_points_and_keeps_to_a_budget_in_cost(workers):
+    options = {"max_total_cost": 600, "max_evaluations": 40, **PLAIN}  # a uniform point costs 5,000 on average
+    results = [search(priced, COSTED, seed=seed, executor=VirtualExecutor(workers), **options) for seed in range(4)]
+    assert sum(result.total_cost <= 600 and result.best_value < 0.1 for result in results) >= 3
+
+
+def test_under_max_time_it_starts_nothing_that_would_overrun():
+    class Timed(VirtualExecutor):
+        def submit(self, chunk):
+            seconds.update(zip(chunk.ids.tolist(), chunk.points[:, 0].tolist(), strict=True))
+            super().submit(chunk)
+
+    seconds, options = {}, {"max_time": 600, **PLAIN}
+    result = search(lambda rounds, x0: (x0 - 2) ** 2 + 50 / rounds, COSTED, executor=Timed(1, seconds.get), **options)
+    assert result.stop_reason == "time" and result.evaluations == len(seconds) > 10 and 500 < result.elapsed <= 600
+
+
+def test_a_budget_that_does_not_bind_changes_nothing_and_one_in_cost_resumes_exactly(tmp_path):
+    free = search(priced, COSTED, max_evaluations=15, **PLAIN)
+    for ample in {"max_time": 600}, {"max_total_cost": 1e12}:
+        assert_same_rows(search(priced, COSTED, max_evaluations=15, **PLAIN, **ample), free)
+    options = {"max_total_cost": 300, "max_evaluations": 20, "workers": 3, **PLAIN}
+    search(priced, COSTED, checkpoint=tmp_path, callback=lambda result: result.evaluations > 6, **options)
+    assert_same_rows(search(priced, COSTED, checkpoint=tmp_path, **options), search(priced, COSTED, **options))
+
+
 @pytest.mark.parametrize(
     ("objective", "options", "message"),
     [

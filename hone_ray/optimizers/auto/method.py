@@ -79,6 +79,10 @@ class Auto(Method[OptimizerConfig]):
         return self.state.models is not None or self._search(_CHEAP).slow
 
     @property
+    def weighs_cost(self) -> bool:  # type: ignore[override]
+        return self.state.models is not None
+
+    @property
     def patience(self) -> int:  # type: ignore[override]
         return self._searches[bool(self.state.rows[_CHEAP])].patience
 

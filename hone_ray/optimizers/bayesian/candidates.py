@@ -50,6 +50,10 @@ class Candidates:
     def take(self, unit: Array) -> None:
         self.taken = np.sort(np.append(self.taken, keys(unit[None])), kind="stable")
 
+    def weighed(self, score: Score) -> Score:
+        """The score, allowing for what points cost."""
+        return score
+
     def snap(self, unit: Array) -> Array:
         """Rounded, and NaN where a parameter is off."""
         return self.space.to_unit(self.space.from_unit(filled(unit)))

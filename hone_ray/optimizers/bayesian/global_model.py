@@ -183,7 +183,7 @@ class GlobalSearch:
             # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
             idle = min((len(archive) - leaders[0]) / 10, 3)
             score = spaced(score, data, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
-        parents = archive.unit[rng.choice(leaders, 120)]
+        score, parents = candidates.weighed(score), archive.unit[rng.choice(leaders, 120)]
         unit = np.vstack([candidates.usable(rng.random((120, space.dimension))), self._near(parents, candidates, rng)])
         if not len(unit):
             return None

@@ -15,6 +15,7 @@ from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalModel, GlobalSearch
 from hone_ray.optimizers.bayesian.local import LocalSearch, TrustRegion
+from hone_ray.optimizers.costs import Affordable
 from hone_ray.optimizers.credit import Credit
 from hone_ray.optimizers.guidance.guide import Guide
 from hone_ray.space.unit import filled
@@ -58,7 +59,7 @@ class Bayesian(Method[BayesianConfig]):
     """The memo says which search proposed a point, and how many workers there were."""
 
     revision = 3
-    several_objectives = True
+    several_objectives = weighs_cost = True
     slow = True
     patience = 8
     ask_options = ("model",)
@@ -102,7 +103,8 @@ class Bayesian(Method[BayesianConfig]):
         custom = self.global_search.custom(model, archive, rng) if ready and model is not None else None
         design = self.design[:0] if custom and asked is not None else self.design  # a model given to `ask` skips it
         taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
-        candidates, sources = Candidates(self.space, taken), request.pending_memo[:, 0]
+        candidates = Affordable(self.space, taken, request.prices) if request.prices else Candidates(self.space, taken)
+        sources = request.pending_memo[:, 0]
         for _ in range(request.n):
             unit, source, count = None, _GLOBAL, max(len(archive) + len(pending) - self.guide.lead, 0)
             if ready and not custom and count >= len(design):
