@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.tuning_tasks import log, whole
 from hone_ray import ChoiceParameter, RangeParameter, SearchSpace
 
+EPOCHS = 52
 _NETWORKS = {
     "tune": [126025, 126029, 146212, 167083, 167149, 167152, 167168, 167184, 167185, 167190, 167201, 168329],
     "report": [168331, 168335, 168868, 168910, 189354, 189865, 189866, 189905],
@@ -72,21 +73,26 @@ class Task:
     space: SearchSpace
 
     def __call__(self, **params):
+        return self.with_seconds(**params)[0] if "booster" in params else self.curve(params, [EPOCHS])[0]
+
+    def with_seconds(self, **params):
+        """Of XGBoost: the error, and the time of the training."""
+        labels = {"task_id": self.instance, "booster": params["booster"], "num.impute.selected.cpo": params["impute"]}
+        numbers = [*(params.get(name, 0) for name in self.space.names[2:]), 1, 10]  # all the rows, and ten folds
+        outputs = self._outputs(labels, [numbers])
+        return 1 - outputs.item(0, 0), outputs.item(0, 6)
+
+    def curve(self, params, epochs=range(1, EPOCHS + 1)):
+        """Of a network: the errors after some epochs."""
+        rows = [[epoch, *map(params.get, self.space.names)] for epoch in epochs]
+        return [
+            1 - accuracy / 100 for accuracy in self._outputs({"OpenML_task_id": self.instance}, rows)[:, 1].tolist()
+        ]
+
+    def _outputs(self, labels, rows):
         session, codes = _model(self.folder)
-        if "booster" in params:
-            labels = {
-                "task_id": self.instance,
-                "booster": params["booster"],
-                "num.impute.selected.cpo": params["impute"],
-            }
-            numbers = [*(params.get(name, 0) for name in self.space.names[2:]), 1, 10]  # all the rows, and ten folds
-            column, full = 0, 1
-        else:
-            labels, numbers = {"OpenML_task_id": self.instance}, [52, *map(params.get, self.space.names)]  # last epoch
-            column, full = 1, 100
-        inputs = np.int32([[codes[key][str(label)] for key, label in labels.items()]]), np.float32([numbers])
-        outputs = session.run(None, {each.name: rows for each, rows in zip(session.get_inputs(), inputs, strict=True)})
-        return 1 - outputs[0].item(0, column) / full
+        inputs = np.int32([[codes[key][str(label)] for key, label in labels.items()]] * len(rows)), np.float32(rows)
+        return session.run(None, {each.name: part for each, part in zip(session.get_inputs(), inputs, strict=True)})[0]
 
 
 def tasks(folder, part):

@@ -14,11 +14,7 @@ from hone_ray.space import RangeParameter, SearchSpace
 
 # Priors, all of log costs.
 _POWER = 0.7  # of a count, such as rounds or units, that the cost is expected to follow
-_RANGE_SD, _POWER_SD, _CHOICE_SD = (
-    0.7,
-    0.35,
-    2.0,
-)  # of the slopes: over a range; of that power; and of a choice's features
+_RANGE_SD, _POWER_SD, _CHOICE_SD = 1.5, 0.3, 2.0  # of the slopes: over a range, of a power, and of a choice
 _PAIRS, _NOISE = 0.05, 0.3
 _SAMPLES = 256  # uniform points, which stand for the space
 _CHEAP = 0.1  # the share of them that is never too dear
@@ -31,14 +27,15 @@ class CostModel:
     """Bayesian regression of log cost on the features and their products. At first, larger counts cost more."""
 
     def __init__(self, space: SearchSpace) -> None:
-        self._encode, spans = Encoding(space), np.zeros(space.dimension)
+        self._encode, (spans, counts) = Encoding(space), np.zeros((2, space.dimension))
         for each in space:
-            if isinstance(each, RangeParameter) and each.integer and each.minimum > 0:
+            if isinstance(each, RangeParameter) and (each.integer or each.log) and each.minimum > 0:
                 spans[space.columns[each.name]] = np.log(each.maximum / each.minimum)
-        spans = spans[~space.categorical]
+                counts[space.columns[each.name]] = each.integer
+        spans, counts = spans[~space.categorical], counts[~space.categorical]
         others = np.zeros(self._encode.width - len(spans))
-        self._slopes = np.append(_POWER * spans, others)
-        self._scales = np.append(_RANGE_SD + _POWER_SD * spans, others + _CHOICE_SD)
+        self._slopes = np.append(_POWER * spans * counts, others)
+        self._scales = np.append(np.hypot(_RANGE_SD, _POWER_SD * spans), others + _CHOICE_SD)
         self._samples = space.to_unit(space.from_unit(np.random.default_rng(0).random((_SAMPLES, space.dimension))))
         self.fit(self._samples[:0], np.zeros(0))
 
@@ -51,7 +48,7 @@ class CostModel:
         self._variance = (self._white @ self._white + 3) / (self.rows + 3)  # the prior's counts as three rows
 
     def __call__(self, unit: Array, deviations: float = 0) -> Array:
-        """(n,) the median costs, or those so many deviations higher. Before any row, only their ratios mean anything."""
+        """(n,) the median costs, or those so many deviations higher. Before any row, only their ratios count."""
         x = self._encode(unit)
         z = x * self._scales
         white = _kernel(z @ self._z.T) @ self._root.T
@@ -84,7 +81,7 @@ class Prices:
     def weight(self) -> float:
         """From 0 if the budget pays for every row that is left, or for very many, to 1 if for a quarter of them."""
         if not self.model.rows:
-            return float(self.rows_left > 10**9)  # there is no other budget
+            return float(self.rows_left > 10**9)  # whether there is no other budget
         paid = self.workers * self.left / (self.model.uniform().mean() + self.overhead)
         return float(np.clip(np.log(min(self.rows_left, _MANY * self.workers) / max(paid, 1e-9)) / np.log(4), 0, 1))
 
@@ -96,6 +93,7 @@ class Affordable(Candidates):
         super().__init__(space, taken)
         self._model, self._overhead, weight = prices.model, prices.overhead, prices.weight
         self._power, known = weight * prices.left / prices.total, bool(self._model.rows)
+        self._is_first = bool(weight) and not len(taken)
         self._caution = _CAUTION * weight * known
         earned = _GROWTH * max(prices.total - prices.left, prices.total / 10) * known
         self._usual = max(earned, self._model.uniform()[int(_CHEAP * _SAMPLES)]) / weight if weight else np.inf
@@ -110,11 +108,12 @@ class Affordable(Candidates):
         return unit[self._excess(unit) <= 1]
 
     def random(self, rng: np.random.Generator) -> Array:
-        """If none is cheap enough, the cheapest."""
-        if self._excess(unit := super().random(rng)[None]) <= 1:
+        """If none is cheap enough, the cheapest. The very first is the cheap one that lies nearest the middle."""
+        if self._excess(unit := super().random(rng)[None]) <= 1 and not self._is_first:
             return unit[0]
         drawn = Candidates.usable(self, np.vstack([unit, self.space.sample_unit(_SAMPLES, rng)]))
-        return drawn[np.maximum(self._excess(drawn), 1).argmin()] if len(drawn) else unit[0]
+        remoteness = np.nanmean((drawn - 0.5) ** 2, axis=1) * self._is_first
+        return drawn[np.lexsort((remoteness, np.maximum(self._excess(drawn), 1)))[0]] if len(drawn) else unit[0]
 
     def weighed(self, score: Score) -> Score:
         """The improvement for its cost, to a power that falls as the budget goes (Lee et al. 2020)."""

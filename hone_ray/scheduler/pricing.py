@@ -56,7 +56,18 @@ class Pricing:
             return Prices(self._model, config.max_time or 0, left, workers, rows_left, _PROPOSAL)
         return Prices(self._model, config.max_total_cost or 0, left, 1, rows_left)
 
-    def room(self, out: Array, waiting: Array) -> int:
+    def room(self, out: Array, waiting: Array, ordered: bool) -> int:
         """How many of the waiting rows can start, in their order."""
-        left, costs = self._left(out), self._predicted(waiting)
-        return int(np.cumprod((costs if self.in_seconds else np.cumsum(costs)) < left).sum())
+        if self.in_seconds or not ordered:
+            left, costs = self._left(out), self._predicted(waiting)
+            return int(np.cumprod((costs if self.in_seconds else np.cumsum(costs)) < left).sum())
+        # So that timing makes no difference, the rows that could still be running count at their predicted costs.
+        for count, id in enumerate(waiting.tolist()):
+            unknown = np.union1d(np.arange(max(id - self._study.problem.workers + 1, self._study.imported), id), out)
+            alone = not count and not len(out)
+            if not (self._fits(id, np.union1d(unknown, waiting[:count])) or (alone and self._fits(id, out))):
+                return count
+        return len(waiting)
+
+    def _fits(self, id: int, unknown: Array) -> bool:
+        return bool(self._left(unknown) > self._predicted(np.array([id]))[0])

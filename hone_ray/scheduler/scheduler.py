@@ -124,7 +124,7 @@ class Scheduler:
         out, waiting = self._out_now(), self.budget.ready.ids
         priced = bool(pricing and not pricing.in_seconds)
         room = self.allowance.room(len(out), priced) if self.allowance else sys.maxsize
-        fitting = pricing.room(out, waiting) if pricing else sys.maxsize
+        fitting = pricing.room(out, waiting, self.budget.ordered) if pricing else sys.maxsize
         return min(room, fitting) if fitting < len(waiting) else room
 
     @property

@@ -215,7 +215,8 @@ PLAIN = {"steps_per_trial": None, "max_total_steps": None}
 
 @pytest.mark.parametrize("workers", [1, 4])
 def test_the_default_learns_from_cheap_points_and_keeps_to_a_budget_in_cost(workers):
-    options = {"max_total_cost": 600, "max_evaluations": 40, **PLAIN}  # a uniform point costs 5,000 on average
+    options = {"max_total_cost": 600, "callback": lambda result: result.evaluations > 40, **PLAIN}
+    # a uniform point costs 5,000 on average
     results = [search(priced, COSTED, seed=seed, executor=VirtualExecutor(workers), **options) for seed in range(4)]
     assert sum(result.total_cost <= 600 and result.best_value < 0.1 for result in results) >= 3
 

@@ -1,0 +1,123 @@
+"""Regret under a budget in cost, on XGBoost tasks whose trainings differ 400-fold in time. Set YAHPO; see `yahpo`."""
+
+import os
+import warnings
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks import yahpo
+from benchmarks.bbob import SOURCE, remember
+from benchmarks.peers import optuna_study
+from benchmarks.regret import ratio, regrets
+from benchmarks.report import geometric_mean, publish, table
+from benchmarks.tuners import SAMPLERS
+from benchmarks.tuning_tasks import suggest
+from hone_ray import ChoiceParameter, optimize
+
+POINTS, SEEDS, MOST = 10, 4, 300  # the whole budget in uniform points' mean costs; and the most evaluations of a run
+
+
+def ours(task, seed, budget):
+    def objective(**params):
+        return dict(zip(("value", "cost"), task.with_seconds(**params), strict=True))
+
+    options = {"callback": lambda result: result.evaluations >= MOST, "progress": False}
+    return optimize(objective, task.space, max_total_cost=budget, seed=seed, **options).df[["value", "cost"]].to_numpy()
+
+
+def by_optuna(sampler, task, seed):
+    study = optuna_study(sampler, seed)
+    while True:
+        loss, seconds = task.with_seconds(**suggest(task.space, trial := study.ask()))
+        study.tell(trial, loss)
+        yield loss, seconds
+
+
+def by_blendsearch(task, seed, budget):
+    """It is told that few rounds are cheap, as its manual asks. It has no conditions."""
+    from flaml import BlendSearch, tune
+
+    def domain(each):
+        if isinstance(each, ChoiceParameter):
+            return tune.choice(each.choices)
+        draw = [[tune.uniform, tune.loguniform], [tune.randint, tune.lograndint]][each.integer][each.log]
+        return draw(each.minimum, each.maximum + each.integer)
+
+    space = {each.name: domain(each) for each in task.space}
+    options = {"low_cost_partial_config": {"nrounds": 7}, "cost_attr": "cost", "cost_budget": budget, "seed": seed}
+    search = BlendSearch("loss", "min", space, **options)
+    for number in map(str, range(10 * MOST)):
+        if config := search.suggest(number):
+            loss, seconds = task.with_seconds(**task.space.decode(task.space.from_unit(_unit(task.space, config)))[0])
+            search.on_trial_complete(number, {"loss": loss, "cost": seconds, "config": config})
+            yield loss, seconds
+
+
+def _unit(space, config):
+    row = [
+        each.choices.index(config[each.name]) if isinstance(each, ChoiceParameter) else config[each.name]
+        for each in space
+    ]
+    return space.to_unit(np.array([row], float))
+
+
+@remember(ignore=["task"])
+def run(solver, name, task, seed, budget, source=None):
+    """(evaluations, 2) the losses and the costs, up to the first that goes beyond the budget."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        if solver == "auto":
+            return ours(task, seed, budget)
+        rows = []
+        for row in (
+            by_optuna(SAMPLERS[solver], task, seed) if solver in SAMPLERS else by_blendsearch(task, seed, budget)
+        ):
+            rows.append(row)
+            if sum(cost for _, cost in rows) > budget or len(rows) >= MOST:
+                break
+        return np.array(rows)
+
+
+def main():
+    tasks = {name: task for name, task in yahpo.tasks(os.environ["YAHPO"], "report").items() if "xgboost" in name}
+    entries = [("auto", 0.25), ("auto", 0.5), ("auto", 1), *((peer, 1) for peer in (*SAMPLERS, "blendsearch"))]
+    found, counts, spent = (np.zeros((len(entries), len(tasks), SEEDS)) for _ in range(3))
+    for t, (name, task) in enumerate(tasks.items()):
+        uniform = np.array([task.with_seconds(**params) for params in task.space.sample(5000, 0)])
+        for e, (solver, share) in enumerate(entries):
+            budget = share * POINTS * uniform[:, 1].mean()
+            for seed in range(SEEDS):
+                losses, costs = run(solver, name, task, seed, budget, SOURCE if solver == "auto" else None).T
+                paid = costs.cumsum() <= budget
+                found[e, t, seed] = losses[paid].min() if paid.any() else np.median(uniform[:, 0])
+                counts[e, t, seed], spent[e, t, seed] = paid.sum(), costs.sum() / budget
+        found[:, t] = regrets(found[:, t], uniform[:, 0])
+    best = min(found[3:], key=geometric_mean)
+    rows = [
+        [
+            *entry,
+            geometric_mean(each),
+            ratio(each, best),
+            float(np.median(count)),
+            *np.quantile(share, [0.5, 0.9]).tolist(),
+        ]
+        for entry, each, count, share in zip(entries, found, counts, spent, strict=True)
+    ]
+    header = ["Search", "Share of the budget", "Regret", "Over the best peer's", "Evaluations", "Spent, median", "90%"]
+    publish(
+        "costs",
+        "A budget in cost",
+        f"{len(tasks)} XGBoost tasks on which nothing was tuned, answered by the models of YAHPO Gym (Pfisterer et al. "
+        f"2022), with {SEEDS} seeds. The whole budget is what {POINTS} uniform points cost on average. Ours is "
+        "`max_total_cost`, and is not told which parameters drive the cost; BlendSearch is. An evaluation that goes "
+        f"beyond the budget does not count, and no run has more than {MOST}. The last columns give what a run spent, "
+        "with that evaluation, as a share of its budget.",
+        "Regret is as for the [real tasks](tuning.md). The ratio has a 95% interval that is paired by task. The target "
+        "is a ratio of at most 0.7 at half the budget.",
+        table(header, rows),
+        packages=["optuna", "flaml"],
+    )
+
+
+if __name__ == "__main__":
+    main()
