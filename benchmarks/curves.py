@@ -187,8 +187,8 @@ def main():
         "curves",
         "A budget in steps",
         f"{len(every)} tasks on which nothing was tuned: eight networks of LCBench (Zimmer et al. 2021), answered by "
-        "the models of YAHPO Gym (Pfisterer et al. 2022), and the real curves of a small network and of LightGBM. In those "
-        "two, low rates start slowly and win late. Only finished trainings count. Regret is as for the "
+        "the models of YAHPO Gym (Pfisterer et al. 2022), and the real curves of a small network and of LightGBM. "
+        "In those two, low rates start slowly and win late. Only finished trainings count. Regret is as for the "
         f"[real tasks](tuning.md), and 1 without a finished training. There are {SEEDS} seeds, and "
         f"{GP_SEEDS} for Optuna's GP.",
         "The peers are Optuna's samplers, alone or with a pruner whose first rung is at a seventeenth of the steps. "

@@ -20,6 +20,7 @@ _SAMPLES = 256  # uniform points, which stand for the space
 _CHEAP = 0.1  # the share of them that is never too dear
 _GROWTH = 0.12  # an evaluation may cost this share of what has been spent, or of a tenth of the budget
 _CAUTION = 2.0  # deviations by which it should stay below half of what is left
+_FEW = 8  # rows
 _MANY = 100  # evaluations for each worker, beyond which their number hardly holds a search back
 
 
@@ -94,7 +95,8 @@ class Affordable(Candidates):
         self._model, self._overhead, weight = prices.model, prices.overhead, prices.weight
         self._power, known = weight * prices.left / prices.total, bool(self._model.rows)
         self._is_first = bool(weight) and not len(taken)
-        self._caution = _CAUTION * weight * known
+        # Few rows say little of how steep the cost can be, as with Student's t.
+        self._caution = _CAUTION * weight * np.sqrt(1 + _FEW / self._model.rows) if known else 0.0
         earned = _GROWTH * max(prices.total - prices.left, prices.total / 10) * known
         self._usual = max(earned, self._model.uniform()[int(_CHEAP * _SAMPLES)]) / weight if weight else np.inf
         self._highest = max(prices.left / 2, self._model.uniform(self._caution)[2]) if known else np.inf

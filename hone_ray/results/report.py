@@ -74,6 +74,8 @@ def _figures(result: Result) -> Iterator[str]:
 
     for objective in objectives[:4]:
         yield _image(f"History of {objective}", plots.history(objective, ax=axes()))
+    if "curve" in result.table.extras or any(each.curve for each in result.trainings.values()):
+        yield _image("Learning curves", plots.curves(ax=axes()))
     if len(objectives) > 1:
         yield _image("Front", plots.front(ax=axes()))
     if len(names) > 1 and (ranked := list(plots._importance(None))):

@@ -101,8 +101,12 @@ class TrainingScheduler(Scheduler):
         inherited[list(table.schedules)] = [schedule[-1][0] for schedule in table.schedules.values()]
         told = Untold(ended, empty_memo(len(ended), 0)).told(table, slice(0, None))
         rows_left = 0 if self.budget.used_up else self.budget.room
+        overshoot = (step - table.target[ids])[table.paused(ids)].max(initial=0)
+        promised = np.minimum(target + overshoot, last) * (target > 0)
         columns = table.space.to_unit(table.points[ids]), state, step, target, saves, inherited, curves
-        return Trainings(*columns, told, self.study.imported, last, pauses, rows_left, self._purses(target))
+        return Trainings(
+            *columns, told, self.study.imported, last, pauses, rows_left, self._purses(promised), overshoot
+        )
 
     def _curve(self, id: int) -> tuple[Array, Array]:
         table = self.table

@@ -13,7 +13,7 @@ from hone_ray.executors.base import Executor, Job
 from hone_ray.executors.choose import choose_executor
 from hone_ray.executors.interruption import STOPS, TERMINATED, Interrupted
 from hone_ray.executors.outbox import as_driver
-from hone_ray.executors.shipping.files import end_appending
+from hone_ray.executors.shipping.files import sharing_files
 from hone_ray.executors.streams import flush_streams, open_standard_descriptors
 from hone_ray.results.result import Result
 from hone_ray.results.summary import saved_note
@@ -54,7 +54,7 @@ def search(
         job = make_job(objective, spec.space, spec.config, options, spec.new_seed())
         contexts, context_size = context_source(options.contexts)
         files = file_digests(options.depends_on, options.checkpoint)
-        stack.callback(end_appending)
+        stack.enter_context(sharing_files())
         stack.callback(executor.close)  # after the checkpoint is safe, since Ray's calls can hang
         session = stack.enter_context(existing(context_size))
         if session is None:

@@ -181,6 +181,47 @@ def test_the_local_cluster_script_and_ray_job_submit(network, tmp_path):
     wait_until(lambda: not network.head.processes(), 20)
 
 
+def test_a_large_state_outlives_its_node_and_stays_out_of_the_drivers_memory(network, tmp_path):
+    (home := tmp_path / "driver").mkdir()
+    source = f"""
+        import os, resource, time, hone_ray, ray
+
+        def train(trial, x):
+            def save(folder):
+                with (folder / "weights").open("wb") as file:
+                    file.writelines(bytes([n % 256]) * (1 << 20) for n in range(1024))
+
+            if not trial.restored:
+                (trial.dir / "notes").write_text("first")
+                print("saving")
+                trial.report(1, x, save)
+                open("{tmp_path}/saved", "w").close()
+                time.sleep(600)
+            with (trial.restored / "weights").open("rb") as file:
+                assert all(file.read(1 << 20) == bytes([n % 256]) * (1 << 20) for n in range(1024))
+            (trial.dir / "more").write_text((trial.dir / "notes").read_text())
+            trial.report(2, x)
+            return x
+
+        ray.init()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        options = dict(method="random", max_evaluations=1, checkpoint="run", save_every=0, on_error="raise")
+        hone_ray.optimize(train, [hone_ray.RangeParameter("x", 0, 1)], **options)
+        print("grew by", (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+    """
+    network.start_head()
+    first = network.add_node("--num-cpus=1", hidden=[home])
+    driver = network.head.start(*script(home, source), cwd=home)
+    wait_until(lambda: (tmp_path / "saved").exists() or driver.poll() is not None, 200)
+    first.kill()
+    network.add_node("--num-cpus=1", hidden=[home])
+    output = driver.communicate(timeout=200)[0]
+    assert driver.returncode == 0 and int(output.split("grew by")[1].split()[0]) < 250, output
+    result = Result.load(home / "run")
+    assert list(result.curves.step) == [1, 2] and result.log(0) == "saving\n"
+    assert (result.best_dir / "more").read_text() == "first" and not (home / "run/trials/states").exists()
+
+
 def test_a_short_chaos_run():
     with contextlib.closing(chaos.Chaos(seed=1)) as run:
         assert not run.run("genetic", "ray", ["actor", "worker", "node", "driver"])

@@ -69,6 +69,18 @@ def test_it_keeps_to_its_steps_and_finishes_its_leader(saves, workers, total):
     assert not saves or len(set(train.steps)) == len(train.steps)
 
 
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("total", range(3000, 3400, 130))
+def test_sparse_reports_do_not_overrun_the_budget(workers, total):
+    def train(trial, **params):
+        for step in range(trial.step + 50, 1001, 50):
+            trial.report(step, ranks_hold(step / 50, **params), save=lambda folder: None)
+        return bowl(**params)
+
+    result = search(train, steps_per_trial=1000, max_total_steps=total, executor=VirtualExecutor(workers))
+    assert total - 1000 < 50 * len(result.curves) == result.total_steps <= total and result.feasible
+
+
 def test_it_screens_where_ranks_hold_and_trains_on_where_they_mislead():
     def runs(curve, **options):
         return [search(Training(curve), max_total_steps=9 * LAST, seed=seed, **options) for seed in range(3)]

@@ -17,6 +17,7 @@ from typing import Any
 from hone_ray.executors.streams import redirected
 
 _FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+_runs: list[None] = []  # one for each that goes on in this process
 _appending: weakref.WeakSet[Any] = weakref.WeakSet()
 _open: weakref.WeakValueDictionary[tuple[str, bool], Any] = weakref.WeakValueDictionary()  # by path, and whether text
 
@@ -38,9 +39,19 @@ def reduce(value: Any) -> Any:
     return _reopen, (os.path.abspath(name), mode, getattr(value, "encoding", None))
 
 
-def end_appending() -> None:
-    """In the driver, after a run: its files write where they are told to again, which is now at their ends."""
-    while _appending:
+@contextlib.contextmanager
+def sharing_files() -> Iterator[None]:
+    """Around a run. After the last one, the script's files write where they are told to again: now at their ends."""
+    _runs.append(None)
+    try:
+        yield
+    finally:
+        _runs.pop()
+        _end_appending()
+
+
+def _end_appending() -> None:
+    while _appending and not _runs:
         with contextlib.suppress(OSError, ValueError):
             (file := _appending.pop()).flush()
             fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) & ~os.O_APPEND)

@@ -56,6 +56,7 @@ class Trainings:
     pauses: bool  # False under a pruner, or by hand
     rows_left: int
     purses: list[Purse]
+    overshoot: float  # the most steps by which a training has passed its target, for want of a report or a save there
 
     def _keeps_state(self, id: int) -> bool:
         """Of a training that has yet to pause, the others tell."""
@@ -69,11 +70,17 @@ class Trainings:
         reached = self.target[id] if self.state[id] == RUNNING else self.step[id]
         return float(reached if reached >= self.last_step or self._keeps_state(id) else 0)
 
+    def _steps_of(self, move: Move) -> float:
+        """At most."""
+        return max(min(move.target + self.overshoot, self.last_step) - (move.donor_step or self.start_of(move.id)), 0)
+
     def allows(self, move: Move, leader: int | None) -> bool:
         """Whether after a move the budgets would pay for finishing that training, and likewise for the leader."""
-        steps = move.target - (move.donor_step or self.start_of(move.id))
-        rest = (self.last_step - move.target * self._keeps_state(move.id)) * (move.target < self.last_step)
-        needs = [{move.id: steps + rest}]
+        steps = self._steps_of(move)
+        whole = self._steps_of(move._replace(target=self.last_step))
+        needs = [
+            {move.id: whole if self._keeps_state(move.id) or move.target >= self.last_step else steps + self.last_step}
+        ]
         if leader is not None and leader != move.id:
             needs.append({move.id: steps, leader: self.last_step - self.start_of(leader)})
         for purse, need in itertools.product(self.purses, needs):
@@ -84,9 +91,9 @@ class Trainings:
         return move.id != NEW or self.rows_left > 0
 
     def take(self, move: Move) -> None:
-        id, start = move.id, move.donor_step or self.start_of(move.id)
+        id, steps = move.id, self._steps_of(move) * bool(move.target)
         for purse in self.purses:
-            purse.left -= purse.shared * max(move.target - start, 0) * purse.prices[id]
+            purse.left -= purse.shared * steps * purse.prices[id]
             purse.prices = np.append(purse.prices, purse.prices[NEW]) if id == NEW else purse.prices
         if id == NEW:
             assert move.unit is not None
