@@ -165,6 +165,9 @@ class _Trainer:
     def _run(self, params: dict[str, Any], row: int, states: Sequence[SavedState]) -> tuple[Answer, Segment]:
         job = self._job
         segment = Segment(job, self._services, self._chunk, row, states)
+        if segment.ending:  # it had paused at its target, and the driver did not hear of it
+            segment.close()
+            return failure(Pruned()), segment
         trial = running[self._thread] = RunningTrial(self._ids[row], self._seeds[row], segment)
         try:
             returned = job.objective(**params, trial=trial)

@@ -68,6 +68,11 @@ class Segment:
         self.metrics = state.metrics[:] if any(state.metrics) else None
         self._show_ability()
         services.outbox.post(RESTORED, (state.curve, state.metrics))
+        if self._reaches_target(state.step):
+            self.ending, self.has_saved = PRUNED, True
+
+    def _reaches_target(self, step: float) -> bool:
+        return self._chunk.targets is not None and 0 < self._chunk.targets[self._row] <= step
 
     def _show_ability(self) -> None:
         if self._job.saves_on_stop and not self._services.pause.able:
@@ -124,7 +129,7 @@ class Segment:
             self.ending = PRUNED
         elif counts and total < (job.last_step or math.inf):
             self._offered |= can_save
-            self._at_target = self._chunk.targets is not None and 0 < self._chunk.targets[self._row] <= total
+            self._at_target = self._reaches_target(total)
             if can_save and self._save_is_due():
                 return self._begin_save()
             if self._at_target and not (self._offered or self.restored):

@@ -14,7 +14,7 @@ from hone_ray import ASHA, AutoOptimizer, ChoiceParameter, EvaluationFailed, Out
 from hone_ray.optimizers.trainings import model
 from hone_ray.optimizers.trainings.curves import MOST_PAUSED
 from tests.support import assert_same_rows, box
-from tests.trainings.support import in_workers
+from tests.trainings.support import in_workers, once
 
 LAST = 27
 
@@ -112,6 +112,20 @@ def test_a_seed_repeats_across_interruptions_and_a_larger_budget_goes_on(tmp_pat
     assert search(train, **options).stop_reason == "budget" and len(train.steps) == steps
     more = search(train, max_total_steps=9 * LAST, **options)
     assert more.total_steps > 8 * LAST and more.best_value <= whole.best_value
+
+
+def test_a_pause_that_the_driver_has_missed_is_not_trained_past(tmp_path):
+    def forgetful(trial, **params):
+        try:
+            return train(trial, **params)
+        finally:
+            if trial.id < 3 and once(tmp_path, f"{trial.id} {trial.step}"):
+                raise KeyboardInterrupt
+
+    train, options = Training(), {"max_total_steps": 3 * LAST, "keep_results": True}
+    while (result := search(forgetful, checkpoint=tmp_path / "run", **options)).stop_reason == "interrupted":
+        pass
+    assert_same_rows(result, search(Training(), **options))
 
 
 @in_workers

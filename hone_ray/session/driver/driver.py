@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
-from hone_ray.errors import CheckpointError
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
-from hone_ray.executors.outbox import as_driver
+from hone_ray.session.driver.chores import Chores
 from hone_ray.session.driver.controls import Controls
 from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
@@ -33,7 +30,6 @@ from hone_ray.session.session import FAILING, Session
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
 _QUICK = 1e-3  # seconds of an inline row that is left to the recorder's timed writes
-_CHORES, _LONG_STOP = 0.1, 1.0  # seconds between turns at them; and of a stop that is worth a word
 _WAKE = 0.2  # the longest wait for an event, in seconds
 _IDLE_SHARE, _IDLE_AFTER = 0.25, 2.0  # idling for the sake of order is worth a word beyond this share and these seconds
 
@@ -64,8 +60,7 @@ class Driver:
         self._began = executor.clock()
         self._called_back = session.table.results
         self._idle = 0.0  # worker-seconds
-        self._stopping = False
-        self._inside = False  # whether this thread is evaluating
+        self._chores = Chores(session, executor, monitor, signals, options.grace)
         self._held: deque[Any] = deque()  # events that came during a callback
         self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
 
@@ -76,40 +71,11 @@ class Driver:
 
     def drive(self) -> None:
         """Run to the end, and conclude the session. Raises ObjectiveError if it has nothing to show."""
-        config, shown, over = self._session.config, self._options.progress, threading.Event()
+        config, shown = self._session.config, self._options.progress
         budgets = config.max_evaluations, bool(shown), config.max_time
         progress = None if shown is False else Progress(self._live, self._monitor.terminal, *budgets)
-        chores = threading.Thread(target=self._do_chores, args=(progress, over), daemon=True)
-        chores.start()
-        try:
+        with self._chores.beside(progress):
             self._drive(progress)
-        finally:
-            over.set()
-            chores.join()
-            self._monitor.flush(everything=True)
-            with contextlib.suppress(CheckpointError):  # which closing the checkpoint raises in any case
-                self._keeper.tidy(last=True)
-
-    def _do_chores(self, progress: Progress | None, over: threading.Event) -> None:
-        """What must go on while the driver's thread is inside an objective, or must not hold it up."""
-        session, executor = self._session, self._executor
-        waited = 0  # turns since a stop
-        with contextlib.suppress(CheckpointError), as_driver():  # the driver's next write raises it too
-            while not over.wait(_CHORES):
-                waited += bool(self._signals.caught or self._stopping)
-                if waited == round(_LONG_STOP / _CHORES) and self._monitor.saving:
-                    notice = (
-                        "Waiting up to %.0f s for trainings to save at their next reports. Ctrl+C now would lose that."
-                    )
-                    log.warning(notice, self._options.grace)
-                if self._inside:
-                    if session.time_left <= 0:
-                        executor.pause()
-                    with session.still():
-                        if progress and self._inside:
-                            progress.update(session.elapsed, 1)
-                self._monitor.flush()
-                self._keeper.tidy()
 
     def _drive(self, progress: Progress | None) -> None:
         session, signals = self._session, self._signals
@@ -148,7 +114,7 @@ class Driver:
     def _stop_evaluations(self, reason: str) -> None:
         """Trainings save meanwhile, and some evaluations finish. The checkpoint is safe, should Ray's calls hang."""
         self._session.commit()
-        self._stopping = True
+        self._chores.stopping = True
         self._executor.stop()
         while not self._executor.inbox.empty():
             event = self._next_event()
@@ -249,11 +215,11 @@ class Driver:
         if chunk.finished:
             self._monitor.sent(chunk)
         self._signals.allow(() if self._executor.parallel else STOPS)
-        self._inside = not self._executor.parallel
+        self._chores.evaluating = not self._executor.parallel
         try:
             self._executor.submit(chunk)
         finally:
-            self._signals.breakable, self._inside = (), False
+            self._signals.breakable, self._chores.evaluating = (), False
 
     def _recall(self) -> None:
         """Bring the shards back to the driver, with no step under way."""
@@ -287,6 +253,8 @@ class Driver:
             return self._take(event)
         outcomes, chunk = event.outcomes, event.chunk
         all_well = outcomes and outcomes.status.tobytes().count(OK) == len(chunk.ids)
+        if chunk.states and outcomes:  # the worker has counted back from now
+            outcomes.start[0] = chunk.states[0].start
         if chunk.finished:
             self._monitor.returned(chunk)
         elif outcomes and not all_well:

@@ -85,7 +85,7 @@ class Keeper:
         """The states of rows that are about to run. One that has none starts with an empty folder."""
         found = {}
         for id in self._unsettled.intersection(ids.tolist()) if self._unsettled else ():
-            if id >= self._table.issued or self._table.status[id] == PENDING:
+            if self._table.status[id] == PENDING:
                 if states := self.states(id):
                     found[id] = states
                 else:

@@ -1,0 +1,59 @@
+"""What must go on while the driver's thread is inside an objective, or must not hold that thread up."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+from hone_ray.errors import CheckpointError
+from hone_ray.executors.base import Executor
+from hone_ray.executors.outbox import as_driver
+from hone_ray.session.driver.monitor import Monitor
+from hone_ray.session.driver.progress import Progress
+from hone_ray.session.driver.signals import Signals
+from hone_ray.session.session import Session
+
+log = logging.getLogger("hone_ray")
+
+_TURN, _LONG_STOP = 0.1, 10  # seconds; and the turns after which a stop is worth a word
+_WAITING = "Waiting up to %.0f s for trainings to save at their next reports. Ctrl+C now would lose that."
+
+
+class Chores:
+    def __init__(self, session: Session, executor: Executor, monitor: Monitor, signals: Signals, grace: float) -> None:
+        self._session, self._executor, self._monitor = session, executor, monitor
+        self._signals, self._grace = signals, grace
+        self.evaluating = self.stopping = False  # what the driver's thread is doing
+
+    @contextlib.contextmanager
+    def beside(self, progress: Progress | None) -> Iterator[None]:
+        """Do them in a thread meanwhile, and a last time at the end."""
+        over = threading.Event()
+        thread = threading.Thread(target=self._repeat, args=(progress, over), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+            self._monitor.flush(everything=True)
+            with contextlib.suppress(CheckpointError):  # which closing the checkpoint raises in any case
+                self._monitor.keeper.tidy(last=True)
+
+    def _repeat(self, progress: Progress | None, over: threading.Event) -> None:
+        session, turns_of_stop = self._session, 0
+        with contextlib.suppress(CheckpointError), as_driver():  # the driver's next write raises it too
+            while not over.wait(_TURN):
+                turns_of_stop += bool(self._signals.caught or self.stopping)
+                if turns_of_stop == _LONG_STOP and self._monitor.saving:
+                    log.warning(_WAITING, self._grace)
+                if self.evaluating:
+                    if session.time_left <= 0:
+                        self._executor.pause()
+                    with session.still():
+                        if progress and self.evaluating:
+                            progress.update(session.elapsed, 1)
+                self._monitor.flush()
+                self._monitor.keeper.tidy()
