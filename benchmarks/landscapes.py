@@ -15,6 +15,7 @@ import ioh
 import numpy as np
 
 BBOB, MULTIMODAL = range(1, 25), range(15, 25)
+ROTATED = [function for function in range(6, 25) if function not in (8, 20)]
 NOISY, MIXED, ASIDE = range(101, 131), range(201, 225), range(301, 313)
 
 

@@ -1,6 +1,6 @@
 """Other optimizers, with default settings, as solvers of a `bbob.Task`. The task ends them by raising.
 
-Local methods start uniformly in [-4, 4] and restart.
+Local methods start uniformly in [-4, 4] and restart. Those named -middle make their first start in the middle.
 """
 
 import contextlib
@@ -14,7 +14,16 @@ import numpy as np
 
 def _starts(task):
     rng = np.random.default_rng(task.seed)
-    return lambda: rng.uniform(-4, 4, task.dimension)
+    first = [np.zeros(task.dimension)] * getattr(task, "from_middle", False)
+    return lambda: first.pop() if first else rng.uniform(-4, 4, task.dimension)
+
+
+def _from_middle(solve):
+    def started(task):
+        task.from_middle = True
+        solve(task)
+
+    return started
 
 
 def _cma_options(task):
@@ -172,10 +181,13 @@ PEERS = {
     "uniform": random,
     "pycma-bipop": pycma_bipop,
     "pycma-lq": pycma_lq,
+    "pycma-lq-middle": _from_middle(pycma_lq),
+    "pycma-bipop-middle": _from_middle(pycma_bipop),
     "pycma-integer": pycma_integer,
     "pycma-parallel": pycma_parallel,
     "pycma-lq-each": _independent(pycma_lq),
     "cobyqa": cobyqa,
+    "cobyqa-middle": _from_middle(cobyqa),
     "cobyqa-each": _independent(cobyqa),
     "pybads": pybads,
     "dual-annealing": dual_annealing,

@@ -11,7 +11,7 @@ from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, TrainingSet, acquisition, first_fits
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Candidates, Ellipsoid, highest_scoring, sample_axes
-from hone_ray.optimizers.bayesian.gp import NUGGET, SCATTER, Fit, Prior, transform
+from hone_ray.optimizers.bayesian.gp import Fit, Prior, transform
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
@@ -38,11 +38,6 @@ class TrustRegion:
     idle: int = 0  # rows since the last gain
     promise: float = np.inf  # how much the value has lately moved, up or down
     converged: bool = False
-
-    @property
-    def rugged(self) -> bool:
-        """Whether the model puts much of what it sees down to noise, as on a function with many small minima."""
-        return bool(self.fits[0].shape[[NUGGET, SCATTER]].max() > -2.5)
 
     def ellipsoid(self, archive: Archive, axes: Array | slice = slice(None)) -> Ellipsoid:
         """With a diagonal metric, `axes` can cut it down to some of the columns."""

@@ -22,8 +22,9 @@ from hone_ray.space.unit import filled
 
 _GLOBAL = 0  # in the memo; a region's points carry its number
 _SPREAD, _MORE_SPREAD = 2, 8  # opening rows after the first; see `design`
-_GLOBAL_ROWS = 10  # before the first region starts
+_GLOBAL_ROWS = 2, 10, 40  # before the first region starts: for each parameter, at least, and at most
 _RATES, _FAVOUR, _MEMORY = (0.3, 0.3, 0.0), (2, 1, 2), 5  # see `Credit`: the global model, the leader and its rival
+_EXACT = (1, 2, 2)
 _SETTLED = 1e-3  # of the leader's lead over the first rows: it gets a rival once its values move by less
 
 
@@ -58,7 +59,7 @@ class BayesianState:
 class Bayesian(Method[BayesianConfig]):
     """The memo says which search proposed a point, and how many workers there were."""
 
-    revision = 3
+    revision = 4
     several_objectives = weighs_cost = True
     slow = True
     patience = 8
@@ -85,11 +86,11 @@ class Bayesian(Method[BayesianConfig]):
         """The opening rows: a point near the middle, and then a Latin hypercube.
 
         A few are enough, since the model's first proposals are far apart too. But so few would mislead it under noise,
-        on a front or with a user's model, and under conditions it would write off a branch for one bad row.
+        on a front or with a user's model.
         """
         space, rng, d = self.space, np.random.default_rng(self.problem.seed), self.space.dimension
         middle = np.where(space.categorical, rng.random(d), rng.uniform(0.45, 0.55, d))
-        n = _MORE_SPREAD if self._global_only or space.tests else _SPREAD
+        n = _MORE_SPREAD if self._global_only else _SPREAD
         cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
         other_choices = (middle + (1 + cells) / np.minimum(space.levels, n + 1)) % 1
         return np.vstack([middle, np.where(space.categorical, other_choices, (cells + rng.random((n, d))) / n)])
@@ -123,6 +124,12 @@ class Bayesian(Method[BayesianConfig]):
         memo = np.column_stack([sources[-request.n :], np.full(request.n, float(request.workers))])
         return Proposal(self.space.from_unit(filled(pending[-request.n :])), memo)
 
+    @property
+    def _settled(self) -> bool:
+        """Whether the leader has stalled or converged."""
+        regions = self.state.regions.values()
+        return len(regions) > 1 or any(region.converged for region in regions)
+
     def _searches(self, sources: Array) -> Array:
         """From the memo's sources to positions in the credit. NaN for regions that have ended, and for foreign rows."""
         found = np.full(len(sources), np.nan)
@@ -134,7 +141,7 @@ class Bayesian(Method[BayesianConfig]):
         """A rival is behind, so its steps earn no credit until it leads."""
         exact = not self.state.archive.variances.any()  # a region would settle on a lucky value
         alive = [exact and not region.converged for region in self.state.regions.values()]
-        return np.array([True, *alive, False, False][:3]) * _FAVOUR
+        return np.array([True, *alive, False, False][:3]) * (_FAVOUR if self.state.model.ranked else _EXACT)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, archive = self.state, self.state.archive
@@ -146,13 +153,8 @@ class Bayesian(Method[BayesianConfig]):
             state.credit.record(told, searches, self._favour())
             self._update_regions(rows, np.nan_to_num(told.memo))
         needed = told.memo[:, 1].max() != 1 or state.credit.next(self._favour()) == _GLOBAL  # one worker takes turns
-        settled = len(state.regions) > 1 or any(region.converged for region in state.regions.values())
         if needed and len(archive) >= len(self.design) // 2:
-            self.global_search.refit(
-                state.model,
-                archive,
-                settled,
-            )
+            self.global_search.refit(state.model, archive, self._settled)
 
     def favourites(self) -> Array:
         archive = self.state.archive
@@ -165,7 +167,7 @@ class Bayesian(Method[BayesianConfig]):
         """Move the regions on, keep the leader at the best row, and give it a rival once it slows down."""
         state, archive = self.state, self.state.archive
         state.scouts += rows[memo[:, 0] == _GLOBAL].tolist()
-        if len(archive) < _GLOBAL_ROWS:
+        if len(archive) < np.clip(_GLOBAL_ROWS[0] * len(self.space), *_GLOBAL_ROWS[1:]):
             return
         for number, region in state.regions.items():
             self.local.tell(region, archive, rows[memo[:, 0] == number], max(int(memo[:, 1].max()), 1))

@@ -82,6 +82,16 @@ def test_a_value_with_a_large_variance_is_not_believed():
     assert posterior.predict(x[7:8])[0] < posterior.warp(0.1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rank_error_is_that_of_fits_without_each_row(seed):
+    data, fit, places = sample(seed, warped=False), Fit(np.ones(3), np.array([-1, -2, -1.5, -2, -4, -60, 1, 0])), []
+    for row, kept in enumerate(~np.eye(25, dtype=bool)):
+        rest = Sample(data.x[kept], data.y[kept], 3, warped=False)
+        predicted = Posterior(rest, fit).predict(data.x[[row]])[0]
+        places.append((rest.heights < predicted).sum() - (rest.y < data.y[row]).sum())
+    assert Posterior(data, fit).rank_error() == pytest.approx(np.abs(places).mean())
+
+
 def test_unwarping_undoes_the_warp():
     data, heights = sample(0), np.array([-2, 0, 0.1, 50])
     np.testing.assert_allclose(data.unwarp(data.warp(heights, SHAPE), SHAPE), heights)

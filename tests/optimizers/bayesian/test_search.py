@@ -171,25 +171,19 @@ def test_a_pruned_row_never_looks_better_than_a_finished_one():
     assert archive.outputs(np.arange(3))[:, 0].tolist() == [1, 3, 2]
 
 
-@pytest.mark.parametrize(
-    ("function", "rugged"),
-    [(problems.sphere, False), (lambda x: problems.rastrigin(30 * x) - 899 * problems.sphere(x), True)],
-)
-def test_the_local_search_can_be_embedded(function, rugged):
+def test_the_local_search_can_be_embedded():
     space, rng = SearchSpace(box(3, -4, 6)), np.random.default_rng(0)
     archive, local = Archive.empty(space), LocalSearch(space)
 
     def evaluate(unit):
         points = space.from_unit(unit[None])
-        return archive.add(space, told([len(archive)], points, [100 + function(points[0])]))
+        return archive.add(space, told([len(archive)], points, [100 + problems.sphere(points[0])]))
 
-    region, verdicts = local.start(archive, evaluate(np.full(3, 0.7))[0]), []
-    while not region.converged and len(archive) < (40 if rugged else 150):
+    region = local.start(archive, evaluate(np.full(3, 0.7))[0])
+    while not region.converged and len(archive) < 150:
         unit = local.propose(region, archive, Candidates(space, archive.keys), np.zeros((0, 3)), rng)
         local.tell(region, archive, evaluate(unit))
-        verdicts.append(region.rugged)
-    assert any(verdicts[15:]) == rugged
-    assert rugged or (region.converged and archive.values[region.centre] < 100 + 1e-8)
+    assert region.converged and archive.values[region.centre] < 100 + 1e-8
 
 
 def test_a_plateau_is_left_for_the_rest_of_the_space():
