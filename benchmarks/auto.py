@@ -1,15 +1,15 @@
-"""The default method beside the peers."""
+"""The default method beside the peers on the three main suites of BBOB."""
 
 import numpy as np
+import scipy
 
-from benchmarks import charts, problems
-from benchmarks.bbob import SOURCE, cpu_ms, remember, score
-from benchmarks.contests import KEPT_ASIDE, MAIN, OTHERS, PARALLEL
-from benchmarks.landscapes import MULTIMODAL, NOISY, TEXTBOOK
+from benchmarks.bbob import cpu_ms, score
+from benchmarks.contests import MAIN
+from benchmarks.landscapes import MULTIMODAL, ROTATED
+from benchmarks.problems import rastrigin
 from benchmarks.report import geometric_mean, publish, table
-from hone_ray import optimize
+from hone_ray import RangeParameter, optimize
 
-CONTESTS = [*MAIN, *OTHERS, *KEPT_ASIDE, *PARALLEL]
 TIE = 1.25
 
 
@@ -31,93 +31,59 @@ def part(contests, **which):
     return table(["Suite", "Best peer", "Ratio"], [[name, ratios.index[0], ratios.iloc[0]] for name, ratios in found])
 
 
-def losses():
-    rows = []
-    for each in CONTESTS:
-        worst = each.by_function[each.by_function > 3].sort_values(ascending=False)
-        rows += [[str(each), ", ".join(f"f{f} ({ratio:.2g})" for f, ratio in worst.items())]] * bool(len(worst))
-    return table(["Suite", "Functions on which some peer has under a third of our error (ratio)"], rows)
-
-
-def peers():
+def peers(contests):
     rows = [
         [str(each), ", ".join(f"{p} {score(runs):.2g} ({each.peers[p]})" for p, runs in each.theirs.items())]
-        for each in CONTESTS
+        for each in contests
         if not each.peers_in_flight
     ]
     return table(["Suite", "Each peer's error (runs of each function)"], rows)
 
 
-@remember
-def best_error(method, make, budget, seed, precision, source):
-    case = make(seed)
-    settings = {"max_evaluations": budget or 10 * len(case.space), "threshold": case.optimum + precision, "seed": seed}
-    result = optimize(case.objective, case.space, method=method, progress=False, **settings)
-    return max(result.best_value - case.optimum, precision)
+def turned():
+    def error(angle, seed):
+        rng, space = np.random.default_rng(100 + seed), [RangeParameter(f"x{i}", -5, 5) for i in range(10)]
+        spin, centre = np.triu(rng.normal(size=(10, 10)), 1), rng.uniform(-3, 3, 10)
+        turn = scipy.linalg.expm(angle * (spin - spin.T) / np.linalg.norm(spin - spin.T, 2))
 
+        def objective(**params):
+            return rastrigin(turn @ (list(params.values()) - centre))
 
-def conditional():
-    def error(method, budget):
-        makers = problems.CONDITIONAL.values()
-        return geometric_mean([best_error(method, each, budget, s, 1e-8, SOURCE) for each in makers for s in range(5)])
+        return optimize(objective, space, max_evaluations=1000, seed=seed, progress=False).best_value
 
-    rows = [[b or "10 a parameter", error("auto", b), error("bayesian", b)] for b in (None, 1000, 5000)]
-    return table(["Evaluations", "auto", "bayesian"], rows)
-
-
-def vessel():
-    precision = 1e-4 * problems.pressure_vessel().optimum
-    return sum(best_error("auto", problems.pressure_vessel, 4000, s, precision, SOURCE) <= precision for s in range(50))
+    angles = [0, 0.01, 0.05, 1]
+    return table(["Radians", *angles], [["Error", *(np.median([error(a, s) for s in range(5)]) for a in angles)]])
 
 
 def main():
     publish(
         "auto",
-        "The default method beside the peers",
+        "The default method on BBOB",
         "A suite is named with its dimension and its budget. Its error is the geometric mean, over functions and runs, "
         "of the best value less the optimum, floored at 1e-8. The ratio is our error over the best peer's, on the "
         "instances that it ran; another seed can move it by a factor of 2. Functions are won or lost against "
         "that peer, with ratios of 0.8 to 1.25 as ties. The last column is the ratio without the three functions on "
         "which we gain most.",
-        charts.ratios(CONTESTS),
-        "## The three main suites",
-        "The 24 BBOB functions, instances 1 to 3, three seeds. The targets for CPU time are 20, 5 and 1 ms for each "
-        f"evaluation; Optuna's GP sampler takes {cpu_ms(MAIN[0].theirs['optuna-gp']):.0f} on the small suite.",
+        "The 24 BBOB functions. The targets for CPU time are 20, 5 and 1 ms for each evaluation.",
         rank_points(MAIN),
+        "The rotated functions alone, which are all but 1 to 5, 8 and 20:",
+        part(MAIN, functions=ROTATED),
         "The multimodal functions, 15 to 24, alone:",
         part(MAIN, functions=MULTIMODAL),
-        "## Other dimensions, integers and noise",
-        "mixint and noisy are COCO's bbob-mixint and bbob-noisy. Under noise we set `noise=True`, and the error is "
-        "that of the answer, without noise. A peer's answer is the point with its lowest value; PyBADS names its own, "
-        "and pycma is given the better of that point and its last mean.",
-        rank_points(OTHERS),
-        "By COCO's own measure, which is the best point that was evaluated, whether the solver knew it or not:",
-        part([each for each in OTHERS if each.functions == NOISY], measure="best_seen"),
-        "## Functions kept aside",
-        f"No default was tuned on these: {', '.join(TEXTBOOK)}. Each is shifted at random, and instance 2 is rotated.",
-        rank_points(KEPT_ASIDE),
-        "## In parallel",
-        "BBOB with lognormal durations (σ = 0.5) on a simulated clock, with `repeatable=False`. All get the wall time "
-        "in which busy workers spend the budget, and nobody is charged for CPU time. Optuna uses results as they "
-        "arrive, pycma-parallel waits for each generation, and the peers named each run one search on every worker. "
-        "In the first row the peers evaluate one point at a time, and so get eight times the wall time.",
-        rank_points(PARALLEL),
-        "## Conditions and constraints",
-        "The error on four conditional problems, five seeds each. Target: no worse than our Bayesian method.",
-        conditional(),
-        f"The pressure vessel is solved to 0.01% in {vessel()} of 50 runs of 4,000 evaluations; the target is 95%.",
-        "## Where we lose",
-        "Here each function is held against whichever peer is best on it, which no single peer would be.",
-        charts.by_function(CONTESTS),
-        losses(),
+        "## Nearly separable functions",
+        "The search along each axis solves a sum of rugged terms, but only while the terms hardly interact. This is the "
+        "median error of 5 seeds on a shifted 10-D Rastrigin function after 1,000 evaluations, by the angle through "
+        "which it is turned.",
+        turned(),
         "## The peers",
         "One run is instance 1, three are instances 1 to 3, and nine are those with three seeds. We run as many as the "
         "peer with the most. Slow peers get fewer runs, and sit out the longer suites. Our defaults were tuned on "
         "instances 4 and up. The peers keep their defaults, except that local ones restart, from a uniform point of "
         "[-4, 4] with a step of 2. We start at or near the middle of the box, which helps on some functions, such as "
-        "9 and 19. A peer that knows no integers has its points rounded.",
-        peers(),
-        packages=["scipy", "cma", "pybads", "optuna", "ioh", "coco-experiment"],
+        "9 and 19, so the peers named -middle make their first start there too. "
+        "A peer that knows no integers has its points rounded.",
+        peers(MAIN),
+        packages=["scipy", "cma", "ioh"],
     )
 
 

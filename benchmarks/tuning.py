@@ -21,8 +21,8 @@ from benchmarks.tuners import PEERS, kept
 MOMENTS = [10, 25, 50, 100]
 FLOOR = 0.002  # added to a regret, so that the last digits do not rule the geometric mean
 # Seeds and evaluations, by solver. The slow peers get fewer.
-ONE = {"auto": (6, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "hebo": (1, 50), "uniform": (3, 100)}
-EIGHT = {"auto": (4, 100), "optuna-gp": (2, 100), "optuna-tpe": (2, 100), "uniform": (2, 100)}
+ONE = {"auto": (5, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "hebo": (1, 50), "uniform": (3, 100)}
+EIGHT = {"auto": (4, 100), "optuna-gp": (1, 100), "optuna-tpe": (2, 100), "uniform": (2, 100)}
 
 
 @remember(ignore=["task"])

@@ -42,6 +42,11 @@ class Told:
         """(n,) the costs of a single objective."""
         return self.costs[:, 0]
 
+    def where(self, kept: Array) -> Told:
+        """The rows that a mask keeps."""
+        columns = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return Told(*(None if column is None else column[kept] for column in columns))  # type: ignore[arg-type]
+
     @classmethod
     def joined(cls, parts: list[Told]) -> Told:
         """The rows of all the parts."""

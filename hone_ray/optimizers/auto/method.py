@@ -123,7 +123,11 @@ class Auto(Method[OptimizerConfig]):
         counts = [int(np.count_nonzero(searches == which)) for which in (_MODELS, _CHEAP)]
         now.rows = [before + count for before, count in zip(now.rows, counts, strict=True)]
         cheap = self._search(_CHEAP)
-        cheap.tell(dataclasses.replace(told, memo=self._own(told.memo, _CHEAP)), rng)
+        rows = dataclasses.replace(told, memo=self._own(told.memo, _CHEAP))
+        if self._name == "acmes" and counts[_MODELS]:  # it would start again at each lucky value of the models
+            rows = rows.where(searches != _MODELS)
+        if len(rows.ids):
+            cheap.tell(rows, rng)
         now.cheap = cheap.state
         if now.models is None:
             return

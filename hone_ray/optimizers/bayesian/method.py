@@ -23,8 +23,7 @@ from hone_ray.space.unit import filled
 _GLOBAL = 0  # in the memo; a region's points carry its number
 _SPREAD, _MORE_SPREAD = 2, 8  # opening rows after the first; see `design`
 _GLOBAL_ROWS = 2, 10, 40  # before the first region starts: for each parameter, at least, and at most
-_RATES, _FAVOUR, _MEMORY = (0.3, 0.3, 0.0), (2, 1, 2), 5  # see `Credit`: the global model, the leader and its rival
-_EXACT = (1, 2, 2)
+_RATES, _FAVOUR, _MEMORY = (0.3, 0.3, 0.0), (1, 2, 2), 5  # see `Credit`: the global model, the leader and its rival
 _SETTLED = 1e-3  # of the leader's lead over the first rows: it gets a rival once its values move by less
 
 
@@ -141,7 +140,7 @@ class Bayesian(Method[BayesianConfig]):
         """A rival is behind, so its steps earn no credit until it leads."""
         exact = not self.state.archive.variances.any()  # a region would settle on a lucky value
         alive = [exact and not region.converged for region in self.state.regions.values()]
-        return np.array([True, *alive, False, False][:3]) * (_FAVOUR if self.state.model.ranked else _EXACT)
+        return np.array([True, *alive, False, False][:3]) * _FAVOUR
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, archive = self.state, self.state.archive
