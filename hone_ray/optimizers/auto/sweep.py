@@ -13,7 +13,7 @@ from hone_ray.codec import Array, state
 from hone_ray.space import SearchSpace
 
 _JOINED, _PROBE = -1, -2  # tags: the axes' best values joined, and probe 0 (probe 1 is -3). Others are axes.
-_INTERACTION = 0.2  # effects count as additive while their interaction is below this share of them
+_INTERACTION = 1e-3  # effects count as additive while their interaction is below this share of them
 _SMOOTH, _LEAST, _MOST = 30, 100, 500  # rows for each axis: if all show one basin; else the least and the most
 
 

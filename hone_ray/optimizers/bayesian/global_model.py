@@ -104,7 +104,7 @@ class GlobalSearch:
             model.fits, self.prior, 3 * _STEPS if n > 1.5 * model.fitted else _STEPS, RANKED if model.ranked else None
         )
         model.fitted = n
-        if model.spare and n >= max(_COMPARED[0], _COMPARED[1] * model.compared):
+        if model.spare and 0 in data.samples and n >= max(_COMPARED[0], _COMPARED[1] * model.compared):
             other = self._training_set(archive, leaders, not model.ranked).samples[0]
             model.spare, model.compared = (
                 refit(other, model.spare, self.prior if model.ranked else RANKED, 2 * _STEPS),
