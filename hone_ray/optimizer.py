@@ -17,7 +17,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem
-from hone_ray.core.table import PENDING
+from hone_ray.core.table import OK, PENDING
 from hone_ray.errors import CheckpointError, suggest
 from hone_ray.executors.streams import open_standard_descriptors
 from hone_ray.keywords import RunKeywords, spelled_out
@@ -166,6 +166,10 @@ class Optimizer:
             method.restore(self._session.scheduler.counters[0].cursor)
         if result.stop_reason == "converged" and not result.evaluations and not self._spec.history:
             raise ValueError(f"{name}.run_step proposed no points, or only ones that break a constraint.")
+        if self.config.max_total_cost and result.evaluations and not result.total_cost:
+            log.warning('max_total_cost needs the objective to return a finite, positive "cost", and none was.')
+        if self.config.steps_per_trial and result.evaluations and not len(result.table.having(OK)):
+            log.warning("No training was finished, so there is no best point.")
         limits = self.search_space.limits
         if limits and result.evaluations and not result.feasible:
             log.warning("No row is feasible under %s, so there is no best point.", ", ".join(map(repr, limits)))
@@ -226,7 +230,7 @@ class Optimizer:
             hint = f" {cls.__name__}.__init__ must pass its settings on to super().__init__."
             budgets = "max_evaluations or max_time, or else max_total_steps or max_total_cost"
             raise ValueError(f"A run needs {budgets}.{hint * (cls.__init__ is not Optimizer.__init__)}")
-        if options.pruner and self._method.in_actor:
+        if options.pruner and self._method.shares_states:
             raise ValueError(f"{cls.__name__} decides itself which trainings go on, and takes no pruner.")
         self._check_contexts(options.contexts)
         return options

@@ -16,9 +16,10 @@ def steps_of(study: Study, table: Table, ids: Array) -> Array:
 
 
 def costs_of(table: Table, ids: Array) -> Array:
-    """(n,) NaN where a row has none, as after an exception."""
-    stated = table.values[ids, table.objectives.index(COST)] if COST in table.objectives else None
-    return np.maximum(table.numbers(OUTPUT + COST, ids) if stated is None else stated, 0)
+    """(n,) NaN where a row has none that can be charged, as after an exception."""
+    is_objective = COST in table.objectives
+    costs = table.values[ids, table.objectives.index(COST)] if is_objective else table.numbers(OUTPUT + COST, ids)
+    return np.where((costs >= 0) & (costs < np.inf), costs, np.nan)
 
 
 class Spending:
@@ -31,6 +32,7 @@ class Spending:
     def _reset(self) -> None:
         self._seen, self._version = 0, self._table.version
         self.rows, self.steps, self.most_steps, self.most_cost = 0, 0.0, 0.0, 0.0
+        self.free_rows = 0  # since the last one that cost anything
         self._stated, self._priced, self._unpriced = 0.0, 0.0, 0.0  # the last two are weights
 
     def update(self) -> "Spending":
@@ -41,6 +43,9 @@ class Spending:
             ids = table.evaluated(table.order[self._seen : table.finished])
             ids, self._seen = ids[ids >= study.imported], table.finished
             steps, costs = steps_of(study, table, ids), costs_of(table, ids)
+            costs = costs * steps / np.maximum(steps - table.repeated[ids], 1e-9)  # a cost is that of the row's curve
+            paid = np.flatnonzero(costs > 0)
+            self.free_rows = len(ids) - 1 - paid[-1] if len(paid) else self.free_rows + len(ids)
             weights, known = steps if study.config.steps_per_trial else np.ones(len(ids)), ~np.isnan(costs)
             self.rows, self.steps = self.rows + len(ids), self.steps + float(steps.sum())
             self.most_steps, self.most_cost = (

@@ -46,6 +46,7 @@ class Job:
     grace: float = 25.0  # seconds in which an evaluation that is stopped may clean up
     save_every: float = 300.0  # seconds
     last_step: int | None = None  # of a full training
+    shares_states: bool = False  # another training may yet take the state that one has gone on from
     saves_on_stop: bool = True  # False if the run can never go on
     standings: Standings | None = None
     loggers: dict[str, log_records.Logger] = field(default_factory=log_records.loggers)

@@ -231,7 +231,7 @@ class Segment:
             return self.ending
         pause, name, n = self._services.pause, Path(draft).name, self._covers
         own = [Path(self.restored[1]).name] if self.restored else []
-        kept = [name, *self._kept[: not self._at_target], *own]
+        kept = [name, *own * self._job.shares_states] if self._at_target else [name, *self._kept[:1], *own]
         seconds, point = self._seconds + time.time() - self._began, self._chunk.points[self._row].tobytes().hex()
         metrics = (self.metrics or [None] * n)[:n]
         state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)

@@ -114,6 +114,7 @@ class Method(Generic[Config]):
     several_objectives: ClassVar[bool] = False
     fills_in: ClassVar[bool] = True  # when it is stuck, the scheduler adds random new points; if False, the run ends
     plans_steps: ClassVar[bool] = False  # it is a Planner
+    shares_states: ClassVar[bool] = False  # its moves may have donors
     in_actor: ClassVar[bool] = False  # on Ray it lives in an actor, as do all methods with an exchange
     ask_options: ClassVar[tuple[str, ...]] = ()
 

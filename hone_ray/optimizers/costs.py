@@ -42,7 +42,7 @@ class CostModel:
 
     def fit(self, unit: Array, costs: Array) -> None:
         self.rows, x = len(costs), self._encode(unit)
-        y = np.log(np.maximum(costs, max(1e-3 * np.median(costs), 1e-300) if self.rows else 0)) - x @ self._slopes
+        y = np.log(np.maximum(costs, max(1e-6 * costs.mean(), 1e-100) if self.rows else 0)) - x @ self._slopes
         self._z = x * self._scales
         self._root = np.linalg.inv(np.linalg.cholesky(_kernel(self._z @ self._z.T) + _NOISE**2 * np.eye(self.rows)))
         self._white = self._root @ y

@@ -51,8 +51,6 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
         counts.append(f"{imported:,} from history")
     infeasible = np.count_nonzero((table.status[ids] == OK) & (table.penalty[ids] > 0))
     facts = [("rows", ", ".join(counts) + f"; {infeasible:,} infeasible" * bool(infeasible)), *_best(result)]
-    if spent := spending(result):
-        facts.append(("spent", ", ".join(text for text, _ in spent)))
     if failures := common_errors(result):
         (_, error), rows = failures[0]
         facts.append(("top error", f"{plain(error, 160)} ({len(rows):,}×)"))
@@ -66,8 +64,10 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
 
 
 def _trainings(result: RunView) -> list[tuple[str, str]]:
-    """Those under way, and how many wait to go on from a saved state."""
+    """What is spent, which evaluations are under way, and how many wait to go on from a saved state."""
     busy, objectives, facts = result.busy, result.table.objectives, []
+    if spent := spending(result):
+        facts.append(("spent", ", ".join(text for text, _ in spent)))
     if busy:
         facts.append(("running", f"{len(busy):,} evaluation{'s' * (len(busy) != 1)}"))
     for id in sorted(busy)[:_MOST_RUNNING]:

@@ -7,6 +7,7 @@ from hone_ray.core.spending import Spending
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
 
+FREE_ROWS = 200  # in a row, after which a budget in cost alone is taken never to run out
 _CAUTION = 2  # a row under way is taken to use so many times the most of any so far, unless its steps are known
 
 
@@ -34,6 +35,8 @@ class Allowance:
         if total := config.max_total_steps:
             usual = full or spent.steps / (spent.rows or 1)
             room = _fitting(total - spent.steps, usual, full or _CAUTION * spent.most_steps, out)
+        if config.max_total_cost and spent.free_rows >= FREE_ROWS and sum(map(bool, config.budgets.values())) == 1:
+            return 0
         if (cost := config.max_total_cost) and not priced:
             room = min(room, _fitting(cost - spent.cost, spent.price * (full or 1), _CAUTION * spent.most_cost, out))
         return room

@@ -49,6 +49,10 @@ class Pricing:
     def _predicted(self, ids: Array) -> Array:
         return self._model(self._table.space.to_unit(self._table.points[ids])) * bool(self._model.rows)
 
+    def _asked(self, ids: Array) -> Array:
+        """What must be left for rows to start. The user's starting points run while anything is."""
+        return self._predicted(ids) * (ids >= self._study.imported + len(self._study.problem.starts))
+
     def prices(self, untold: Array, workers: int, rows_left: int) -> Prices:
         """They follow from the rows that the method has been told, so that a seed repeats the run."""
         config, left = self._config, max(self._left(untold), 0)
@@ -59,7 +63,7 @@ class Pricing:
     def room(self, out: Array, waiting: Array, ordered: bool) -> int:
         """How many of the waiting rows can start, in their order."""
         if self.in_seconds or not ordered:
-            left, costs = self._left(out), self._predicted(waiting)
+            left, costs = self._left(out), self._asked(waiting)
             return int(np.cumprod((costs if self.in_seconds else np.cumsum(costs)) < left).sum())
         # So that timing makes no difference, the rows that could still be running count at their predicted costs.
         for count, id in enumerate(waiting.tolist()):
@@ -70,4 +74,4 @@ class Pricing:
         return len(waiting)
 
     def _fits(self, id: int, unknown: Array) -> bool:
-        return bool(self._left(unknown) > self._predicted(np.array([id]))[0])
+        return bool(self._left(unknown) > self._asked(np.array([id]))[0])

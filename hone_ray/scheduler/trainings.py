@@ -14,12 +14,14 @@ from hone_ray.core.table import OK, PENDING, PRUNED
 from hone_ray.optimizers.base import Proposal, Request
 from hone_ray.optimizers.trainings import view
 from hone_ray.optimizers.trainings.view import NEW, Move, Purse, Trainings
+from hone_ray.scheduler.allowance import FREE_ROWS
 from hone_ray.scheduler.finals import SHARE
 from hone_ray.scheduler.ledger import Counters, Untold, empty_memo
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.shard import Step
 from hone_ray.space.unit import filled
 
+_PAUSES = 3
 _SLACK = 1.3  # a training is allowed so many times the seconds that its pace predicts
 
 
@@ -74,12 +76,12 @@ class TrainingScheduler(Scheduler):
     def _ask(self, n: int, workers: int, pauses: bool) -> Step:
         counters, none = self.counters[0], self.table.points[:0]
         request = Request(n, workers, none, empty_memo(0, 0), len(self.study.problem.starts), counters.cursor)
-        request.trainings, self._asked_at = self._view(pauses), (self.table.version, self.table.finished)
+        request.trainings, self._asked_at = self._view(pauses, workers), (self.table.version, self.table.finished)
         self._out[0] = (step := Step(0, counters.steps, None, request, None, bool(self._unsaved))), slice(0, 0)
         self._unsaved.clear()
         return step
 
-    def _view(self, pauses: bool) -> Trainings:
+    def _view(self, pauses: bool, workers: int) -> Trainings:
         table, last = self.table, self.config.steps_per_trial or 1
         ids = np.arange(table.issued)
         status, ended = table.status[ids], np.flatnonzero(table.status[ids] != PENDING)
@@ -100,12 +102,13 @@ class TrainingScheduler(Scheduler):
         inherited = np.zeros(len(ids))
         inherited[list(table.schedules)] = [schedule[-1][0] for schedule in table.schedules.values()]
         told = Untold(ended, empty_memo(len(ended), 0)).told(table, slice(0, None))
-        rows_left = 0 if self.budget.used_up else self.budget.room
+        is_free = self.allowance and self.config.max_total_cost and self.allowance.spent.free_rows >= FREE_ROWS
+        rows_left = 0 if self.budget.used_up or is_free else self.budget.room
         overshoot = (step - table.target[ids])[table.paused(ids)].max(initial=0)
         promised = np.minimum(target + overshoot, last) * (target > 0)
         columns = table.space.to_unit(table.points[ids]), state, step, target, saves, inherited, curves
         return Trainings(
-            *columns, told, self.study.imported, last, pauses, rows_left, self._purses(promised), overshoot
+            *columns, told, self.study.imported, last, pauses, rows_left, self._purses(promised, workers), overshoot
         )
 
     def _curve(self, id: int) -> tuple[Array, Array]:
@@ -118,7 +121,7 @@ class TrainingScheduler(Scheduler):
                 self._curves[id] = curve, (np.array([step for step, _ in curve[: len(costs)]], float), costs)
         return self._curves[id][1]
 
-    def _purses(self, target: Array) -> list[Purse]:
+    def _purses(self, target: Array, workers: int) -> list[Purse]:
         table, config, spent = self.table, self.config, self.allowance.spent if self.allowance else None
         ended = np.flatnonzero(table.status[: table.issued] != PENDING)
         promised = np.where(target > 0, target + table.repeated[: table.issued], 0)
@@ -138,9 +141,13 @@ class TrainingScheduler(Scheduler):
             each = prices(costs_of(table, ended))
             purses.append(Purse(kept * config.max_total_cost - spent.cost - promised @ each[:-1], each))
         if config.max_time and config.max_time < math.inf:
-            purses.append(
-                Purse(config.max_time * (kept - self._time_spent), _SLACK * prices(table.duration[ended]), False)
+            seconds = table.duration[ended]
+            # Pauses and decisions take time too, which a training that is finished at the end must be left.
+            beside = config.max_time * self._time_spent - np.nansum(seconds[ended >= self.study.imported]) / workers
+            left = config.max_time * (kept - self._time_spent) - _PAUSES * max(beside, 0) / max(
+                self.counters[0].steps, 1
             )
+            purses.append(Purse(left, _SLACK * prices(seconds), shared=False))
         return purses
 
     def _admit(self, counters: Counters, proposal: Proposal, rejected: int, request: Request) -> tuple[Array, Array]:
@@ -194,7 +201,9 @@ class TrainingScheduler(Scheduler):
         if budget.used_up and budget.room:
             return "exhausted"
         by_time = config.max_time and budget.room and not (self.allowance and self.allowance.room(0) <= 0)
-        return "time" if by_time and self._kind.needs_budget else "budget"
+        return (
+            "time" if by_time and (self._kind.needs_budget or table.paused(np.arange(table.issued)).any()) else "budget"
+        )
 
     @property
     def exhausted(self) -> bool:

@@ -69,6 +69,7 @@ def search(
                 session.retry_failures()
         reason = session.stop_reason() if session and not (recheck and recheck.due) else None
         monitor, job.standings, job.saves_on_stop = Monitor(), _standings(spec, options, session), continuable
+        job.shares_states = spec.method_class.shares_states
         if not reason and not _start(executor, job, monitor, signals):
             reason = "interrupted"
         if session is None:  # if it was interrupted, the number of workers is unknown, so the run is not kept

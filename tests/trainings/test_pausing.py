@@ -36,14 +36,14 @@ class Training:
         self.curve, self.saves, self.steps, self.stop_at = curve, saves, [], ()
 
     def __call__(self, trial, **params):
-        assert not trial.restored or json.loads((trial.restored / "state").read_text()) == [trial.id, trial.step]
+        assert not trial.restored or json.loads((trial.restored / "state").read_text()) == [params, trial.step]
         for step in range(trial.step + 1, LAST + 1):
             if len(self.steps) in self.stop_at:
                 self.stop_at.remove(len(self.steps))
                 raise KeyboardInterrupt
             self.steps.append((trial.id, step))
             value = self.curve(step, **params)
-            save = self.saves and (lambda folder: (folder / "state").write_text(json.dumps([trial.id, step])))  # noqa: B023
+            save = self.saves and (lambda folder: (folder / "state").write_text(json.dumps([params, step])))  # noqa: B023
             trial.report(step, value, save or None)
         return value
 
@@ -193,7 +193,11 @@ def test_other_budgets():
     paid = search(costed, max_total_steps=None, max_total_cost=50)
     assert paid.feasible and 36 < paid.total_cost == paid.df.cost.sum() <= 50
     finite = search(Training(), [RangeParameter(name, 0, 1, integer=True) for name in ("x0", "x1")])
-    assert finite.stop_reason == "exhausted" and finite.best_params == {"x0": 1, "x1": 0}
+    assert (
+        finite.stop_reason == "exhausted"
+        and set(finite.df.status) == {"ok"}
+        and finite.best_params == {"x0": 1, "x1": 0}
+    )
 
 
 def test_under_a_pruner_by_hand_and_with_noise():
@@ -245,6 +249,28 @@ def test_the_default_learns_from_cheap_points_and_keeps_to_a_budget_in_cost(work
     # a uniform point costs 5,000 on average
     results = [search(priced, COSTED, seed=seed, executor=VirtualExecutor(workers), **options) for seed in range(4)]
     assert sum(result.total_cost <= 600 and result.best_value < 0.1 for result in results) >= 3
+
+
+def test_a_dear_starting_point_does_not_end_the_run_and_free_evaluations_do(caplog):
+    starts = [{"rounds": rounds, "x0": x0} for rounds, x0 in [(10, 0), (3000, 5), (20, 0)]]
+    assert search(priced, COSTED, max_total_cost=100, initial_points=starts, max_evaluations=9, **PLAIN).evaluations > 3
+    for cost in 0, -1, np.nan, np.inf:
+        caplog.clear()
+        result = search(lambda x0, x1: {"value": x0, "cost": cost}, method="random", max_total_cost=1, **PLAIN)  # noqa: B023
+        assert 200 <= result.evaluations < 999 and "finite, positive" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["auto", "pbt"])
+def test_a_cost_that_only_finished_trainings_return_is_kept_to(method):
+    def train(trial, **params):
+        for step in range(trial.step + 1, LAST + 1):
+            steps.append(step)
+            trial.report(step, ranks_hold(step, **params), save=lambda folder: None)
+        return {"value": bowl(**params), "cost": LAST}
+
+    steps = []
+    result = search(train, method=method, max_total_cost=80)
+    assert len(steps) == pytest.approx(result.total_cost) and len(steps) <= 80 and result.feasible
 
 
 def test_under_max_time_it_starts_nothing_that_would_overrun():

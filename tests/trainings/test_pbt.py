@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hone_ray
 from benchmarks.virtual_clock import VirtualExecutor
@@ -97,6 +99,23 @@ def test_it_keeps_to_constraints_and_the_budget_and_replaces_failures():
 
     result = search(objective, space, population=None, max_total_steps=5 * LAST)
     assert result.evaluations == 6 and 4 * LAST < result.total_steps <= 5 * LAST and result.feasible
+
+
+@settings(max_examples=30)
+@given(st.integers(LAST, 4 * LAST), st.integers(1, 4), st.integers(2, 4), st.sampled_from([7, 13]), st.integers(0, 99))
+def test_any_budget_holds_and_finishes_a_training(total, workers, population, interval, seed):
+    options = {"max_total_steps": total, "population": population, "interval": interval, "seed": seed}
+    result = search(executor=VirtualExecutor(workers), **options)
+    assert result.feasible and result.total_steps <= total
+
+
+def test_leaders_that_diverge_late_do_not_take_all_with_them():
+    def risky(trial, rate):
+        if rate > 0.02 and trial.step > 25:
+            raise EvaluationFailed
+        return train(trial, rate)
+
+    assert search(risky, interval=8).feasible
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ _FACTOR = 3  # between rungs
 _OPENING = 5  # trainings before the model takes over
 _CONTINUE = 0.5  # a paused training goes on if its expected improvement is at least this share of a new one's
 _FINISHED = 0.3  # the least share of all steps that goes to finished trainings, so that there is a good one at any time
-_HOPE = 0.02  # the expected improvement, in standard deviations, for which one more is finished at the end
+_HOPE = 0.02  # the expected improvement, in standard deviations, that is worth steps which no budget limits
 MOST_PAUSED = 32  # beyond one for each worker
 
 
@@ -143,13 +143,15 @@ class CurveSearch(Planner[OptimizerConfig]):
 
 
 def _contenders(now: Trainings, forecast: Forecast | None) -> list[int]:
-    """The unfinished trainings that may beat the finished ones, the most promising first."""
+    """The unfinished trainings that are worth finishing, the most promising first."""
     if forecast is None:
         return np.flatnonzero(now.state == RUNNING)[:1].tolist()
     states, mean = now.state[forecast.ids], forecast.mean
     finished = mean[(states == FINISHED) & (forecast.chance == 0)]
     gains = log_improvement((finished.min() if len(finished) else mean.max() + 1) - mean, forecast.sd) + forecast.chance
-    open_ = np.flatnonzero(np.isin(states, (PAUSED, RUNNING)) & ((gains > np.log(_HOPE)) | (not len(finished))))
+    open_ = np.flatnonzero(
+        np.isin(states, (PAUSED, RUNNING)) & ((gains > np.log(_HOPE)) | bool(now.purses or not len(finished)))
+    )
     return forecast.ids[open_[np.argsort(-gains[open_], kind="stable")]].tolist()
 
 

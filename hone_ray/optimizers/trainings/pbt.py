@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -46,7 +47,8 @@ class PBTConfig(OptimizerConfig):
 class PopulationTraining(Planner[PBTConfig]):
     """No training waits for another: each is compared at the latest step that half the population has reached."""
 
-    repeats, needs_budget, in_actor = True, False, True
+    repeats = shares_states = in_actor = True
+    needs_budget = False
 
     @property
     def _size(self) -> int:
@@ -59,7 +61,7 @@ class PopulationTraining(Planner[PBTConfig]):
             raise ValueError("Population-based training pauses its trainings itself: it has no ask and tell.")
         paused = trainings.state == PAUSED
         if paused.any() and not trainings.saves.any():
-            raise ValueError("Population-based training copies states. Pass `save` to trial.report.")
+            raise ValueError("Population-based training copies states. Pass `save` to every trial.report.")
         moves: list[Move] = []
         while len(moves) < request.n and (move := self._next(trainings, rng)):
             moves.append(move)
@@ -71,22 +73,28 @@ class PopulationTraining(Planner[PBTConfig]):
         return min((step // interval + 1) * interval, last)
 
     def _next(self, now: Trainings, rng: np.random.Generator) -> Move | None:
-        last, members = now.last_step, now.imported + np.flatnonzero(now.state[now.imported :] != FAILED)
-        started = members[now.step[members] > 0]
-        open_ = started[np.isin(now.state[started], (PAUSED, RUNNING))]
+        members = now.imported + np.flatnonzero(now.state[now.imported :] != FAILED)
+        open_ = members[(now.step[members] > 0) & np.isin(now.state[members], (PAUSED, RUNNING))]
         leader = int(open_[np.lexsort((_costs(now, open_, np.inf), -now.step[open_]))[0]]) if len(open_) else None
-        if len(members) < self._size and len(now.unit) - now.imported < _TRIES * self._size:
+        return next((move for move in self._options(now, members, leader, rng) if now.allows(move, leader)), None)
+
+    def _options(self, now: Trainings, members: Array, leader: int | None, rng: np.random.Generator) -> Iterator[Move]:
+        """In the order of preference."""
+        last, count, new = now.last_step, len(now.unit) - now.imported, None
+        if len(members) < self._size and count < _TRIES * self._size:
             start = self.next_start(now)
-            unit = self._spread(len(now.unit) - now.imported, rng) if start is None else start
-            if now.allows(move := Move(NEW, self._target(0, last), unit), leader):
-                return move
-        paused = members[now.state[members] == PAUSED]
+            yield (new := Move(NEW, self._target(0, last), self._spread(count, rng) if start is None else start))
+        paused, started = members[now.state[members] == PAUSED], members[now.step[members] > 0]
+        copies = 2 * (count - len(members)) < self._size  # once many have failed, the leaders may be on that way too
         # The ones that lag go first, and of those the worst, so that their donors have not gone far ahead.
         for id in paused[np.lexsort((-_costs(now, paused, np.inf), now.step[paused]))].tolist():
-            move = self._exploit(now, id, started, rng) or Move(id, self._target(now.step[id], last))
-            if now.allows(move, leader):
-                return move
-        return None
+            if copies and (move := self._exploit(now, id, started, rng)):
+                yield move
+            yield Move(id, self._target(now.step[id], last))
+        if leader in paused.tolist():
+            yield Move(leader or 0, last)
+        if new and not len(members):
+            yield new._replace(target=last)
 
     def _spread(self, number: int, rng: np.random.Generator) -> Array:
         """A row of one Latin hypercube or, if that is infeasible, a uniform one."""

@@ -83,7 +83,13 @@ class Trainings:
         ]
         if leader is not None and leader != move.id:
             needs.append({move.id: steps, leader: self.last_step - self.start_of(leader)})
-        for purse, need in itertools.product(self.purses, needs):
+        if move.target < self.last_step and not all(purse.prices[NEW] for purse in self.purses if purse.shared):
+            return False  # only a finished training shows what steps cost
+        # Time that is left over is worth a try at the first finished training.
+        last_try = (
+            move.id != NEW and move.target >= self.last_step and not np.isin(self.state, (RUNNING, FINISHED)).any()
+        )
+        for purse, need in itertools.product((each for each in self.purses if each.shared or not last_try), needs):
             amounts = [count * purse.prices[id] for id, count in need.items()]
             side_by_side = not purse.shared and leader is not None and self.state[leader] == RUNNING
             if (amounts[0] if side_by_side else sum(amounts)) > purse.left * (1 + 1e-9):
