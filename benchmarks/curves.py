@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import sys
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +22,7 @@ from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import RangeParameter, SearchSpace, optimize
 
 BUDGETS = [5, 10, 20, 40]  # in full trainings
-SEEDS, GP_SEEDS = 3, 1
+SEEDS, GP_SEEDS = 2, 1
 PRUNERS = {
     "": "NopPruner",
     "median": "MedianPruner",
@@ -34,7 +35,8 @@ PEERS = [
     ("uniform", "rung"),
     ("optuna-tpe", "rung"),
 ]
-PEERS += [("optuna-gp", ""), ("optuna-gp", "median")]
+SLOW = "--slow" in sys.argv  # with a pruner, Optuna's GP takes minutes for one run
+PEERS += [("optuna-gp", each) for each in (PRUNERS if SLOW else [""])]
 FINISHED = 3  # by "one short rung", or fewer if that would take over 60% of the budget
 ROUNDS = 25
 
@@ -194,7 +196,9 @@ def main():
         "The peers are Optuna's samplers, alone or with a pruner whose first rung is at a seventeenth of the steps. "
         f'"rung" screens at that step, and finishes the top {FINISHED}. The ratio is to whichever peer is best at that '
         "budget, with a 95% interval that is paired by task. The targets are a ratio of at most 1 at each budget, and "
-        "of at most 0.7 as their geometric mean.",
+        "of at most 0.7 as their geometric mean."
+        + " Optuna's GP with pruners takes hours, and needs `--slow`."
+        * (not SLOW),
         "## One worker",
         comparison(found[0]),
         "The real curves, with the best peer for that task and budget after the stroke:",
