@@ -71,9 +71,9 @@ def main():
         "The multimodal functions, 15 to 24, alone:",
         part(MAIN, functions=MULTIMODAL),
         "## Nearly separable functions",
-        "The search along each axis solves a sum of rugged terms, but only while the terms hardly interact. This is the "
-        "median error of 5 seeds on a shifted 10-D Rastrigin function after 1,000 evaluations, by the angle through "
-        "which it is turned.",
+        "The search along each axis solves a sum of rugged terms, but only while the terms hardly interact. This is "
+        "the median error of 5 seeds on a shifted 10-D Rastrigin function after 1,000 evaluations, by the angle "
+        "through which it is turned.",
         turned(),
         "## The peers",
         "One run is instance 1, three are instances 1 to 3, and nine are those with three seeds. We run as many as the "

@@ -21,8 +21,9 @@ from benchmarks.tuners import PEERS, kept
 MOMENTS = [10, 25, 50, 100]
 FLOOR = 0.002  # added to a regret, so that the last digits do not rule the geometric mean
 # Seeds and evaluations, by solver. The slow peers get fewer.
-ONE = {"auto": (5, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "hebo": (1, 50), "uniform": (3, 100)}
-EIGHT = {"auto": (4, 100), "optuna-gp": (1, 100), "optuna-tpe": (2, 100), "uniform": (2, 100)}
+ONE = {"auto": (5, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "uniform": (3, 100)}
+HEBO = {"hebo": (1, 50)}  # on YAHPO's tasks
+EIGHT = {"auto": (4, 100), "optuna-gp": (1, 100), "optuna-tpe": (1, 100)}
 
 
 @remember(ignore=["task"])
@@ -92,9 +93,12 @@ def cpu(runs):
 
 
 def page(folder):
-    tasks = yahpo.tasks(folder, "report") | tuning_tasks.KEPT_ASIDE
-    runs = with_regrets(pd.concat([measure(tasks, ONE, 1), measure(tasks, EIGHT, 8)], ignore_index=True), tasks)
-    one, eight = runs[runs.in_flight == 1], runs[runs.in_flight == 8]
+    modelled = yahpo.tasks(folder, "report")
+    tasks = modelled | tuning_tasks.KEPT_ASIDE
+    parts = measure(tasks, ONE, 1), measure(tasks, EIGHT, 8), measure(modelled, HEBO, 1)
+    runs = with_regrets(pd.concat([part for part in parts if len(part)], ignore_index=True), tasks)
+    with_hebo, eight = runs[runs.in_flight == 1], runs[runs.in_flight == 8]
+    one = with_hebo[with_hebo.solver != "hebo"]
 
     def seeds(plan):
         return "Seeds: " + ", ".join(f"{solver} {count}" for solver, (count, _) in plan.items()) + "."
@@ -102,26 +106,31 @@ def page(folder):
     publish(
         "tuning",
         "Real tuning tasks",
-        f"{len(tasks)} tasks on which no default was tuned. Eight networks (LCBench, 7 ranges) and eight XGBoost models "
-        "(14 parameters, with conditions) are answered by the models of YAHPO Gym (Pfisterer, Schneider, Moosbauer, "
-        "Binder and Bischl 2022; LCBench is by Zimmer, Lindauer and Hutter 2021). The others are real fits of "
-        f"scikit-learn and LightGBM: {', '.join(tuning_tasks.KEPT_ASIDE)}.",
+        f"{len(tasks)} tasks on which no default was tuned. Eight networks (LCBench, 7 ranges) and eight XGBoost "
+        "models (14 parameters, with conditions) are answered by the models of YAHPO Gym (Pfisterer, Schneider, "
+        "Moosbauer, Binder and Bischl 2022; LCBench is by Zimmer, Lindauer and Hutter 2021). The others are real fits "
+        f"of scikit-learn and LightGBM: {', '.join(tuning_tasks.KEPT_ASIDE)}.",
         "Regret is 0 at the best loss that any run found, and 1 at the median of uniform points. A figure is the "
         f"geometric mean of regret + {FLOOR} over tasks and seeds. The ratio is to whichever peer is best at that "
         "moment, with a 95% interval that is paired by task. The targets are a ratio of at most 1 at each moment, and "
-        "of at most 0.7 as their geometric mean. All solvers have their default settings. HEBO takes about a second "
-        "for a proposal, so it stops at 50 evaluations; it has no conditions, and searches every parameter.",
+        "of at most 0.7 as their geometric mean. All solvers have their default settings.",
         "## One evaluation at a time",
         seeds(ONE),
         comparison(one),
-        by_family(one),
+        "HEBO takes about a second for a proposal, so it has one seed, 50 evaluations and only the tasks of YAHPO Gym. "
+        "It has no conditions, and searches every parameter. A seed opens all tasks of a family with the same points, "
+        "so the intervals understate the luck of a solver with one seed. On those tasks:",
+        comparison(with_hebo[with_hebo.task.isin(modelled)]),
+        "By family:",
+        by_family(with_hebo),
         "## Eight in flight",
         "Durations are lognormal (σ = 0.5), a free worker asks at once, and evaluations count in the order in which "
         f"they end. {seeds(EIGHT)}",
         comparison(eight),
         "## On a test split",
         "The real fits, one evaluation at a time. The point with the best validation loss so far is scored on rows "
-        "that the search never saw. 0 is the best test loss of any such point, and the unit is the same as above.",
+        "that the search never saw. 0 is the best test loss of any such point, and the unit is the same as above. "
+        "The target is that the gain holds.",
         comparison(one.dropna(subset="test"), "test_regret"),
         "## CPU time",
         "Milliseconds for an ask and a tell, over runs of 100 evaluations. The target is a ratio of at most 0.25.",
