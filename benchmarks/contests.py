@@ -63,9 +63,9 @@ _FEW_PARALLEL = _peers(three="pycma-parallel pycma-lq-each cobyqa-each", one="op
 _MANY_PARALLEL = _peers(three="pycma-parallel", one="pycma-lq-each cobyqa-each optuna-cmaes")
 
 MAIN = [
-    Contest("BBOB small", 5, 100, _peers(three="cobyqa cobyqa-middle pycma-lq pycma-lq-middle"), 0.1),
-    Contest("BBOB medium", 10, 1000, _peers(three="pycma-lq pycma-lq-middle"), 0.1),
-    Contest("BBOB large", 10, 10_000, _peers(three="pycma-bipop pycma-bipop-middle", one="pycma-lq-middle"), 0.1),
+    Contest("BBOB small", 5, 100, _peers(three="cobyqa cobyqa-middle pycma-lq-middle"), 0.1),
+    Contest("BBOB medium", 10, 1000, _peers(three="pycma-lq-middle"), 0.1),
+    Contest("BBOB large", 10, 10_000, _peers(three="pycma-bipop-middle", one="pycma-lq-middle"), 0.1),
 ]
 OTHERS = [
     Contest("BBOB", 2, 40, _ALL),
