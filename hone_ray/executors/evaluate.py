@@ -147,8 +147,8 @@ class _Trainer:
         for earlier in (False, True)[in_full(answer)[0] != RAISED :]:  # an exception may just have been bad luck
             status, values, extras = in_full(answer)
             agrees = status == OK and values and values[0] == segment.curve[-1][1]
-            agrees = agrees or (earlier and self._job.last_step)  # then no state is from the last step
-            if agrees or segment.ending or len(segment.curve) > segment.earlier:
+            is_not_last = earlier and self._job.last_step  # with steps_per_trial, none is saved there
+            if agrees or is_not_last or segment.ending or len(segment.curve) > segment.earlier:
                 break
             if services.pause.asked:
                 return None, segment
