@@ -20,8 +20,8 @@ PEERS = [*SAMPLERS, "hebo"]
 
 
 class _Ours:
-    def __init__(self, name, space, seed, budget):
-        self._optimizer = METHODS[name](space, max_evaluations=budget, seed=seed)
+    def __init__(self, name, space, seed, budget, **known):
+        self._optimizer = METHODS[name](space, max_evaluations=budget, seed=seed, **known)
         self.tell = self._optimizer.tell
 
     def ask(self, n):
@@ -80,13 +80,13 @@ class _Row(dict):
         return round(self.suggest_float(name, low, high, log))
 
 
-def run(solver, task, seed, budget, in_flight=1):
+def run(solver, task, seed, budget, in_flight=1, **known):
     """A row for each evaluation, in the order in which they end: `params`, `loss`, and the solver's `cpu` seconds.
 
-    Durations are lognormal, and a worker that is free gets its next point at once.
+    Durations are lognormal, and a worker that is free gets its next point at once. `known` are keywords for our methods.
     """
     kind = _Optuna if solver in SAMPLERS else _Hebo if solver == "hebo" else _Ours
-    tuner, duration = kind(solver, task.space, seed, budget), lognormal(1.0, 0.5, seed)
+    tuner, duration = kind(solver, task.space, seed, budget, **known), lognormal(1.0, 0.5, seed)
     rows, running, now, asked = [], [], 0.0, 0
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         while len(rows) < budget:
