@@ -88,7 +88,8 @@ class Guide:
             mean, sd = predict(unit)
             return log_improvement(expected.min() - mean, sd)
 
-        return next(iter(self._guesses.search(score, known[np.argsort(expected)[:3]], candidates, rng)), None)
+        leaders = known[np.argsort(expected)[:3]]
+        return next(iter(self._guesses.search(candidates.weighed(score), leaders, candidates, rng)), None)
 
 
 def _evened(costs: Array, penalty: Array) -> Array:
