@@ -121,7 +121,7 @@ def ratio(gaps):
 
 
 def gains(logs):
-    peers = logs[20].unstack(0).filter(PEERS)
+    peers = logs[20].unstack(0).filter(PEERS).dropna(axis=1)  # a peer counts only if it has run every task
     best, plain = peers.mean().idxmin(), logs.loc["nothing", 10]
     rows = [[f"{best}, after 20", np.exp(peers[best].mean()), "", ""]]
     for case in "nothing", *HELPFUL:
