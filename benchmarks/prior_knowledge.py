@@ -123,7 +123,7 @@ def ratio(gaps):
 def gains(logs):
     peers = logs[20].unstack(0).filter(PEERS).dropna(axis=1)  # a peer counts only if it has run every task
     best, plain = peers.mean().idxmin(), logs.loc["nothing", 10]
-    rows = [[f"{best}, after 20", np.exp(peers[best].mean()), "", ""]]
+    rows = [[f"{best} after 20, the best of {', '.join(peers)}", np.exp(peers[best].mean()), "", ""]]
     for case in "nothing", *HELPFUL:
         ours = logs.loc[case, 10]
         rows.append([case, np.exp(ours.mean()), ratio(ours - plain) * (case != "nothing"), ratio(ours - peers[best])])
