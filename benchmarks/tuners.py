@@ -83,7 +83,7 @@ class _Row(dict):
 def run(solver, task, seed, budget, in_flight=1, **known):
     """A row for each evaluation, in the order in which they end: `params`, `loss`, and the solver's `cpu` seconds.
 
-    Durations are lognormal, and a worker that is free gets its next point at once. `known` are keywords for our methods.
+    Durations are lognormal, and a worker that is free gets its next point at once. `known` goes to our optimizer.
     """
     kind = _Optuna if solver in SAMPLERS else _Hebo if solver == "hebo" else _Ours
     tuner, duration = kind(solver, task.space, seed, budget, **known), lognormal(1.0, 0.5, seed)
