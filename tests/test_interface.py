@@ -56,7 +56,7 @@ def test_every_public_name_is_exported_and_documented():
 
 
 def test_the_typed_keywords_are_those_that_are_checked_at_run_time():
-    settings = {name for cls in catalog.METHODS.values() for name in cls.config_class.model_fields}
+    settings = {name for cls in catalog.BY_NAME.values() for name in cls.config_class.model_fields}
     assert set(RunKeywords.__annotations__) == set(RunOptions.model_fields)
     assert set(Keywords.__annotations__) == settings | set(RunOptions.model_fields)
     for function, names in (optimize, EVERY_CONFIG), (hone_ray.Optimizer.optimize, set()):

@@ -16,6 +16,11 @@ class Stamp(NamedTuple):
     size: int
 
 
+def _agree(one: bytes, other: bytes) -> bool:
+    """Either may be the shorter: a segment can be cut, and a first line can be shorter than a head."""
+    return one.startswith(other) or (one.endswith(b"\n") and other.startswith(one))
+
+
 class Writer:
     """Make it before reading the journal, and then set `lines`. Its first record takes over from earlier drivers."""
 
@@ -88,7 +93,7 @@ class Writer:
         """A segment that is cut short or damaged is not foreign; one that another driver began under its name is."""
         return any(
             number not in self._known
-            or (files.begins_with(stamp.head, "format") and not self._known[number].head.startswith(stamp.head))
+            or (files.begins_with(stamp.head, "format") and not _agree(self._known[number].head, stamp.head))
             for number, stamp in found.items()
         )
 

@@ -41,7 +41,7 @@ def test_the_example_runs_resumes_and_feeds_another_study():
     hone_ray("export", "beam/run", "-o", "beam/old.csv")
     study = Path("beam/study.toml").read_text().replace('initial_points = "start.csv"', 'history = "old.csv"')
     Path("beam/next.toml").write_text(study.replace('checkpoint = "run"', ""))
-    assert "4 from history" in hone_ray("run", "beam/next.toml", "--max-evaluations", "1", "--workers", "1")
+    assert "4 from history" in hone_ray("run", "beam/next.toml", "--max-evaluations", "5", "--workers", "1")
     assert Result.load("beam/next.run").df["stress"][:4].equals(first["stress"])
 
 

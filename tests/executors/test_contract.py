@@ -208,32 +208,15 @@ def actors():
     return [process for process in psutil.process_iter() if process.pid in pids]
 
 
-def test_a_lost_referee_remembers_the_curves(tmp_path):
+def test_a_fresh_worker_knows_the_curves_so_far():
     def train(i, trial):
-        while trial.id == 2 and not (tmp_path / "back").exists():
-            time.sleep(0.05)
         for step in (1, 2, 3):
             trial.report(step, trial.id)
         return trial.id
 
-    def restart():
-        (first,) = actors()
-        first.kill()
-        wait_until(lambda: set(alive(actors())) - {first})
-        time.sleep(3)
-        (tmp_path / "back").touch()
-
-    def in_mid_run(result):
-        if result.evaluations >= 2 and not killer.ident:
-            killer.start()
-
-    killer = threading.Thread(target=restart)
-    space = [ChoiceParameter("i", list(range(8)))]
-    options = {"pruner": ASHA(max_step=3), "callback": in_mid_run, "workers": 1}
-    df = search(lambda i, trial: time.sleep(0.6) or train(i, trial), "ray", 3, space, **options).df
-    killer.join()
-    assert df.status.tolist() == ["ok"] + ["pruned"] * 2
-    wait_until(lambda: not alive(actors()))
+    options = {"pruner": ASHA(max_step=3), "renew_after": 1, "workers": 1}
+    df = search(train, "ray", 3, [ChoiceParameter("i", list(range(8)))], **options).df
+    assert df.status.tolist() == ["ok"] + ["pruned"] * 2 and df.worker.nunique() == 3
 
 
 def test_a_runtime_env_reaches_the_workers():

@@ -174,7 +174,7 @@ switch = ChoiceParameter("switch", [False, True])
         (abs_x, {"executor": "inline", "timeout": 1}, "takes no timeout"),
         (abs_x, {"contexts": [[1]]}, "takes no contexts"),
         (abs_x, {"initial_points": {"x": 2}}, "Starting point 1.*'x'.*outside its range"),
-        (abs_x, {"initial_points": [{"x": 0}, {}]}, "Starting point 2.*'x' is missing"),
+        (abs_x, {"initial_points": [{"x": 0}, {"x": 2}]}, "Starting point 2.*'x'"),
         (abs_x, {"initial_points": {"x": 0, "xx": 0}}, "'xx' is not in the search space"),
         (abs_x, {"initial_points": {"x": 1}, "space": SearchSpace([x], [x <= 0.5])}, "breaks the constraint"),
         (

@@ -50,7 +50,7 @@ def check(result):
     assert list(result.curves.value[result.curves.id == result.best_id]) == [
         error_after(rates[:n]) for n in range(1, 41)
     ]
-    assert result.best_params["rate"] == rates[-1] and len(result.schedule) > 1 and result.stop_reason == "budget"
+    assert result.best_params["rate"] == rates[-1] and result.table.schedules and result.stop_reason == "budget"
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])

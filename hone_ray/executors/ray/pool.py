@@ -267,11 +267,21 @@ class RayPool(Executor):
             if not leaving and not (notes and self._running):
                 break
         self.cleaning = False
+        self._let_queue_drain()
         for number in list(self._running):
             self._cancel(number)
         for actor in self._actors:
             actor.close()
         self._mailbox.clear()
+
+    def _let_queue_drain(self) -> None:
+        """Queued tasks now return at once. Ray can abort the driver if one is cancelled just as it starts."""
+        left, since = len(self._running), time.monotonic()
+        while self._running and time.monotonic() - since < _GOODBYE / 2:
+            self._deliver(0.005)
+            self._heard = time.monotonic()
+            if len(self._running) < left:
+                left, since = len(self._running), self._heard
 
     def stop(self) -> None:
         self._closing.set()
