@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.report import geometric_mean, publish, table
 from hone_ray import RangeParameter, optimize
 
-EPOCHS, INTERVAL, POPULATION, SEEDS, LOW, HIGH = 40, 4, 8, 3, 1e-3, 1
+EPOCHS, INTERVAL, POPULATION, SEEDS, LOW, HIGH = 40, 4, 8, 8, 1e-3, 1
 
 
 def training(seed):

@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from benchmarks import tuning_tasks, yahpo
 from benchmarks.bbob import SOURCE, remember
+from benchmarks.regret import FLOOR, interval
 from benchmarks.report import publish, table
 from benchmarks.tuners import PEERS, kept, run
-from benchmarks.tuning import FLOOR, ONE
+from benchmarks.tuning import ONE
 
 SEEDS, RELATED, ROWS = 6, 5, 50
 MAKERS = ["optuna-gp", "optuna-tpe", "uniform"]  # of the related runs, in turn by seed
@@ -115,18 +115,15 @@ def measure(tasks):
     return pd.DataFrame(curves).T.groupby(level=[0, 1], sort=False).mean()
 
 
-def ratio(gaps):
-    low, high = np.exp(scipy.stats.ttest_1samp(gaps, 0).confidence_interval())
-    return f"{np.exp(gaps.mean()):.2f} ({low:.2f} to {high:.2f})"
-
-
 def gains(logs):
     peers = logs[20].unstack(0).filter(PEERS).dropna(axis=1)  # a peer counts only if it has run every task
     best, plain = peers.mean().idxmin(), logs.loc["nothing", 10]
     rows = [[f"{best} after 20, the best of {', '.join(peers)}", np.exp(peers[best].mean()), "", ""]]
     for case in "nothing", *HELPFUL:
         ours = logs.loc[case, 10]
-        rows.append([case, np.exp(ours.mean()), ratio(ours - plain) * (case != "nothing"), ratio(ours - peers[best])])
+        rows.append(
+            [case, np.exp(ours.mean()), interval(ours - plain) * (case != "nothing"), interval(ours - peers[best])]
+        )
     return table(["Given", "Regret after 10", "Over that with nothing", "Over the best peer's after 20"], rows)
 
 
@@ -137,7 +134,7 @@ def costs(logs):
         for n in MOMENTS:
             level = misled.columns[misled.mean() <= plain[n].mean()]
             needed = int(level[0]) if len(level) else f"over {LONG}"
-            rows.append([case, n, needed, ratio(misled[round(SPARE * n)] - plain[n])])
+            rows.append([case, n, needed, interval(misled[round(SPARE * n)] - plain[n])])
     return table(
         ["Given", "Evaluations with nothing", "Needed for that regret", "Regret after a fifth more, over it"], rows
     )

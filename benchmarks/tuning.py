@@ -11,15 +11,14 @@ import os
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from benchmarks import tuning_tasks, yahpo
 from benchmarks.bbob import SOURCE, remember
+from benchmarks.regret import FLOOR, interval
 from benchmarks.report import geometric_mean, publish, table
 from benchmarks.tuners import PEERS, kept
 
 MOMENTS = [10, 25, 50, 100]
-FLOOR = 0.002  # added to a regret, so that the last digits do not rule the geometric mean
 # Seeds and evaluations, by solver. The slow peers get fewer.
 ONE = {"auto": (5, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "uniform": (3, 100)}
 HEBO = {"hebo": (1, 50)}  # on YAHPO's tasks
@@ -64,16 +63,12 @@ def comparison(runs, column="regret"):
     logs = np.log(runs[column] + FLOOR).groupby([runs.n, runs.task, runs.solver]).mean().unstack()
     solvers, rows, gaps = list(runs.solver.unique()), [], []
 
-    def ratio(gap):
-        low, high = np.exp(scipy.stats.ttest_1samp(gap, 0).confidence_interval())
-        return f"{np.exp(gap.mean()):.2f} ({low:.2f} to {high:.2f})"
-
     for n in MOMENTS:
         means = np.exp(logs.loc[n].mean())
         best = means.drop("auto").idxmin()
         gaps.append(logs.loc[n, "auto"] - logs.loc[n, best])
-        rows.append([n, *("" if np.isnan(means[each]) else means[each] for each in solvers), ratio(gaps[-1])])
-    rows.append(["geometric mean", *[""] * len(solvers), ratio(sum(gaps) / len(gaps))])
+        rows.append([n, *("" if np.isnan(means[each]) else means[each] for each in solvers), interval(gaps[-1])])
+    rows.append(["geometric mean", *[""] * len(solvers), interval(sum(gaps) / len(gaps))])
     return table(["Evaluations", *solvers, "auto over the best peer"], rows)
 
 
