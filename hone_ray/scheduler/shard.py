@@ -96,6 +96,10 @@ class Shard:
     def save(self) -> tuple[Any, dict[str, Any]]:
         return codec.encode(self.method.state), self.method.summary()
 
+    def load(self, state: Any) -> None:
+        """Go back to a state from `save`, decoded."""
+        self.method.state = state
+
     def summary(self, step: Step) -> dict[str, Any]:
         """The method's summary as it would be after a last step, which is not taken."""
         return {} if type(self.method).summary is Method.summary else self._after(step).summary()

@@ -101,7 +101,7 @@ class ActorHost(Host):
         self._log.append(dataclasses.replace(self._step, request=None, save=False))
         self._step, self._losses = None, 0
         if reply.saved:
-            self._shard.method.state = codec.decode(reply.saved[0])
+            self._shard.load(codec.decode(reply.saved[0]))
             self._log.clear()
         return reply
 
