@@ -22,9 +22,10 @@ from hone_ray.session.options import RunOptions
 from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
 from hone_ray.tables.error_context import about
 
-_OWN = ["command", "templates", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
+_OF_COMMAND = ["templates", "outputs", "delimiters", "cwd"]
+_OWN = ["command", "objective", "parameters", "constraints", "conditions", "initial_points", "history"]
 _SETTINGS = {key for cls in BY_NAME.values() for key in cls.config_class.model_fields}
-_KEYS = [*_OWN, "related", "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
+_KEYS = [*_OWN, *_OF_COMMAND, "related", "method", *sorted(_SETTINGS.union(RunOptions.model_fields) - {"callback"})]
 # Each kind's class, the keys that it needs, and those that it may have.
 _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (RangeParameter, ["minimum", "maximum"], ["integer", "log", "step"]),
@@ -32,7 +33,7 @@ _KINDS: list[tuple[Any, list[str], list[str]]] = [
     (FixedParameter, ["value"], []),
 ]
 _SYNONYMS = {"low": "minimum", "lower": "minimum", "high": "maximum", "upper": "maximum", "values": "choices"}
-_ONLY_WITH = {"command": ["templates"], "objective": ["pruner", "vectorized", "contexts"]}
+_ONLY_WITH = {"command": _OF_COMMAND, "objective": ["pruner", "vectorized", "contexts"]}
 _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
 
 
@@ -144,18 +145,25 @@ def _objective(study: dict[str, Any]) -> Any:
     for key in _ONLY_WITH[other]:
         if study.get(key):
             raise ValueError(f"{key}: it goes with {other}, not with {kind}")
-    executor, templates = study.get("executor"), study.pop("templates", {})
+    options = {key: study.pop(key) for key in _OF_COMMAND if key in study}
+    executor, templates, cwd = study.get("executor"), options.get("templates", {}), options.get("cwd", ".")
     if "objective" in study:
         with about("objective"):
             return _function(study["objective"])
     if not isinstance(templates, dict) or not all(isinstance(each, str) for each in templates.values()):
         raise ValueError('templates: write { "file to make" = "path of its template" }')
+    if not isinstance(cwd, str) or not ("{" in cwd or os.path.isdir(cwd) or means_ray(executor)):
+        raise ValueError(f'cwd: give a folder that exists, "{{scratch}}" or "{{trial.dir}}", not {cwd!r:.80}')
+    for key, pattern in options["outputs"].items() if isinstance(options.get("outputs"), dict) else ():
+        if key in _KEYS and not (isinstance(pattern, str) and "(" in pattern) and "pattern" not in str(pattern):
+            raise ValueError(f"outputs.{key}: this setting stands below [outputs]: move it above the first [table]")
     with about("command and templates" if templates else "command"):
-        objective = CommandObjective(study.pop("command"), templates)
+        objective = CommandObjective(study.pop("command"), **options)
         program = objective.program  # on a cluster, only the workers need to have it
-        if not means_ray(executor) and "{" not in program and not shutil.which(program):
-            local = f". For the file in this folder, write './{program}'" * os.path.isfile(f"./{program}")
-            problem = "is not executable" if "/" in program and os.path.exists(program) else f"was not found{local}"
+        file = os.path.join("." if "{" in cwd else cwd, program)
+        if not means_ray(executor) and "{" not in program and not shutil.which(file if "/" in program else program):
+            local = f". For the file in this folder, write './{program}'" * os.path.isfile(file)
+            problem = "is not executable" if "/" in program and os.path.exists(file) else f"was not found{local}"
             raise ValueError(f"the program {program!r} {problem}")
     return objective
 

@@ -9,7 +9,7 @@ MAX_CHARACTERS, MAX_NESTING = 1_000_000, 32
 # tomllib takes time and memory by the square of a dotted key's length.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
 _HINTS = {
-    r"\\": r"In double quotes, write \ as \\",
+    r"\\": r"Put a pattern or a path in single quotes, or write \ as \\",
     r"\b(True|False)\b": "Write true and false in lower case",
     r"[=\[,]\s*-?\.\d": "Write .5 as 0.5",
     r"=\s*\{[^}]*$": "Keep { ... } on one line",

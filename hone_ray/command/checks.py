@@ -4,57 +4,56 @@ import logging
 from collections import Counter
 from typing import Any
 
-from hone_ray.command.pattern import Group, parse, spell
+from hone_ray.command.pattern import BRACES, Group, parse, spell
 from hone_ray.command.rounding import distortion, examples
 from hone_ray.errors import suggest
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
-OWN: dict[str, Any] = {"scratch": "", "trial.id": 0, "trial.seed": 0}  # our placeholders, each with a sample value
+# Our placeholders, each with a sample value.
+OWN: dict[str, Any] = {"scratch": "", "trial.dir": "", "trial.id": 0, "trial.seed": 0}
 
 
 def check_placeholders(space: SearchSpace, groups: list[Group]) -> None:
     """Raise unless each placeholder can be filled, and each parameter's value survives its format."""
-    specs: dict[str, dict[str, str]] = {}  # for each name, where each of its formats first stands
+    specs: dict[str, dict[str, Group]] = {}  # for each name, where each of its formats first stands
     for group in groups:
         for name, spec in group.fields:
-            specs.setdefault(name, {}).setdefault(spec, group.where)
+            specs.setdefault(name, {}).setdefault(spec, group)
     for name, places in specs.items():
         if name in OWN and (taken := [each for each in (name, name.partition(".")[0]) if each in space]):
             raise ValueError(f"{{{name}}} has a meaning of its own in a command: rename the parameter {taken[0]!r}.")
         if name not in OWN and name not in space:
-            spec, where = next(iter(places.items()))
+            spec, group = next(iter(places.items()))
+            way_out = f"write {{{group.written(name, spec)}}}, or give templates other delimiters"
             raise ValueError(
-                f"In {where}, the placeholder {{{name}}} is not a parameter. {suggest(name, [*space.names, *OWN])} "
-                f"If the braces are meant for the program, write {{{_written(name, spec)}}}."
+                f"In {group.where}, the placeholder {group.written(name)} is not a parameter. "
+                f"{suggest(name, [*space.names, *OWN])} If it is meant for the program, "
+                f"{way_out if group.delimiters == BRACES else 'choose other delimiters'}."
             )
-        for spec, where in places.items():
+        for spec, group in places.items():
             for value in [OWN[name]] if name in OWN else examples(space[name]):
                 try:
                     spell(value, spec)
                 except (TypeError, ValueError, OverflowError) as error:
                     raise ValueError(
-                        f"In {where}, {_written(name, spec)} cannot show {value!r:.80}: {error!s:.200}."
+                        f"In {group.where}, {group.written(name, spec)} cannot show {value!r:.80}: {error!s:.200}."
                     ) from None
         # One exact placeholder is enough: a rounded one beside it is a label, as in a file's name.
         if name not in OWN and all(problems := [distortion(space[name], spec) for spec in places]):
-            spec, where = next(iter(places.items()))
-            way_out = f"Write {{{name}}}, or give the parameter only values that the format shows exactly."
+            spec, group = next(iter(places.items()))
+            way_out = f"Write {group.written(name)}, or give the parameter only values that the format shows exactly."
             raise ValueError(
-                f"In {where}, {_written(name, spec)} {problems[0]}, so the program would not get the value that is "
-                f"recorded. {way_out if spec else 'Give choices that read differently.'}"
+                f"In {group.where}, {group.written(name, spec)} {problems[0]}, so the program would not get the value "
+                f"that is recorded. {way_out if spec else 'Give choices that read differently.'}"
             )
     _check_names(space, groups)
-
-
-def _written(name: str, spec: str) -> str:
-    return f"{{{name}:{spec:.40}}}" if spec else f"{{{name}}}"
 
 
 def _check_names(space: SearchSpace, groups: list[Group]) -> None:
     """Raise if what is meant as a placeholder would reach the program as it is."""
     if odd := [name for name in space.names if not parse([f"{{{name}}}"])[0].fields]:
-        patterns = (pattern for group in groups for pattern in group.patterns)
+        patterns = (pattern for group in groups if group.delimiters == BRACES for pattern in group.patterns)
         text = "".join(part for pattern in patterns for part in pattern.parts if isinstance(part, str))
         for name in odd:
             if f"{{{name}}}" in text or f"{{{name}:" in text:

@@ -15,7 +15,7 @@ def refusal(name: str, group: Group, off: Collection[str]) -> ValueError:
     switched_off = next(each for each in group.names if each in off)
     return ValueError(
         f"While {switched_off!r} is off, {group.where} is left out, and the program then never gets {name!r}. "
-        f"Give {{{switched_off}}} a line or a group of arguments of its own."
+        f"Give {group.written(switched_off)} a line or a group of arguments of its own."
     )
 
 

@@ -7,8 +7,10 @@ import select
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from typing import Any
 
+from hone_ray.command.measurements import Scanner
 from hone_ray.executors import outbox
 from hone_ray.executors.pieces import LAST_WORDS, LOGGED
 from hone_ray.storage.logs import GAP, KEPT, LIMIT
@@ -23,12 +25,13 @@ _CLEAN_UP = 3.0  # seconds from SIGTERM to SIGKILL
 
 
 class Tails:
-    """Reads a program's pipes, and keeps the last bytes of each."""
+    """Reads a program's pipes, passes each to its scanner, if it has one, and keeps the last bytes of each."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, scanners: Sequence[Scanner | None]) -> None:
         self.out, self.err = bytearray(), bytearray()
         self.printed = 0  # bytes of standard output
         self.open = {program.stdout.fileno(): (self.out, _OUT_BYTES), program.stderr.fileno(): (self.err, _ERROR_BYTES)}
+        self._scanners = dict(zip(self.open, scanners, strict=True))
         self._unlogged, self._logged, self._logged_at = bytearray(), 0, time.monotonic()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._poller = select.poll()
@@ -45,6 +48,8 @@ class Tails:
                 del tail[:-size]
                 self.printed += len(data) * (tail is self.out)
                 self._unlogged += data
+                if scanner := self._scanners[pipe]:
+                    scanner.feed(data)
             else:
                 self._poller.unregister(pipe)
                 del self.open[pipe]
@@ -87,8 +92,8 @@ class Tails:
         return text[start:].decode(errors="replace").strip()
 
 
-def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
-    """The program's last line of output, the ends of both its streams, and what went wrong, if anything.
+def launch(arguments: list[str], cwd: str, scanners: Sequence[Scanner | None]) -> tuple[Tails, str]:
+    """The ends of the program's output, and what went wrong, if anything. `scanners` get standard output and error.
 
     Its process group ends with it. The executor's Sweeper ends processes that left the group, or outlive this one.
     """
@@ -96,7 +101,7 @@ def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
     with subprocess.Popen(
         arguments, bufsize=0, cwd=cwd, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
     ) as program:
-        tails = Tails(program)
+        tails = Tails(program, scanners)
         try:
             while tails.open and program.poll() is None:
                 tails.read(_POLL)
@@ -111,17 +116,9 @@ def launch(arguments: list[str], cwd: str) -> tuple[str, str, str]:
             _signal_group(program, signal.SIGKILL)
             program.wait()
             tails.log()
-    line = problem = ""
     if status:
-        problem = f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
-    elif not complete:
-        problem = "exited while a process that it started was still printing"
-    else:
-        try:
-            line = tails.last_line()
-        except ValueError as error:
-            problem = str(error)
-    return line, tails.ends(), problem
+        return tails, f"exited with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})"
+    return tails, "" if complete else "exited while a process that it started was still printing"
 
 
 def _read_the_rest(program: subprocess.Popen[bytes], tails: Tails) -> bool:

@@ -7,22 +7,32 @@ from typing import Any
 
 import numpy as np
 
-_TOKEN = re.compile(r"\{([^\W\d][\w.-]*)(?::([^{}\s]*))?\}|\{\{|\{|\}")
+BRACES = ("{", "}")
+_NAME = r"[^\W\d][\w.-]*"
+_TOKEN = re.compile(rf"\{{({_NAME})(?::([^{{}}\s]*))?\}}|\{{\{{|\{{|\}}")
 _OVER_999 = re.compile(r"(?!0)\d{4}")
 
 
-def parse(lines: list[str]) -> list["Pattern"]:
+def placeholder(delimiters: tuple[str, str]) -> re.Pattern[str]:
+    """Matches a name and its format. Between different delimiters all text is a name, so that a typo is refused."""
+    left, right = map(re.escape, delimiters)
+    name = _NAME if left == right else rf"(?:(?!{left}).){{1,200}}?"
+    return re.compile(rf"{left} *({name})(?::(\S{{0,200}}?))? *{right}")
+
+
+def parse(lines: list[str], delimiters: tuple[str, str] = BRACES) -> list["Pattern"]:
     """A pattern for each line of one text.
 
     Braces that hold no name stay as they are, so JSON needs no escapes. `{{` and the `}}` that closes it stand for
-    single braces.
+    single braces. With other delimiters, all braces are text.
     """
+    tokens = _TOKEN if delimiters == BRACES else placeholder(delimiters)
     doubled: list[bool] = []  # for each open brace
     patterns = []
     for line in lines:
         parts: list[str | tuple[str, str]] = []
         at = 0
-        while token := _TOKEN.search(line, at):
+        while token := tokens.search(line, at):
             parts += [line[at : token.start()], (token[1], token[2] or "") if token[1] else token[0][0]]
             at = token.end()
             if token[0] in ("{", "{{"):
@@ -54,11 +64,15 @@ class Pattern:
 class Group:
     """A template's line or a group of arguments: what is left out as a whole while a parameter in it is off."""
 
-    def __init__(self, patterns: list[Pattern], where: str) -> None:
+    def __init__(self, patterns: list[Pattern], where: str, delimiters: tuple[str, str] = BRACES) -> None:
         """`where` names it in an error."""
-        self.patterns, self.where = patterns, where
+        self.patterns, self.where, self.delimiters = patterns, where, delimiters
         self.fields = [field for pattern in patterns for field in pattern.fields]
         self.names = [name for name, _ in self.fields]
+
+    def written(self, name: str, spec: str = "") -> str:
+        """A placeholder as the user would write it here."""
+        return (f"{name}:{spec:.40}" if spec else name).join(self.delimiters)
 
     def applies(self, values: Mapping[str, Any]) -> bool:
         """Whether all its parameters are on."""

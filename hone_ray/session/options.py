@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from hone_ray.core.settings import OptimizerConfig, Settings
 from hone_ray.core.spending import COST
 from hone_ray.errors import suggest
 from hone_ray.executors.base import Job
+from hone_ray.executors.choose import means_ray
 from hone_ray.scheduler.pruning import Pruner
 from hone_ray.scheduler.scheduler import Contexts
 from hone_ray.space import SearchSpace
@@ -78,6 +80,10 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         raise TypeError(f"The objective must be a plain function that takes parameters by name, not {objective!r}.")
     if callable(check := getattr(objective, "check_space", None)):
         check(space)
+    if callable(check := getattr(objective, "check_outputs", None)):
+        limited = [name for limit in space.limits for name in limit.outputs]
+        workers = options.workers or (math.inf if options.executor or means_ray(None) else 1)
+        check([*config.signs, *required_outputs(space, config), *limited], workers > 1 and options.executor != "inline")
     arguments, name = (
         Arguments(objective),
         codec.label(getattr(objective, "func", objective)),
