@@ -8,6 +8,7 @@ prints the scores of any methods and peers. The benchmarks that publish a page c
 import argparse
 import contextlib
 import heapq
+import os
 import time
 from pathlib import Path
 
@@ -27,7 +28,8 @@ SUITES = {"small": (5, 100), "medium": (10, 1000), "large": (10, 10_000)}  # dim
 FLOOR = 1e-8
 
 # Runs take hours, and repeat for a seed, so they are kept: the peers' for good, and ours until the source changes.
-remember = joblib.Memory(Path.home() / ".cache" / "hone_ray" / "peers", verbose=0).cache
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hone_ray" / "peers"
+remember = joblib.Memory(CACHE, verbose=0).cache
 SOURCE = joblib.hash([path.read_bytes() for path in sorted(Path(hone_ray.__file__).parent.rglob("*.py"))])
 
 
