@@ -67,7 +67,9 @@ def _fraction(program: Program, read: Read) -> tuple[Array, Array]:
 def _form(limit: Any) -> _Form:
     """It is split at an abs() or a power, if that is its only bend in an output, and it bounds that from above."""
     program = (*limit.smaller, *limit.larger, ("operator", "-"))
-    bends, starts, output_at = [], [], -1  # `starts` says where each operand on the stack begins
+    bends: list[tuple[Any, ...]] = []
+    starts: list[int] = []  # where each operand on the stack begins
+    output_at = -1
     for at, (kind, item) in enumerate(program):
         output_at = at if kind == "output" else output_at
         if kind == "operator":
