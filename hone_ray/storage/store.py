@@ -112,7 +112,10 @@ class Folder(Store):
                 os.fsync(self._file)
 
     def replace(self, name: str, lines: Iterable[bytes]) -> None:
-        draft = self.path / f".{name}.{secrets.token_hex(8)}.draft"  # no other file or driver has this name
+        # No other file or driver has this name. With the file's own name in it, TensorBoard would read the draft too.
+        draft = (self.path / name).with_name(f".{secrets.token_hex(8)}.draft")
+        if "/" in name:
+            draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
                 file.writelines(lines)

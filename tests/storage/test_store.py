@@ -85,6 +85,12 @@ def test_a_new_store_is_empty(connect):
         store.read("a")
 
 
+def test_a_whole_file_can_be_in_subfolders(connect):
+    for data in b"old", b"new":
+        connect().replace("a/b/c", [data])
+        assert content(connect(), "a/b/c") == data
+
+
 def test_others_read_what_is_synced_from_any_offset(connect):
     writer, reader = connect(), connect()
     for name in "ab":
