@@ -6,9 +6,7 @@ PATH is as for `tuning`, whose tasks and peers' runs this shares.
 """
 
 import argparse
-import dataclasses
 import os
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,12 +26,6 @@ HELPFUL = ["five related runs", "one related run", "a hint for all parameters", 
 MISLEADING = ["reversed runs", "mirrored runs", "a wrong hint"]
 
 
-def _resampled(load, seed):
-    X, y = load()
-    order = np.random.default_rng(seed).permutation(len(y))
-    return X[order], y[order]
-
-
 def related_runs(name, tasks, seed):
     """Runs on other data sets or, for a real fit, on other draws of its data."""
     task = tasks[name]
@@ -42,8 +34,8 @@ def related_runs(name, tasks, seed):
         maker, others = MAKERS[seed % len(MAKERS)], np.random.default_rng(seed).permutation(family)[:RELATED].tolist()
         runs = [kept(maker, other, tasks[other], 0, ONE[maker][1], 1, None)[:ROWS] for other in others]
     else:
-        draws = {i: dataclasses.replace(task, load=partial(_resampled, task.load, i)) for i in range(1, RELATED + 1)}
-        runs = [kept("optuna-tpe", f"{name}, draw {i}", draw, i, ROWS, 1, None) for i, draw in draws.items()]
+        draws = tuning_tasks.redrawn(name, task)
+        runs = [kept("optuna-tpe", other, each, each.draw, ROWS, 1, None) for other, each in draws.items()]
     return [[{**params, "value": loss} for params, loss in zip(each.params, each.loss, strict=True)] for each in runs]
 
 

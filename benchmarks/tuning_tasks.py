@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -49,11 +49,12 @@ class Task:
     rows: int  # how many of them the search may use. The others are the test split.
     loss: Callable
     folds: int = 2  # how many of the two halves are validated on
+    draw: int = 0  # which rows fall into which split
 
     @cached_property
     def _shuffled(self):
         X, y = self.load()
-        order = np.random.default_rng(0).permutation(len(y))
+        order = np.random.default_rng(self.draw).permutation(len(y))
         return X[order], y[order]
 
     @cached_property
@@ -79,6 +80,11 @@ class Task:
 
     def suggest(self, trial):
         return suggest(self.space, trial)
+
+
+def redrawn(name, task):
+    """The task on five other splits of its data, by name."""
+    return {f"{name}, draw {draw}": replace(task, draw=draw) for draw in range(1, 6)}
 
 
 def suggest(space, trial):

@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from hone_ray.codec import Array, state
+from hone_ray.core.limits import owners
 from hone_ray.optimizers.base import Told, ranking
 from hone_ray.optimizers.outliers import penalties
 from hone_ray.space import SearchSpace
@@ -37,7 +38,7 @@ class Archive:
     @classmethod
     def empty(cls, space: SearchSpace, objectives: int = 1) -> Archive:
         unit, none = np.zeros((0, space.dimension)), np.zeros(0)
-        costs, excess = np.zeros((0, objectives)), np.zeros((0, len(space.limits)))
+        costs, excess = np.zeros((0, objectives)), np.zeros((0, len(owners(space))))
         return cls(none.astype(np.int64), unit, keys(unit), costs, none, excess, none.astype(bool), none)
 
     def __len__(self) -> int:
