@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import hashlib
-import threading
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.blas import one_thread
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Method, Proposal, Request, Told
 
@@ -119,36 +118,3 @@ class Shard:
         copied.method.state = copy.deepcopy(self.method.state)
         copied.step(step)
         return copied.method
-
-
-class _OneThread:
-    """More BLAS threads only slow small matrices down, and would make the search depend on their number.
-
-    The limit is the whole process's, so the last of several steps in threads lifts it.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._steps = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._steps:
-                self._limit = _blas().limit(limits=1)
-            self._steps += 1
-
-    def __exit__(self, *_: Any) -> None:
-        with self._lock:
-            self._steps -= 1
-            if not self._steps:
-                self._limit.restore_original_limits()
-
-
-one_thread = _OneThread()
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which must be loaded to be found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

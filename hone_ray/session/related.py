@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from hone_ray.blas import one_thread
 from hone_ray.core.related import RelatedRun
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
 from hone_ray.optimizers.guidance.guesses import best_guess
 from hone_ray.optimizers.guidance.guide import Guide, modelled_rows
-from hone_ray.scheduler.shard import one_thread
 from hone_ray.space import SearchSpace
 
 log = logging.getLogger("hone_ray")
