@@ -80,6 +80,8 @@ def run_study(study: Path, **overrides: Any) -> None:
     click.echo(summary.text(result))
     if result.stop_reason == "interrupted":
         sys.exit(130)
+    if not summary.has_best(result):
+        sys.exit(3)
 
 
 @main.command()

@@ -5,8 +5,7 @@ import pandas as pd
 
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, PRUNED, Table
-from hone_ray.errors import suggest
-from hone_ray.results.projection import final_costs
+from hone_ray.results.column import Column
 from hone_ray.results.trend import Trend
 from hone_ray.results.view import RunView
 from hone_ray.space import SearchSpace
@@ -19,21 +18,12 @@ _MANY_FAILURES = 0.2  # the share of the rows beyond which the others alone give
 _ONE_HOT = 50  # the most choices that get a feature each
 
 
-def objective_index(result: RunView, objective: str | None) -> int:
-    """The column of `Table.values` for an objective's name; the first by default."""
-    names = list(result.objectives)
-    if objective is not None and objective not in names:
-        raise ValueError(f"There is no objective {objective!r}. {suggest(objective, names)}")
-    return names.index(objective) if objective else 0
-
-
-def importance(result: RunView, objective: str | None = None) -> pd.Series:
+def importance(result: RunView, name: str | None = None) -> pd.Series:
     """Shares that sum to 1, or are all 0 if the value never changes. An interaction counts for all its parameters."""
     from sklearn.ensemble import GradientBoostingRegressor
 
     table, space, rng = result.table, result.search_space, np.random.default_rng(0)
-    column = objective_index(result, objective)
-    ids, costs = _training_rows(table, np.sort(result.ids), column, rng)
+    ids, costs = _training_rows(Column(table, name), np.sort(result.ids), rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
     kept = _columns_to_model(space.to_unit(table.points[ids]), costs)
@@ -65,17 +55,23 @@ def importance(result: RunView, objective: str | None = None) -> pd.Series:
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
 
 
-def _training_rows(table: Table, ids: Array, column: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _training_rows(column: Column, ids: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """The rows that the model learns from, in random order, and their costs."""
-    valued = np.isin(table.status[ids], (OK, PRUNED)) & ~np.isnan(table.values[ids, column])
+    table, valued = column.table, column.known(ids)
     if valued.sum() < 2:
-        raise ValueError(f"Importance needs at least 2 successful or pruned evaluations, and there are {valued.sum()}.")
+        raise ValueError(
+            f"Importance needs at least 2 rows with a number for {column.name!r}, and there are {valued.sum()}."
+        )
     rows = _even_sample(table.space, table.points, ids[valued], _ROWS, rng)
-    costs = final_costs(table, rows, column)
+    costs = column.costs(rows)
     ceiling = np.quantile(costs, 0.98, method="higher")
     if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
         costs = np.minimum(costs, ceiling)
-    if valued.mean() < 1 - _MANY_FAILURES and len(failed := _foreseeable_failures(table, ids, rng)):
+    if (
+        column.objective is not None
+        and valued.mean() < 1 - _MANY_FAILURES
+        and len(failed := _foreseeable_failures(table, ids, rng))
+    ):
         costs = np.append(costs, np.full(len(failed), costs.max()))
         if costs.min() == costs.max():  # all that varies is whether a row fails
             costs = 1.0 * (np.arange(len(costs)) >= len(rows))

@@ -17,9 +17,10 @@ from hone_ray.codec import Array
 from hone_ray.results import summary
 from hone_ray.results.frame import column_names, to_frame
 from hone_ray.results.front import front
+from hone_ray.results.limits import Limit, closest
 from hone_ray.results.result import Result
 
-_MOST_ROWS, _MOST_COLUMNS = 20, 40
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LIMITED = 20, 40, 8
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #202124; background: white; margin: 2em auto; padding: 0 1em;
        max-width: 1200px }
@@ -32,6 +33,7 @@ pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; min-width: 20em
 .rows table { white-space: nowrap }
 .rows tr { border-bottom: 1px solid #eee }
 .plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)); gap: 1.5em 2em }
+mark { color: #b3261e; background: #fce8e6 }
 figure { margin: 0 }
 figure.wide { grid-column: 1 / -1 }
 figcaption { font-weight: 600 }
@@ -74,13 +76,17 @@ def _figures(result: Result) -> Iterator[str]:
 
     for objective in objectives[:4]:
         yield _image(f"History of {objective}", plots.history(objective, ax=axes()))
+    limited = [name for limit in result.search_space.limits for name in limit.outputs if name not in objectives]
+    for name in list(dict.fromkeys(limited))[:_MOST_LIMITED]:
+        yield _image(f"History of {name}", plots.history(name, ax=axes()))
     if "curve" in result.table.extras or any(each.curve for each in result.trainings.values()):
         yield _image("Learning curves", plots.curves(ax=axes()))
     if len(objectives) > 1:
         yield _image("Front", plots.front(ax=axes()))
     if len(names) > 1 and (ranked := list(plots._importance(None))):
         yield _image("Importance", plots.importance(ax=axes(height=min(1.2 + 0.3 * len(ranked), 3.9))))
-        yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
+        if any(plots._importance(None).values()) and (result.feasible or not limited):
+            yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
     yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result.table.workers), 3.9))))
     if "temperatures" in result.info:
         yield _image("Ladder", plots.ladder(ax=axes()))
@@ -103,7 +109,9 @@ def _best_rows(result: Result) -> str:
     ids = np.sort(front(table, result.ids)[0] if several else result.ids[table.penalty[result.ids] == 0])
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
     heading = f"Front: {len(ids):,} rows" if several else "Best single rows" if noisy else "Best rows"
-    if several and len(ids) > _MOST_ROWS:
+    if not len(ids) and table.space.limits and len(tried := table.contenders(result.ids)):
+        heading, ids = "No feasible row: the closest", closest(table, tried, table.excess(tried))
+    elif several and len(ids) > _MOST_ROWS:
         heading += f", {_MOST_ROWS} of them from end to end"
         ids = ids[np.linspace(0, len(ids) - 1, _MOST_ROWS).astype(int)]
     return f"<h2>{heading}</h2>\n{_rows(result, ids[:_MOST_ROWS]) if len(ids) else '<p>None.</p>'}"
@@ -114,7 +122,16 @@ def _rows(result: Result, ids: Array) -> str:
     parameters = {column: result.search_space[name] for name, column in column_names(result.table).items()}
     bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
     others = [name for name in frame if name not in result.objectives and name not in bookkeeping]
-    names = [*result.objectives, *others][:_MOST_COLUMNS]
+    limits = [Limit.of(limit) for limit in result.search_space.limits]
+    headers: dict[str, str] = {}  # of the outputs with limits, which follow the objectives
+    broken: set[tuple[str, int]] = set()
+    for limit, excess in zip(limits, result.ranked.excess(ids).T if limits else (), strict=True):
+        for name in (item for kind, item in limit.measured if kind == "output"):
+            column = f"output_{name}" if f"output_{name}" in frame else name
+            rule = f" {limit.relation} {limit.formula or format(limit.sides(result.ranked, ids)[1], '.6g')}"
+            headers[column] = headers.get(column, column) + rule * (limit.name == name)
+            broken.update((column, id) for id in ids[~(excess <= 0)].tolist())
+    names = list(dict.fromkeys([*result.objectives, *filter(frame.__contains__, headers), *others]))[:_MOST_COLUMNS]
 
     def cell(name: str, value: Any) -> str:
         missing = value is pd.NA or (isinstance(value, float) and math.isnan(value))
@@ -124,8 +141,11 @@ def _rows(result: Result, ids: Array) -> str:
             return "None"
         return "<i>off</i>" if missing else escape(summary.shown(summary.told_apart(parameters[name], value)))
 
-    columns = [[cell(name, value) for value in frame[name].tolist()] for name in names]
-    return _table(["id", *names], zip(ids.tolist(), *columns, strict=True))
+    def marked(name: str, id: int, value: Any) -> str:
+        return f"<mark>{cell(name, value)}</mark>" if (name, id) in broken else cell(name, value)
+
+    columns = [[marked(name, *pair) for pair in zip(ids.tolist(), frame[name].tolist(), strict=True)] for name in names]
+    return _table(["id", *(headers.get(name, name) for name in names)], zip(ids.tolist(), *columns, strict=True))
 
 
 def _failures(result: Result) -> str:

@@ -76,11 +76,11 @@ class Result(RunView):
 
         return apply_policy(self.study, self.info, self._functions, context)
 
-    def importance(self, objective: str | None = None) -> pd.Series:
-        """Each parameter's share in the variation of the value, the largest first."""
+    def importance(self, objective: str | None = None, *, output: str | None = None) -> pd.Series:
+        """Each parameter's share in the variation of the value, or of any output, the largest first."""
         from hone_ray.results.importance import importance
 
-        return importance(self, objective)
+        return importance(self, output or objective)
 
     @property
     def plot(self) -> Plots:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from hone_ray import codec
+from hone_ray.codec import Array
 from hone_ray.core.curves import FOLD, STEP, Training
-from hone_ray.core.table import OK, STATUS_NAMES
+from hone_ray.core.ranking import evidence
+from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
+from hone_ray.results.limits import Limit, closest, measured
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter
 
-_MOST_PARAMETERS, _MOST_RUNNING, _MOST_RELATED = 20, 10, 5
+_MOST_LINES, _MOST_OUTPUTS, _MOST_RUNNING, _MOST_RELATED = 20, 10, 10, 5
 _ENDINGS = {
     None: "not finished",
     "budget": "budget spent",
@@ -110,27 +113,94 @@ def last_report(training: Training, objectives: list[str]) -> str:
 
 def _best(result: RunView) -> list[tuple[str, str]]:
     table, ids = result.ranked, result.ids
-    feasible = ids[table.penalty[ids] == 0]
     if not (table.status[ids] == OK).any():
         return [("best", "none: no evaluation has succeeded")]
-    if len(table.signs) > 1 and len(feasible):
-        ends = (table.values[feasible] * table.signs).min(axis=0) * table.signs
+    if not has_best(result):
+        return _closest(result)
+    if len(table.signs) > 1:
+        ends = (table.values[ids[table.penalty[ids] == 0]] * table.signs).min(axis=0) * table.signs
         named = zip(result.objectives.items(), ends, strict=True)
         facts = [(f"best {plain(name)}", f"{end:.6g} ({way})") for (name, way), end in named]
         return [*facts, ("trade-offs", "see front")]
-    if not len(feasible) or (params := result.best_params) is None:
-        if result.notes.get("outdated"):
-            return [("best", "none: no row is feasible since the objective changed")]
-        rules = [*table.space.constraints, *table.space.conditions] if len(table.barred) else []
-        rules += table.space.limits
-        return [("best", f"none: no row is feasible under {plain(', '.join(map(repr, rules)), 200)}")]
     ((name, way),) = result.objectives.items()
-    facts = [(f"best {plain(name)}", f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})")]
-    for key, value in list(params.items())[:_MOST_PARAMETERS]:
-        facts.append((f"  {plain(key)}", shown(told_apart(table.space[key], value))))
-    if len(params) > _MOST_PARAMETERS:
-        facts.append(("  ...", f"{len(params) - _MOST_PARAMETERS} more in best_params"))
+    best = f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})"
+    return [(f"best {plain(name)}", best), *_design(result, result.best_id)]
+
+
+def has_best(result: RunView) -> bool:
+    """With noise, feasible rows are not enough: a point must meet the limits on average."""
+    return result.feasible and (len(result.objectives) > 1 or result.best() is not None)
+
+
+def _closest(result: RunView) -> list[tuple[str, str]]:
+    table, ids = result.ranked, result.ranked.contenders(result.ids)
+    rules = [*table.space.constraints, *table.space.conditions] if len(table.barred) else []
+    why = f"no row is feasible under {plain(', '.join(map(repr, rules + table.space.limits)), 200)}"
+    if result.notes.get("outdated"):
+        why = "no row is feasible since the objective changed"
+    elif result.feasible:
+        why = "no point clears every limit by more than the noise"
+    elif len(table.space.limits) > 1 and not rules:
+        why = "no row is feasible under all the limits"
+    if not len(ids) or not table.space.limits:
+        return [("best", f"none: {why}")]
+    id = int(closest(table, ids, excess := table.excess(ids))[0])
+    values = ", ".join(
+        f"{plain(name)} {measured(table, name, _repeats(result, id)).mean():.6g}" for name in table.objectives
+    )
+    return [("best", f"none: {why}"), ("closest", f"row {id}, with {values}"), *_design(result, id, excess)]
+
+
+def _repeats(result: RunView, id: int) -> Array:
+    """The rows whose mean stands for a row: with noise, those at its point."""
+    if not result.study.averages:
+        return np.array([id])
+    ids = result.ids[result.table.first_id[result.ids] == result.table.first_id[id]]
+    return evidence(result.ranked, ids)
+
+
+def _design(result: RunView, id: int, excess: Array | None = None) -> list[tuple[str, str]]:
+    """A row's parameters, limits and other outputs. With all rows' `excess`, also how often each limit was met."""
+    table, rows = result.ranked, _repeats(result, id)
+    params = table.space.decode(table.points[[id]])[0]
+    facts = [
+        (f"  {plain(key)}", shown(told_apart(table.space[key], value)))
+        for key, value in list(params.items())[:_MOST_LINES]
+    ]
+    facts += _more(len(params), "best_params" if excess is None else "df")
+    limits = list(map(Limit.of, table.space.limits))
+    if limits:
+        with np.errstate(all="ignore"):
+            beyond = table.excess(rows).mean(axis=0)
+        broken = ~(beyond <= 0)
+        facts.append(("limits", f"{len(limits) - broken.sum()} of {len(limits)} met"))
+        for at in np.sort(np.argsort(~broken, kind="stable")[:_MOST_LINES]).tolist():  # the broken ones are never cut
+            fact = "does not apply" if beyond[at] == -np.inf else _standing(limits[at], table, rows, broken[at])
+            if excess is not None:
+                applies = excess[excess[:, at] != -np.inf, at]
+                met = np.count_nonzero(applies <= 0)
+                fact += f"; met in {met:,} of {len(applies):,} rows ({met / max(len(applies), 1):.0%})"
+            facts.append((f"  {plain(limits[at].name, 40)}", fact))
+        facts += _more(len(limits), "search_space.limits")
+    listed = {limit.name for limit in limits}
+    names = [key.removeprefix(OUTPUT) for key in table.extras if key.startswith(OUTPUT)]
+    with np.errstate(over="ignore"):
+        means = {name: measured(table, name, rows).mean() for name in sorted(names) if name not in listed}
+    if others := [f"{plain(name, 40)} {mean:.6g}" for name, mean in means.items() if np.isfinite(mean)]:
+        facts.append(("outputs", ", ".join(others[:_MOST_OUTPUTS]) + ", ..." * (len(others) > _MOST_OUTPUTS)))
     return facts
+
+
+def _standing(limit: Limit, table: Table, rows: Array, broken: bool) -> str:
+    """Such as "61.3 >= 60", with enough digits to tell the two apart where the limit is broken."""
+    value, bound = limit.sides(table, rows)
+    digits = next((n for n in range(6, 18) if not broken or f"{value:.{n}g}" != f"{bound:.{n}g}"), 6)
+    rule = f"{limit.relation} {bound:.{digits}g}" + f" ({plain(limit.formula)})" * bool(limit.formula)
+    return f"{'not measured' if np.isnan(value) else f'{value:.{digits}g}'}{', needs' * bool(broken)} {rule}"
+
+
+def _more(count: int, where: str) -> list[tuple[str, str]]:
+    return [("  ...", f"{count - _MOST_LINES} more in {where}")] * (count > _MOST_LINES)
 
 
 def status_counts(result: RunView) -> Counter[str]:

@@ -58,6 +58,8 @@ class Columns:
         # Our own tables lead with the parameters and the objectives, and go on with the notes and the outputs.
         ours, scores = is_ours(names), score_names(space, objectives) if limits else objectives
         leading = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
+        if ours and re.fullmatch(r"(run_)*front", mark := [*names, ""][len(leading) + 1]):
+            del left[mark]  # an export's mark of the front, which the new run works out for itself
         if known:
             self.parameters = take({name: [column] for name, column in known.items()})
         else:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hone_ray.results.frame import column_names
+from hone_ray.results.frame import column_names, unique
+from hone_ray.results.front import front
 from hone_ray.results.result import Result
 from hone_ray.tables.spelling import guard
 
@@ -91,4 +92,8 @@ WRITERS = {".csv": _csv, ".json": _json, ".parquet": _parquet}
 
 def export(result: Result, path: Path) -> None:
     """The suffix of `path` chooses the format."""
-    WRITERS[path.suffix.lower()](result.df.reset_index(), set(column_names(result.table).values()), path)
+    frame = result.df.reset_index()
+    if len(result.objectives) > 1:  # its place, after the status, tells it from an output of that name
+        after = list(frame).index("run_status" if "status" in result.objectives else "status")
+        frame.insert(after + 1, unique("run_", "front", frame), frame["id"].isin(front(result.ranked, result.ids)[0]))
+    WRITERS[path.suffix.lower()](frame, set(column_names(result.table).values()), path)

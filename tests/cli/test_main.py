@@ -166,3 +166,11 @@ def test_readers_refuse_what_is_no_run_and_never_overwrite_one():
     assert "5 evaluations" in hone_ray("status", "s.toml")
     hone_ray("report", "saved.json")
     assert "5 evaluations" in Path("report.html").read_text()
+
+
+def test_a_run_without_a_feasible_row_shows_the_closest_and_fails():
+    study = HEAD.replace('"{x}"', '"x={x} size={x}"') + "constraints = [\"Output('size') >= 9\"]\n" + X
+    Path("s.toml").write_text(study + "[outputs]\nvalue = 'x=(\\S+)'\nsize = { pattern = 'size=(\\S+)' }")
+    printed = hone_ray("run", "s.toml", status=3)
+    assert f"{Result.load('s.run').df['size'].max():.6g}, needs >= 9; met in 0 of 5 rows" in printed
+    assert hone_ray("status", "s.toml") in printed

@@ -66,4 +66,8 @@ def test_the_views_agree_with_the_front(tmp_path):
 def test_the_views_have_no_best_if_only_outdated_rows_were_feasible(tmp_path):
     result = changed(tmp_path, one, budget=20, limits=[Output("value") <= 60])
     assert result.best_value is None and "no row is feasible since the objective changed" in repr(result)
-    assert "best" not in marks(result.plot.slices(figure=Figure())[0]) and not listed(result)
+    assert "best" not in marks(result.plot.slices(figure=Figure())[0])
+    assert (
+        "No feasible row: the closest" in page(result, "run")
+        and float(repr(result).split("with value")[1].split()[0]) >= 100
+    )

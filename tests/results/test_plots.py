@@ -212,7 +212,7 @@ def test_the_report_is_self_contained_and_labels_stay_text(report):
         ElementTree.fromstring(base64.b64decode(each.removeprefix("data:image/svg+xml;base64,"))) for each in sources
     ]
     texts = {text for picture in pictures for text in picture.itertext()}
-    assert len(pictures) == 6 and {MATH, "$r^$", "<b>", r"漢\x00"} <= texts
+    assert len(pictures) == 7 and {MATH, "$r^$", "<b>", r"漢\x00"} <= texts
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -224,4 +224,29 @@ def test_a_browser_finds_no_element_in_the_labels(report, tmp_path):
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = ["chromium", "--headless", *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=200, check=True).stdout
-    assert dom.count("<img ") == 6 and "<title>&lt;script&gt;" in dom and "&lt;/pre&gt;&lt;img src=x&gt;" in dom
+    assert dom.count("<img ") == 7 and "<title>&lt;script&gt;" in dom and "&lt;/pre&gt;&lt;img src=x&gt;" in dom
+
+
+def test_an_output_is_drawn_with_its_limit_and_the_best_row(mixed):
+    ax, best = mixed.plot.history(output="size"), mixed.best_outputs["size"]
+    assert drawn(ax, "limit")[:, 1].tolist() == [7, 7] and drawn(ax, "best so far")[-1, 1] == best
+    assert set(drawn(ax, "infeasible")[:, 1]) == {8, 9} and mixed.importance(output="size")["n"] > 0.99
+    assert drawn(mixed.plot.slices("n", "size")[0], "best").tolist() == [[best, best]]
+    assert drawn(mixed.plot.front("size"), "front")[0].tolist() == [best, mixed.best_value]
+    assert mixed.plot.contour("n", "$r^$", "size").figure.axes[1].get_yticklabels()[-1].get_text() == "9"
+    assert mixed.plot.parallel(output="size").get_xticklabels()[-1].get_text() == "size"
+    with pytest.raises(ValueError, match="Did you mean 'size'"):
+        mixed.plot.history("sise")
+
+
+def test_an_output_may_be_missing_or_text_and_a_metric_has_curves():
+    def train(trial, x0, x1):
+        for step in 1, 2:
+            trial.report(step, x0, accuracy=step * x1)
+        return {"value": x0, "some": x1 if x0 > 0 else None, "note": "text"}
+
+    result = optimize(train, box(2), method="random", max_evaluations=30, seed=0)
+    assert sorted(drawn(result.plot.history("some"), "ok")[:, 1]) == sorted(result.df["some"].dropna())
+    assert result.plot.history("note").texts and result.plot.contour("x0", "x1", "some")
+    (line,) = [each for each in result.plot.curves("accuracy").collections if each.get_label() == "best"]
+    assert line.get_segments()[0][:, 1].tolist() == [result.best_params["x1"] * step for step in (1, 2)]

@@ -1,8 +1,13 @@
+import math
+
 import pytest
 
-from hone_ray import ChoiceParameter, EvaluationFailed, Output, RandomSearch, SearchSpace, optimize
+from hone_ray import ChoiceParameter, EvaluationFailed, Output, RandomSearch, RangeParameter, SearchSpace, optimize
 from hone_ray.results import summary
+from hone_ray.results.report import _best_rows
 from tests.support import box
+
+X = RangeParameter("x", 0, 9)
 
 
 def test_it_gives_counts_the_best_and_the_top_error_as_plain_text():
@@ -41,3 +46,48 @@ def test_it_stays_short_and_gives_each_objective_its_best():
 @pytest.mark.parametrize(("seconds", "text"), [(0.254, "0.25 s"), (59.7, "1 min 00 s"), (7500, "2 h 05 min")])
 def test_spans(seconds, text):
     assert summary.span(seconds) == text
+
+
+def limited(limits, *rows, **settings):
+    optimizer = RandomSearch(SearchSpace([X], limits), initial_points=[{"x": x} for x in range(len(rows))], **settings)
+    for row in rows:
+        optimizer.tell(optimizer.ask()[0], row)
+    return optimizer.result()
+
+
+def lines(result):
+    return [" ".join(line.split()) for line in summary.text(result).splitlines()[2:]]
+
+
+def test_the_best_design_stands_beside_its_limits():
+    limits = [Output("gain") >= 60, abs(Output("sag")) < X / 2, (X >= 5) >> (Output("heat") <= 1)]
+    rows = [{"value": value, "gain": gain, "sag": -0.25, "trace": [1, 2]} for value, gain in ((0, 9), (2, 61.5))]
+    result = limited(limits, *rows)
+    assert lines(result) == [
+        *("best value 2 (minimize)", "x 1", "limits 3 of 3 met", "gain 61.5 >= 60", "abs(sag) 0.25 < 0.5 (x / 2)"),
+        *("heat does not apply", "outputs sag -0.25"),
+    ]
+    assert "<th>gain &gt;= 60</th>" in _best_rows(result) and "<mark>" not in _best_rows(result)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
+def test_the_closest_design_does_not_depend_on_units(unit):
+    rows = [(9, 0), (0, 9), (1.5, 1.0000001), (5, 5), (math.nan, 0)]
+    rows = [{"value": at, "a": a * unit, "b": b} for at, (a, b) in enumerate(rows)]
+    result = limited([Output("a") <= unit, Output("b") <= 1], *rows)
+    assert lines(result)[1:] == [
+        *("closest row 2, with value 2", "x 2", "limits 0 of 2 met"),
+        f"a {1.5 * unit:g}, needs <= {unit:g}; met in 1 of 5 rows (20%)",
+        "b 1.0000001, needs <= 1; met in 2 of 5 rows (40%)",
+    ]
+    assert "<tr><td>2</td><td>2</td><td><mark>" in _best_rows(result).splitlines()[2]
+
+
+def test_with_noise_the_outputs_are_means():
+    def objective(trial, x):
+        return {"value": x, "size": 3 + (-1) ** trial.id}
+
+    for bound, words in (30, "limits 1 of 1 met"), (2.5, "closest"):
+        space = SearchSpace([ChoiceParameter("x", [1])], [Output("size") <= bound])
+        found = lines(optimize(objective, space, method="random", noise=True, max_evaluations=40, seed=0))
+        assert words in "\n".join(found) and float(found[-1].split()[1].rstrip(",")) == pytest.approx(3, abs=0.1)

@@ -85,3 +85,22 @@ def test_json_and_parquet_keep_values_and_tell_off_from_none(awkward, tmp_path):
     table = pd.read_parquet(tmp_path / "rows.parquet").set_index("id")
     pd.testing.assert_series_equal(table["value"], awkward.df["value"])
     assert table["=label"].dropna().map(json.loads).tolist() == awkward.df["=label"].dropna().tolist()
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize(
+    ("parameter", "output", "mark"), [("x", "z", "front"), ("x", "front", "run_front"), ("front", "z", "run_front")]
+)
+def test_the_front_is_marked_and_the_mark_is_no_output(tmp_path, suffix, parameter, output, mark):
+    def objective(y, **params):
+        return {"a": params[parameter], "b": params[parameter] - y, output: y}
+
+    space = SearchSpace([RangeParameter(parameter, 0, 1), RangeParameter("y", 0, 1)], [Output(output) >= 0.1])
+    objectives, path = {"a": "minimize", "b": "maximize"}, tmp_path / f"rows{suffix}"
+    export(
+        result := optimize(objective, space, objectives=objectives, method="random", max_evaluations=30, seed=0), path
+    )
+    table = getattr(pd, f"read_{suffix[1:]}")(path)
+    assert table["id"][table[mark]].tolist() == sorted(result.front.index)
+    again = RandomSearch(space, objectives=objectives, history=path).result()
+    pd.testing.assert_frame_equal(rows(again).drop(columns="imported"), rows(result), check_exact=True)

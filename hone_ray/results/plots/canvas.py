@@ -36,7 +36,9 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> None:
 
 def drawn(rows: Rows, most: int = MOST_DOTS) -> tuple[Array, ...]:
     """The feasible, infeasible, pruned and failed rows that get a mark."""
-    return rows.sample(most), *(rows.share_of(ids, most) for ids in (rows.infeasible, rows.pruned, rows.failed))
+    return rows.sample(rows.feasible, most), *(
+        rows.share_of(ids, most) for ids in (rows.infeasible, rows.pruned, rows.failed)
+    )
 
 
 def values_over(ax: Axes, rows: Rows, kinds: tuple[Array, ...], place: Callable[[Array], Array]) -> None:

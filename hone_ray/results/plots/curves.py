@@ -1,25 +1,36 @@
 """Learning curves."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from hone_ray.core.curves import FOLD, reports
+from hone_ray.core.curves import FOLD, STEP
 from hone_ray.core.table import OK, PRUNED
+from hone_ray.errors import suggest
 from hone_ray.results.plots.canvas import legend, prepare, remark
-from hone_ray.results.plots.scales import AMBER, BLUE, ORANGE, RED, Rows, drawable, thin
+from hone_ray.results.plots.scales import AMBER, BLUE, ORANGE, RED, drawable, literal, thin
 from hone_ray.results.view import RunView
+from hone_ray.space.programs import is_finite
 
 _GREEN = "#009E73"
 _MOST_CURVES, _MOST_POINTS = 300, 500  # of each kind; and in each curve
 _LOG_FROM = 30  # the ratio of the highest to the lowest value from which the axis is logarithmic
 
 
-def curves(result: RunView, objective: str | None, ax: Axes | None) -> Axes:
-    rows, table, trainings = Rows(result, objective), result.table, result.trainings
-    ax, ids = prepare(ax), np.sort(result.ids)
+def curves(result: RunView, name: str | None, ax: Axes | None) -> Axes:
+    """`name` is an objective's or a reported metric's."""
+    table, trainings, ids = result.table, result.trainings, np.sort(result.ids)
     ids = ids[table.extras["curve"][ids].astype(bool)] if "curve" in table.extras else ids[:0]
+    name = name or table.objectives[0]
+    if name not in table.objectives:
+        logged = [*(table.reports(id)[1] for id in thin(ids, _MOST_CURVES)), *(t.metrics for t in trainings.values())]
+        if name not in (names := {key for metrics in logged for each in metrics for key in each or ()}):
+            known = [*table.objectives, *sorted(names - {FOLD, STEP, *table.objectives})]
+            raise ValueError(f"No evaluation has reported {name!r}. {suggest(name, known)}")
+    ax = prepare(ax)
     best = ids[ids == result.best_id] if len(table.signs) == 1 else ids[:0]
     status = np.where(np.isin(ids, best), -1, table.status[ids])
     kinds = [
@@ -35,7 +46,11 @@ def curves(result: RunView, objective: str | None, ax: Axes | None) -> Axes:
         for id in thin(chosen, _MOST_CURVES).tolist():
             curve, metrics = (trainings[id].curve[:], trainings[id].metrics) if id in trainings else table.reports(id)
             in_folds = in_folds or bool(metrics and FOLD in (metrics[0] or ()))
-            values = [np.atleast_1d(value)[rows.column] for _, _, value in reports(curve, metrics, table.objectives)]
+            if name == table.objectives[0]:
+                values: list[Any] = [value for _, value in curve]
+            else:
+                values = [value if is_finite(value := (each or {}).get(name)) else np.nan for each in metrics]
+                del values[len(curve) :]
             line = np.column_stack([[step for step, _ in curve[: len(values)]], drawable(np.array(values, float))])
             line = line[np.isfinite(line[:, 1])]
             if len(line):
@@ -46,7 +61,7 @@ def curves(result: RunView, objective: str | None, ax: Axes | None) -> Axes:
             x, y = np.array([line[-1] for line in lines]).T
             ax.scatter(x, y, s=9 * width, color=color, alpha=alpha, linewidths=0)
             drawn += lines
-    ax.set(xlabel="step, counted on through the folds" if in_folds else "step", ylabel=rows.name)
+    ax.set(xlabel="step, counted on through the folds" if in_folds else "step", ylabel=literal(name))
     if not drawn:
         return remark(ax, "No evaluation has reported.")
     steps, values = np.concatenate(drawn).T

@@ -24,7 +24,6 @@ from hone_ray.results.plots.scales import (
     spans_decades,
     thin,
 )
-from hone_ray.results.projection import final_costs
 
 NO_ROWS = "No evaluation is feasible and successful."
 _BINS, _GRID = 24, 100  # along each side of a contour plot: of the rows it is fitted to, and of its surface
@@ -49,20 +48,21 @@ def slices(rows: Rows, names: list[str], figure: Any) -> Array:
             ax.tick_params(which="both", labelleft=False)
         axes.append(ax)
     if (entries := axes[0].get_legend_handles_labels())[0]:
-        figure.legend(*entries, loc="outside upper left", ncols=5, frameon=False, handletextpad=0.1)
+        figure.legend(*entries, loc="outside upper left", ncols=6, frameon=False, handletextpad=0.1)
     return np.fromiter(axes, object)
 
 
 def contour(rows: Rows, a: str, b: str, noise: bool, ax: Axes | None) -> Axes:
     if a == b:
         raise ValueError(f"A contour plot needs two parameters, and got {a!r} twice.")
-    ids = np.concatenate([rows.sample(_MOST_FITTED), thin(rows.pruned, _MOST_FITTED // 10)])
-    valueless = thin(np.concatenate([rows.failed, rows.infeasible]), _MOST_FITTED // 10)
-    failed, infeasible = rows.share_of(rows.failed, _MOST_MARKS), rows.share_of(rows.infeasible, _MOST_MARKS)
+    ids = np.concatenate([rows.sample(rows.shaded, _MOST_FITTED), thin(rows.pruned, _MOST_FITTED // 10)])
+    infeasible = np.setdiff1d(rows.infeasible, rows.shaded)
+    valueless = thin(np.concatenate([rows.failed, infeasible]), _MOST_FITTED // 10)
+    failed, infeasible = rows.share_of(rows.failed, _MOST_MARKS), rows.share_of(infeasible, _MOST_MARKS)
     x, y = (ParameterScale(rows, name, ids, valueless, failed, infeasible) for name in (a, b))
     ax = prepare(ax, 6.6, 5)
     if len(ids):
-        costs = drawable(final_costs(rows.table, ids, rows.column))
+        costs = drawable(rows.column.costs(ids))
         order = np.argsort(costs, kind="stable")
         ids, costs = ids[order], costs[order]
         leaders, unit = _cell_leaders(x, y, np.concatenate([ids, valueless]))
@@ -125,8 +125,9 @@ def _surface(
 
 
 def parallel(rows: Rows, names: list[str], ax: Axes | None) -> Axes:
-    ids, infeasible, pruned, failed = kinds = drawn(rows, _MOST_LINES)
-    parameters = [ParameterScale(rows, name, *kinds) for name in names]
+    _, infeasible, pruned, failed = drawn(rows, _MOST_LINES)
+    ids, infeasible = rows.sample(rows.shaded, _MOST_LINES), np.setdiff1d(infeasible, rows.shaded)
+    parameters = [ParameterScale(rows, name, ids, infeasible, pruned, failed) for name in names]
     ax = prepare(ax, max(7.5, 1.15 * len(names) + 2), 4.4)
 
     def lines(ids: Array, *last: Array, **style: Any) -> None:

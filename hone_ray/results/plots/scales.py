@@ -11,10 +11,12 @@ from matplotlib.cm import ScalarMappable
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, PRUNED
 from hone_ray.errors import suggest
-from hone_ray.results.importance import objective_index
+from hone_ray.results.column import Column
+from hone_ray.results.limits import measured
 from hone_ray.results.summary import plain, shown
 from hone_ray.results.view import RunView
 from hone_ray.space import RangeParameter
+from hone_ray.space.programs import run
 
 BLUE, ORANGE, RED, GREY, AMBER = "#3b75af", "#e8710a", "#d1344b", "#9aa0a6", "#d9b44a"
 SHADES = colormaps["viridis_r"]  # from the best to the worst
@@ -37,46 +39,54 @@ def thin(ids: Array, most: int) -> Array:
 
 
 class Rows:
-    """A result's ids by kind, each in rising order, and one objective's values by id.
+    """A result's ids by kind, each in rising order, and the values of one objective or output by id.
 
-    Rows from before a change of the objective cannot be the best, so they count among the infeasible.
+    Rows from before a change of the objective cannot be the best, so they count among the infeasible. `best` is the
+    run's best row, also for an output. `shaded` are the successful rows whose values give colours and surfaces.
     """
 
-    def __init__(self, result: RunView, objective: str | None) -> None:
-        table, ids, column = result.ranked, np.sort(result.ids), objective_index(result, objective)
-        status, met = table.status[ids], table.penalty[ids] == 0
-        self.feasible, self.infeasible = ids[met], ids[(status == OK) & ~met]
+    def __init__(self, result: RunView, name: str | None) -> None:
+        table, ids = result.ranked, np.sort(result.ids)
+        self.table, self.column, self._count = table, Column(table, name), len(ids)
+        self.name, self.sign, objective = literal(self.column.name), self.column.sign, self.column.objective
+        self.values = drawable(measured(table, self.column.name, np.arange(table.issued)))
+        status, met, known = table.status[ids], table.penalty[ids] == 0, ~np.isnan(self.values[ids])
+        self.feasible, self.infeasible = ids[met & known], ids[(status == OK) & ~met & known]
+        self.shaded = table.contenders(ids[known]) if objective is None else self.feasible
         self.grey_label = "infeasible"
         if result.notes.get("outdated"):
             self.grey_label = "outdated or infeasible" if result.table.penalty[self.infeasible].any() else "outdated"
         pruned = (status == PRUNED) & ~np.isnan(result.table.values[ids, 0])  # one without a report has no value
-        self.pruned, self.failed = ids[pruned], ids[(status != OK) & ~pruned]
-        self.name, self.sign = literal(table.objectives[column]), table.signs[column]
-        self.table, self.column, self._count = table, column, len(ids)
-        self.values = drawable(table.values[:, column])
-        self.best = self.feasible[[(self.values[self.feasible] * self.sign).argmin()] if met.any() else []]
+        self.pruned, self.failed = ids[pruned & (objective is not None)], ids[(status != OK) & ~pruned]
+        costs = table.values[ids[met], objective or 0] * table.signs[objective or 0]
+        self.best = ids[met][[costs.argmin()] if met.any() else []]
         if len(table.signs) == 1 and (leader := result.best()):  # with noise, not the luckiest row
             self.best = np.array([leader[1]])
             if leader[1] in table.barred:  # the point's first row is outdated, and a later one is not
                 self.best = table.contenders(ids[table.first_id[ids] == leader[1]])[:1]
+        self.best = self.best[~np.isnan(self.values[self.best])]
 
     def share_of(self, ids: Array, most: int) -> Array:
         """The share of `ids` in a sample of about `most` rows, so that a rare kind looks rare, but still shows."""
         return thin(ids, max(most * len(ids) // max(self._count, 1), 20))
 
-    def sample(self, most: int) -> Array:
-        """Feasible rows with the best among them, from the worst to the best, which is then drawn on top."""
-        ids = np.union1d(thin(self.feasible, most), self.best)
+    def sample(self, ids: Array, most: int) -> Array:
+        """Some of `ids` and the best row, from the worst to the best, which is then drawn on top."""
+        ids = np.union1d(thin(ids, most), self.best)
         return ids[np.argsort(-self.values[ids] * self.sign, kind="stable")]
 
     def set_axis(self, ax: Axes, side: str, ids: Array) -> None:
-        """Make a side of `ax` the axis of the values, logarithmic if they span decades."""
+        """Make a side of `ax` the axis of the values, logarithmic if they span decades, and mark its limits."""
         values = self.values[ids]
+        for at, limit in enumerate(self.column.limits):
+            values = np.append(values, bound := drawable(run(limit.bound, lambda _, number: number)))
+            line = ax.axhline if side == "y" else ax.axvline
+            line(float(bound), color="black", lw=1, ls="--", label="_" * bool(at) + "limit")
         ax.set(**{f"{side}label": self.name})
         if spans_decades(values):
             zero = {"value": "symlog", "linthresh": max(values[values > 0].min(), values.max() * 1e-30)}
             getattr(ax, f"set_{side}scale")(**({"value": "log"} if values.all() else zero))
-        elif len(values) >= 10:
+        elif len(values) >= 10 and self.column.objective is not None:
             best = (values * self.sign).min() * self.sign
             typical, worst = np.quantile(np.abs(values - best), [0.75, 1])
             if typical < worst / 15:

@@ -1,0 +1,44 @@
+"""The objective or output that an analysis or a plot is about."""
+
+import numpy as np
+
+from hone_ray.codec import Array
+from hone_ray.core.table import OK, OUTPUT, PRUNED, Table
+from hone_ray.errors import suggest
+from hone_ray.results.limits import Limit, measured
+from hone_ray.results.projection import final_costs
+
+
+class Column:
+    """Without a name, or with "value" where nothing has that name, it is the first objective.
+
+    Attributes:
+        objective: its position among the objectives; None for another output.
+        sign: -1 where higher is better: for an objective that is maximized, or an output with only lower limits.
+        limits: those on this output alone, with a number as their bound.
+    """
+
+    def __init__(self, table: Table, name: str | None) -> None:
+        outputs = [key.removeprefix(OUTPUT) for key in table.extras if key.startswith(OUTPUT)]
+        names = list(dict.fromkeys([*table.objectives, *outputs, *(n for x in table.space.limits for n in x.outputs)]))
+        if name is None or (name == "value" and name not in names):
+            name = names[0]
+        if name not in names:
+            raise ValueError(f"There is no objective or output {name!r}. {suggest(name, names)}")
+        self.table, self.name = table, name
+        self.objective = table.objectives.index(name) if name in table.objectives else None
+        limits = map(Limit.of, table.space.limits)
+        self.limits = [each for each in limits if each.measured == (("output", name),) and not each.formula]
+        only_lower = {each.relation[0] for each in self.limits} == {">"}
+        self.sign = (-1 if only_lower else 1) if self.objective is None else table.signs[self.objective]
+
+    def known(self, ids: Array) -> Array:
+        """(n,) which rows have a number for it. A pruned row has one only for an objective."""
+        counted = np.isin(self.table.status[ids], (OK,) if self.objective is None else (OK, PRUNED))
+        return counted & np.isfinite(measured(self.table, self.name, ids))
+
+    def costs(self, ids: Array) -> Array:
+        """(n,) of known rows, in the sign that makes lower better, with an estimate for each pruned row."""
+        if self.objective is None:
+            return measured(self.table, self.name, ids) * self.sign
+        return final_costs(self.table, ids, self.objective)
