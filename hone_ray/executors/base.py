@@ -37,6 +37,7 @@ class Job:
     objectives: list[str]
     outputs: list[str]  # those that the objective must return
     sign: float = 1.0  # turns the first objective's values into costs
+    maximized: Collection[str] = ()  # of the objectives
     takes_trial: bool = False
     vectorized: bool = False
     target: float | None = None  # the cost of the threshold: a chunk ends at a row that reaches it

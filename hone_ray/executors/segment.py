@@ -18,7 +18,7 @@ from hone_ray.executors.sweeper import new_scratch
 from hone_ray.scheduler.standings import Judge
 
 GO_ON, PRUNED, PAUSED = range(3)
-_SERVED = frozenset(("report", "commit", "discard", "prune", "folder"))
+_SERVED = frozenset(("report", "commit", "discard", "prune", "folder", "objectives", "last_step"))
 _SWAPPED = "trial.report takes the step first and then the value, unlike Optuna's. It seems to get them the other way."
 
 
@@ -91,6 +91,12 @@ class Segment:
     @property
     def _is_check(self) -> bool:
         return self._id in self._chunk.finished
+
+    def _on_objectives(self) -> dict[str, str]:
+        return {name: "maximize" if name in self._job.maximized else "minimize" for name in self._job.objectives}
+
+    def _on_last_step(self) -> int | None:
+        return self._job.last_step
 
     # Reports
 

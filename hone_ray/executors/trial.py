@@ -54,6 +54,16 @@ class RunningTrial:
             self._restored = relay.fetch(self._home, self._restored)
         return Path(self._restored) if self._restored else None
 
+    @property
+    def objectives(self) -> dict[str, str]:
+        """Each objective's name, and "minimize" or "maximize". Empty once the evaluation has ended."""
+        return self._call("objectives") or {}
+
+    @property
+    def last_step(self) -> int | None:
+        """The run's `steps_per_trial`."""
+        return self._call("last_step")
+
     def report(
         self,
         step: float,

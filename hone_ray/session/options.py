@@ -118,6 +118,7 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         objectives=list(config.signs),
         outputs=required_outputs(space, config),
         sign=sign,
+        maximized=[name for name, each in config.signs.items() if each < 0],
         takes_trial=takes_trial,
         vectorized=options.vectorized,
         target=None if config.threshold is None else sign * config.threshold,

@@ -27,6 +27,17 @@ optimize = functools.partial(hone_ray.optimize, executor="inline")
 TWO = {"error": "minimize", "speed": "maximize"}
 
 
+def test_a_trial_knows_the_directions_and_the_last_step():
+    seen = []
+
+    def train(trial, x):
+        seen.append((trial, trial.objectives, trial.last_step))
+        return {"error": x, "speed": x}
+
+    search(train, objectives=TWO, steps_per_trial=3)
+    assert seen[0][1:] == (TWO, 3) and seen[0][0].objectives == {}
+
+
 @everywhere
 def test_reports_and_logs_are_seen_while_the_evaluation_runs(where, shared_ray, tmp_path):
     def train(trial, x):
