@@ -36,6 +36,7 @@ class Told:
     pruned: Array | None = None  # (n,) if any row was pruned
     variances: Array | None = None  # (n,) if any was told with a variance; NaN for the others
     contexts: Array | None = None  # (n, context_size) in a contextual run
+    residuals: Array | None = None  # (n,) objects: the flat array whose sum of squares is the cost, or None
 
     @property
     def values(self) -> Array:
