@@ -48,7 +48,7 @@ class Keywords(RunKeywords, total=False):
     seed: int | None
     repeatable: bool | None
 
-    sampling: Literal["uniform", "sobol", "gaussian"]
+    sampling: Literal["uniform", "sobol", "latin", "gaussian"]
     sample_continuous: bool
     model: Any
     initial_step: float

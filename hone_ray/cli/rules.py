@@ -21,6 +21,7 @@ MAX_GUARDED = 20  # comparisons after one `test >>`; each gets its own copy of t
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _ARITHMETIC[ast.Pow] = operator.pow
 _ORDER = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_ORDER[ast.Eq] = operator.eq
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep, where each operation in a row counts as a level"
 
 
@@ -32,7 +33,7 @@ class Parser:
         self._spellings = {_normalized(name): name for name in self._parameters}
 
     def constraints(self, text: Any) -> list[Any]:
-        """`a + b <= 5`, `0 <= a - b <= 5` or `test >> (a <= 5)`."""
+        """`a + b <= 5`, `a + b == 1`, `0 <= a - b <= 5` or `test >> (a <= 5)`."""
         return self._constraints(_tree(text))
 
     def condition(self, text: Any) -> Any:
@@ -59,11 +60,11 @@ class Parser:
                 return [holds >> rule for rule in rules]
             case ast.Compare():
                 return self._comparisons(node)
-        raise ValueError(f"{_quoted(node)} is not a comparison with <, <=, > or >=")
+        raise ValueError(f"{_quoted(node)} is not a comparison with <, <=, ==, > or >=")
 
     def _comparisons(self, node: ast.Compare) -> list[Comparison]:
         if not all(type(op) in _ORDER for op in node.ops):
-            raise ValueError("numbers are compared with <, <=, > or >=; an equality would leave nothing to sample")
+            raise ValueError("numbers are compared with <, <=, ==, > or >=")
         if len(node.ops) > 1 and node.lineno != node.end_lineno:  # "x <= 1" above "-y <= 2" reads x <= 1 - y <= 2
             raise ValueError("give each constraint as an item of the list, and keep a chain of comparisons on one line")
         sides = list(itertools.pairwise(map(self._number, [node.left, *node.comparators])))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from hone_ray.space import SearchSpace
 from hone_ray.space.grid import walk
 
 _ROUNDS = 20  # of drawing again, before uniform feasible points make up the number
+_MOST_CELLS = 10**7  # of one Latin hypercube: its rows times the columns
 
 
 def first_point(problem: Problem) -> Array:
@@ -24,7 +25,7 @@ def first_point(problem: Problem) -> Array:
     space = problem.space
     if len(problem.starts):
         return problem.starts[:1]
-    middle = space.from_unit(np.full((1, space.dimension), 0.5))
+    middle = space.from_unit(space.middle)
     return middle if space.feasible(middle)[0] else space.from_unit(space.anchors[:1])
 
 
@@ -41,16 +42,17 @@ class RandomSearchConfig(OptimizerConfig):
     """The settings of OptimizerConfig, and:
 
     Attributes:
-        sampling: "uniform"; "sobol", which spreads points more evenly; or "gaussian", round the first starting point.
+        sampling: "uniform"; "sobol", which spreads points more evenly; "latin", a Latin hypercube of the budget's size;
+            or "gaussian", round the first starting point.
         initial_step: the Gaussian's standard deviation, as a share of each range.
     """
 
-    sampling: Literal["uniform", "sobol", "gaussian"] = "uniform"
+    sampling: Literal["uniform", "sobol", "latin", "gaussian"] = "uniform"
     initial_step: float = Field(default=0.1, gt=0, le=1)
 
 
 class Random(Method[RandomSearchConfig]):
-    """The cursor is how far the Sobol sequence has been used."""
+    """The cursor is how far the Sobol sequence, or that of the hypercubes, has been used."""
 
     adaptive = False
     several_objectives = True
@@ -62,7 +64,13 @@ class Random(Method[RandomSearchConfig]):
             missing = n - len(found)
             if not missing:
                 break
-            unit = self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._gaussian(missing, rng)
+            if self.config.sampling == "gaussian":
+                unit = self._gaussian(missing, rng)
+            else:
+                even = (
+                    self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._latin(drawn, missing, rng)
+                )
+                unit = space.linear.spread(even, rng)
             points = space.from_unit(unit)
             found, drawn = np.vstack([found, points[space.feasible(points)]]), drawn + missing
         rest = space.from_unit(space.sample_unit(n - len(found), rng))
@@ -80,16 +88,38 @@ class Random(Method[RandomSearchConfig]):
         with warnings.catch_warnings(action="ignore"):  # that n is no power of 2
             return self._sequence.random(n)
 
+    def _latin(self, skipped: int, n: int, rng: np.random.Generator) -> Array:
+        """Rows of one hypercube after another, each as large as the first budget or, without one, as the request."""
+        problem, d = self.problem, self.space.dimension
+        if not problem.budget and n == 1:  # the first 2, 4, 8, ... rows of this sequence are a Latin hypercube too
+            return self._sobol(skipped, n)
+        if not problem.budget:
+            return (_cells(n, d, rng) + rng.random((n, d))) / n
+        size = max(min(problem.budget - len(problem.starts), _MOST_CELLS // d), 1)
+        cubes, rows = np.divmod(np.arange(skipped, skipped + n), size)
+        cells = [_hypercube(size, d, problem.seed, cube)[rows[cubes == cube]] for cube in np.unique(cubes).tolist()]
+        return (np.vstack(cells) + rng.random((n, d))) / size
+
     def _gaussian(self, n: int, rng: np.random.Generator) -> Array:
         """Truncated at the bounds. Each choice is drawn anew with probability 2 × initial_step."""
         centre = self.space.to_unit(first_point(self.problem))
-        step = np.maximum(self.config.initial_step, 0.3 / self.space.levels)  # or a short integer range never moves
+        least = 0.3 / self.space.levels  # or a short integer range never moves
+        step = np.maximum(self.config.initial_step * self.space.linear.widths, least)
         uniform = rng.random((n, self.space.dimension))
         low, high = scipy.special.ndtr(-centre / step), scipy.special.ndtr((1 - centre) / step)
         near = centre + step * scipy.special.ndtri(low + uniform * (high - low))
         kept = rng.random(uniform.shape) >= 2 * self.config.initial_step
         unit = np.where(self.space.categorical, np.where(kept, centre, uniform), near)
         return np.where(np.isnan(unit), uniform, unit)
+
+
+def _cells(n: int, d: int, rng: np.random.Generator) -> Array:
+    return rng.permuted(np.tile(np.arange(n, dtype=np.int32), (d, 1)), axis=1).T
+
+
+@lru_cache(1)
+def _hypercube(n: int, d: int, seed: int, number: int) -> Array:
+    return _cells(n, d, np.random.default_rng([seed, number]))
 
 
 class GridSearchConfig(OptimizerConfig):
@@ -110,6 +140,11 @@ class Grid(Method[GridSearchConfig]):
 
     @classmethod
     def check(cls, space: SearchSpace, config: GridSearchConfig) -> None:
+        for rule in space.linear.equalities:
+            raise ValueError(
+                f"A grid's points would not meet the equality {rule!r}. Use method='random' with sampling='sobol', or "
+                "give the ranges a step and write it as a pair of <= and >=."
+            )
         for parameter in space:
             if parameter.count == math.inf and not config.sample_continuous:
                 raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.errors import suggest
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter
-from hone_ray.space.rules import NO_EQUALITY, ChoiceTest, Comparison, Condition, ConditionalConstraint, Test
+from hone_ray.space.rules import NO_EQUALITY, ChoiceTest, Comparison, Condition, ConditionalConstraint, Equality, Test
 
 MAX_CHAIN = 1000  # conditions, each of which tests what the one before switches on
 MAX_FIXED = 100  # conditions of fixed parameters behind one test. These have no column, so each use runs them again.
@@ -30,13 +30,13 @@ def listed(items: Any, kind: type, where: str) -> list[Any]:
 def _advice(item: Any, where: str) -> str:
     if where == "parameters":
         return "Give a list of RangeParameter, ChoiceParameter and FixedParameter."
-    if isinstance(item, bool):
+    if isinstance(item, bool | np.bool_):
         return NO_EQUALITY
     if isinstance(item, Condition):
         return "It switches parameters on: pass it in conditions."
     if where == "conditions":
         return "A condition is test >> parameters; test >> constraint goes in constraints."
-    return "Compare an expression with <, <=, > or >=, or wrap a function in Constraint.function."
+    return "Compare an expression with <, <=, ==, > or >=, or wrap a function in Constraint.function."
 
 
 def check_rules(rules: Iterable[Any], parameters: Mapping[str, Parameter]) -> dict[ChoiceTest, Array]:
@@ -49,6 +49,8 @@ def check_rules(rules: Iterable[Any], parameters: Mapping[str, Parameter]) -> di
                     f"{rule!r} uses {name!r}, which is not in the search space. {suggest(name, parameters)}"
                 )
         for part, is_test in _parts(rule):
+            if isinstance(part, Equality):
+                _check_equality(part)
             if isinstance(part, Comparison):
                 if is_test and part.outputs:
                     raise ValueError(f"{rule!r} tests an output, which is known only after the evaluation.")
@@ -61,6 +63,19 @@ def check_rules(rules: Iterable[Any], parameters: Mapping[str, Parameter]) -> di
                     raise ValueError(f"{rule!r} tests for a choice that the space's {part.name!r} does not have.")
                 positions[part] = np.array(found)
     return positions
+
+
+def _check_equality(rule: Equality) -> None:
+    if rule.cut_short:
+        raise TypeError(
+            f"Python has dropped what follows {rule!r}, as it does in a == b == c and after `and`. "
+            "Write each equality as a constraint of its own."
+        )
+    if rule.outputs:
+        raise ValueError(
+            f"{rule!r} asks for an exact output, which a search would never meet. Allow a band, as in "
+            f"abs(Output({rule.outputs[0]!r}) - target) <= 0.01."
+        )
 
 
 def _parts(rule: Any) -> Iterator[tuple[Any, bool]]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from hone_ray.space.programs import BINARY, Operand, Program, Token, check_length, program_of, text_of
-from hone_ray.space.rules import BRACKETS, NO_EQUALITY, Comparison
+from hone_ray.space.programs import BINARY, Operand, Program, Token, check_length, is_finite, program_of, text_of
+from hone_ray.space.rules import BRACKETS, NO_EQUALITY, Comparison, Equality
 
 _FROM_NUMPY: dict[np.ufunc, Any] = {
     **dict(zip(BINARY.values(), (operator.add, operator.sub, operator.mul, operator.truediv, pow), strict=True)),
@@ -19,7 +20,7 @@ _FROM_NUMPY: dict[np.ufunc, Any] = {
     np.greater_equal: operator.ge,
     np.abs: abs,
     np.negative: operator.neg,
-    np.equal: operator.is_,
+    np.equal: operator.eq,
     np.not_equal: operator.is_not,
     np.right_shift: operator.rshift,
 }
@@ -53,6 +54,15 @@ class Expression(Operand):
 
     def __pos__(self) -> Expression:
         return self
+
+    def __eq__(self, other: Any) -> Any:
+        """An equality of numbers. Its truth, like that of any other `==`, is identity."""
+        if other is not self and (isinstance(other, Operand) or is_finite(other)):
+            with contextlib.suppress(TypeError):  # a side is no number
+                return Equality(self.program, program_of(other))
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __le__(self, other: Any) -> Comparison:
         return Comparison(self.program, program_of(other))

@@ -1,7 +1,7 @@
 """Expressions as flat postfix programs that run on whole columns: `2 * x` is (2, x, *)."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -11,6 +11,7 @@ from hone_ray.codec import Array
 
 Token = tuple[str, Any]  # ("parameter" or "output", name), ("number", value), or ("operator" or "unary", symbol)
 Program = tuple[Token, ...]
+Form = tuple[dict[str, Any], Any]  # of a linear expression: each parameter's factor, and the constant
 
 MAX_TOKENS = 100_000
 BINARY: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
@@ -126,6 +127,34 @@ def _combined(symbol: str, left: Any, right: Any) -> Array:
         # x * 0 is NaN unless x is finite, so no later step can turn 1 / 0 or NaN ** 0 back into a number.
         return value + (value * 0 + left * 0 + right * 0)
     return value
+
+
+@np.errstate(all="ignore")
+def linear_form(program: Program, known: Mapping[str, float]) -> tuple[dict[str, float], float] | None:
+    """Each parameter's factor and the constant, or None unless the program is linear in those that are not `known`."""
+
+    def leaf(kind: str, item: Any) -> Form:
+        return ({item: 1.0}, 0.0) if kind != "number" and item not in known else ({}, known.get(item, item))
+
+    def unary(symbol: str, form: Form) -> Form:
+        return _joined("*", form, ({}, -1.0)) if symbol == "-" else ({}, np.nan if form[0] else abs(form[1]))
+
+    terms, constant = _fold(program, leaf, unary, _joined)
+    linear = np.isfinite([constant, *terms.values()]).all()
+    return ({name: float(by) for name, by in terms.items() if by}, float(constant)) if linear else None
+
+
+def _joined(symbol: str, left: Form, right: Form) -> Form:
+    """The constant is NaN from the first step that is not linear."""
+    constant = _combined(symbol, left[1], right[1])
+    if symbol in ("+", "-"):
+        for name, by in right[0].items():
+            left[0][name] = BINARY[symbol](left[0].get(name, 0.0), by)
+        return left[0], constant
+    (terms, _), (others, number) = (right, left) if symbol == "*" and right[0] else (left, right)
+    if others or (terms and symbol == "**" and number != 1):
+        return {}, np.nan
+    return {name: BINARY[symbol](by, number) for name, by in terms.items()}, constant
 
 
 def text_of(program: Program) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,8 +25,8 @@ BRACKETS = (
     "Python reads layers >= 3 >> units_3 as layers >= (3 >> units_3)."
 )
 NO_EQUALITY = (
-    "There are no equality constraints, since an equality leaves nothing to sample: remove a variable and compute it "
-    "inside the objective. To test a choice, index it: model['svm']."
+    "== makes a constraint of numbers, one at a time and in brackets next to >>, and is no test. To test a choice, "
+    "index it: model['svm']. To test a range, compare it with <= or >=."
 )
 _JOINING = (
     "List constraints and choices (model['svm', 'forest']), nest conditions (model['svm'] >> kernel, kernel['rbf'] >> "
@@ -196,6 +197,35 @@ class Comparison(Constraint, Test):
 
     def __repr__(self) -> str:
         return f"({text_of(self.smaller)} {'<' if self.strict else '<='} {text_of(self.larger)})"
+
+
+class Equality(Comparison):
+    """`a + b == 1`, where `smaller` is the left side. It is false, since `in` and dicts must tell parameters apart.
+
+    So `a == b == c` gives just `a == b`. It shows by the test for truth on the line that made the equality.
+    """
+
+    def __init__(self, left: Program, right: Program) -> None:
+        super().__init__(left, right)
+        self.made_at, self.cut_short = _line_of_caller(2), False
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        self.cut_short |= _line_of_caller(1) == self.made_at
+        return False
+
+    def __rshift__(self, target: Any) -> NoReturn:
+        raise TypeError(NO_EQUALITY)
+
+    def _difference(self, space: Space, points: Array, outputs: Outputs | None) -> Array:
+        return np.abs(super()._difference(space, points, outputs))
+
+    def __repr__(self) -> str:
+        return f"({text_of(self.smaller)} == {text_of(self.larger)})"
+
+
+def _line_of_caller(depth: int) -> tuple[int, int]:
+    frame = sys._getframe(depth + 1)
+    return id(frame), frame.f_lineno
 
 
 class FunctionConstraint(Constraint):

@@ -26,12 +26,12 @@ def pull_inside(allows: Allows, unit: Array, inside: Array, halvings: int) -> Ar
     return pulled
 
 
-def by_rejection(allows: Allows, dimension: int, n: int, draws: int, rng: np.random.Generator) -> Array:
-    """The feasible ones among uniform rows. It stops once it has at least n, or has used up its `draws`."""
-    found = [np.empty((0, dimension))]
+def by_rejection(allows: Allows, draw: Callable[[int], Array], dimension: int, n: int, draws: int) -> Array:
+    """The feasible ones among the rows from `draw`. It stops once it has at least n, or has used up its `draws`."""
+    found = [draw(0)]
     count, size = 0, 2 * n + 8
     while count < n and draws > 0:
-        unit = rng.random((min(size, draws, _MAX_CELLS // dimension + 1), dimension))
+        unit = draw(min(size, draws, _MAX_CELLS // dimension + 1))
         found.append(unit[allows(unit)])
         count, draws, size = count + len(found[-1]), draws - len(unit), 2 * size
     return np.vstack(found)

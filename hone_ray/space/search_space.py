@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.errors import InfeasibleSearchSpace, suggest
 from hone_ray.space import checks, sampling
+from hone_ray.space.linear import Linear
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, Parameter, RangeParameter
 from hone_ray.space.rules import Condition, Constraint, FunctionConstraint, Test, innermost
 from hone_ray.space.unit import UnitCube, filled
@@ -42,6 +43,7 @@ class SearchSpace:
         levels: (dimension,) how many values each column has, inf if it is continuous.
         categorical: (dimension,) the columns of the choices that have no order.
         subsets: the columns and n of each choose_n parameter.
+        linear: the equalities, and the linear inequalities that few uniform rows meet. `from_unit` keeps to them.
     """
 
     _limits_chains = True
@@ -74,6 +76,7 @@ class SearchSpace:
         self.discrete = {parameter.name for parameter in self.parameters if parameter.count < math.inf}
         self.cube = UnitCube(self.parameters, self.columns, self.dimension)
         self.levels, self.categorical, self.subsets = self.cube.levels, self.cube.categorical, self.cube.subsets
+        self.linear = Linear(self)
         self._plain = not self.tests and all(isinstance(p, RangeParameter) and not p.integer for p in self.parameters)
 
     @classmethod
@@ -156,8 +159,11 @@ class SearchSpace:
         return column
 
     def from_unit(self, unit: Array) -> Array:
-        """The points at rows of the unit cube, rounded and with their conditions applied. Rows outside are clipped."""
-        return self.switch_off(self.cube.to_points(unit))
+        """The points at rows of the unit cube, rounded and with their conditions applied.
+
+        A row that is outside the cube, or breaks a constraint in `linear`, gives the nearest point that does not.
+        """
+        return self.switch_off(self.cube.to_points(self.linear.project(unit) if self.linear else unit))
 
     def switch_off(self, points: Array) -> Array:
         """Apply the conditions to points, in place."""
@@ -176,29 +182,48 @@ class SearchSpace:
     def excess(self, points: Array) -> Array:
         """(n, constraints) how far each point is beyond each constraint; see `Constraint.excess`."""
         shape = (len(points), len(self.constraints))
-        return np.array([rule.excess(self, points) for rule in self.constraints]).T.reshape(shape)
+        excess = np.array([rule.excess(self, points) for rule in self.constraints]).T.reshape(shape)
+        return excess - self.linear.tolerances(points) if self.linear.equalities else excess
 
     def feasible(self, points: Array) -> Array:
         """(n,) whether each point meets every constraint."""
+        return self._meets(points, ())
+
+    def _meets(self, points: Array, skipped: Container[int]) -> Array:
         met = np.ones(len(points), bool)
-        for rule in self.constraints:
+        tolerances = self.linear.tolerances(points) if self.linear.equalities else None
+        for i, rule in enumerate(self.constraints):
             if innermost(rule) in self.functions:  # it is spared the points that an earlier constraint rules out
                 met[met] = rule.excess(self, points[met]) <= 0
-            else:
-                met &= rule.excess(self, points) <= 0
+            elif i not in skipped:
+                met &= rule.excess(self, points) <= (0 if tolerances is None else tolerances[:, i])
         return met
+
+    @cached_property
+    def rejects(self) -> bool:
+        """Whether `from_unit` may give a point that breaks a constraint."""
+        return len(self.constraints) > len(self.linear.kept)
 
     def allows(self, unit: Array) -> Array:
         """(n,) whether the point at each row of the unit cube is feasible."""
-        return self.feasible(self.from_unit(unit))
+        return self._meets(self.from_unit(unit), self.linear.kept) if self.rejects else np.ones(len(unit), bool)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """n rows that are uniform over what `linear` leaves of the unit cube. They may break other constraints."""
+        return self.linear.spread(rng.random((n, self.dimension)), rng)
+
+    @cached_property
+    def middle(self) -> Array:
+        """(1, dimension) the middle of what `linear` leaves of the unit cube."""
+        return self.linear.centre(np.full((1, self.dimension), 0.5))
 
     @cached_property
     def anchors(self) -> Array:
         """Some feasible rows of the unit cube, always the same. Raises InfeasibleSearchSpace if none is found."""
-        rng = np.random.default_rng(0)
-        if len(found := sampling.by_rejection(self.allows, self.dimension, _ANCHORS, _ANCHOR_DRAWS, rng)):
+        draw = partial(self.draw, rng=np.random.default_rng(0))
+        if len(found := sampling.by_rejection(self.allows, draw, self.dimension, _ANCHORS, _ANCHOR_DRAWS)):
             return found
-        broken = (self.excess(self.from_unit(rng.random((200, self.dimension)))) > 0).mean(axis=0)
+        broken = (self.excess(self.from_unit(draw(200))) > 0).mean(axis=0)
         worst = np.argsort(-broken, kind="stable")[:10]
         shares = "; ".join(f"{self.constraints[i]!r} rules out {broken[i]:.0%}" for i in worst)
         errors = "".join(f" {rule.name} raised {rule.last_error}." for rule in self.functions if rule.last_error)
@@ -209,6 +234,7 @@ class SearchSpace:
 
     def anchored(self, starts: Array) -> SearchSpace:
         """Itself or, if random draws miss its feasible region, a copy that reaches it from feasible `starts`."""
+        self.linear.check()
         try:
             self.anchors  # noqa: B018 (a search that raises)
         except InfeasibleSearchSpace:
@@ -222,9 +248,10 @@ class SearchSpace:
 
     def sample_unit(self, n: int, rng: np.random.Generator) -> Array:
         """n uniform rows of the unit cube whose points are feasible."""
-        if not self.constraints:
-            return rng.random((n, self.dimension))
-        found = sampling.by_rejection(self.allows, self.dimension, n, _DRAWS_PER_POINT * (n + 4), rng)[:n]
+        if not self.rejects:
+            return self.draw(n, rng)
+        draw = partial(self.draw, rng=rng)
+        found = sampling.by_rejection(self.allows, draw, self.dimension, n, _DRAWS_PER_POINT * (n + 4))[:n]
         if len(found) == n:
             return found
         walked = sampling.by_walking(self.allows, np.vstack([found, self.anchors]), n - len(found), rng)

@@ -7,6 +7,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.space import sampling
+from hone_ray.space.linear import Linear
 from hone_ray.space.search_space import SearchSpace, is_missing
 
 Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
@@ -67,8 +68,10 @@ def complete(params: Mapping[str, Any], space: SearchSpace) -> tuple[Array, Arra
     # None may be a choice, or stand for a parameter that is off.
     wanted = [name for name in reversed(space.order) if name in space.tests and not is_missing(params.get(name))]
 
+    linear = Linear(space, hint) if space.linear and np.isnan(hint).any() else space.linear
+
     def points_at(unit: Array) -> Array:
-        return space.switch_off(np.where(np.isnan(hint), space.cube.to_points(unit), hint))
+        return space.switch_off(np.where(np.isnan(hint), space.cube.to_points(linear.project(unit)), hint))
 
     def switches_on(unit: Array) -> Array:
         return space.all_on(wanted, points_at(unit))
@@ -76,11 +79,12 @@ def complete(params: Mapping[str, Any], space: SearchSpace) -> tuple[Array, Arra
     def allows(unit: Array) -> Array:
         return switches_on(unit) & space.feasible(points_at(unit))
 
-    unit = np.where(space.categorical, 0, 0.5)[None]
+    unit = np.where(np.isnan(hint), np.where(space.categorical, 0, 0.5), space.to_unit(hint))[None]
     for test in switches_on, allows:  # in two steps, so that an error names the rule that cannot be met
+        unit = linear.centre(unit)
         if not test(unit)[0] and len(free := _ruled_columns(space, np.isnan(hint))):
-            unit = _nearest_allowed(test, unit, free)
-    point = points_at(unit)
+            unit = _nearest_allowed(test, unit, free, linear)
+    point = space.linear.mended(points_at(unit))
     for name in wanted:
         if not space.is_on(name, point)[0]:
             raise space.switched_off(name)
@@ -96,16 +100,16 @@ def _ruled_columns(space: SearchSpace, among: Array) -> Array:
     return np.flatnonzero(ruled & among)
 
 
-def _nearest_allowed(allows: sampling.Allows, middle: Array, free: Array) -> Array:
+def _nearest_allowed(allows: sampling.Allows, middle: Array, free: Array, linear: Linear) -> Array:
     """(1, dimension) an allowed row that differs little from `middle`, and only in `free`. Failing that, `middle`."""
 
-    def rows(values: Array) -> Array:
-        unit = np.repeat(middle, len(values), axis=0)
-        unit[:, free] = values
-        return unit
+    def draw(n: int) -> Array:
+        unit = np.repeat(middle, n, axis=0)
+        unit[:, free] = rng.random((n, len(free)))
+        return linear.spread(unit, rng)
 
     rng = np.random.default_rng(0)
-    found = rows(sampling.by_rejection(lambda values: allows(rows(values)), len(free), 30, _DRAWS, rng))
+    found = sampling.by_rejection(allows, draw, len(free), 30, _DRAWS)
     if not len(found):
         return middle
     best = found[[((found - middle) ** 2).sum(axis=1).argmin()]]

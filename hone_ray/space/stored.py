@@ -14,6 +14,7 @@ from hone_ray.space.rules import (
     Condition,
     ConditionalConstraint,
     Constraint,
+    Equality,
     FunctionConstraint,
     Test,
 )
@@ -74,6 +75,8 @@ def _load_space(data: dict[str, Any], functions: dict[str, Any]) -> SearchSpace:
 
 def _dump_rule(rule: Any, space: SearchSpace, format_1: bool) -> dict[str, Any]:
     match rule:
+        case Equality():
+            return {"left": list(map(list, rule.smaller)), "right": list(map(list, rule.larger))}
         case Comparison():
             sides = {"smaller": list(map(list, rule.smaller)), "larger": list(map(list, rule.larger))}
             return {**sides, "strict": True} if rule.strict and not format_1 else sides
@@ -92,6 +95,8 @@ def _load_rule(data: Any, parameters: dict[str, Any], functions: dict[str, Any],
         case {"smaller": smaller, "larger": larger} if type(strict := data.get("strict", False)) is bool:
             rule = Comparison(read_program(smaller), read_program(larger), strict)
             rule = rule if rule.names or rule.outputs else None
+        case {"left": left, "right": right} if kind is not Test:
+            rule = Equality(read_program(left), read_program(right))
         case {"choice": name, "positions": [*positions]} if min(positions) >= 0:
             rule = ChoiceTest(name, tuple(parameters[name].choices[position] for position in positions))
         case {"function": str(name)}:

@@ -135,6 +135,7 @@ def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, v
                 way = "keep it as a fixed parameter or, if it has no effect, remove its column"
                 valid.drop(on, f"depend on {name!r}, which the space lacks ({way})")
     broken = np.zeros(len(points), bool)
+    points[valid.kept] = space.linear.mended(points[valid.kept])
     broken[valid.kept] = ~space.feasible(points[valid.kept])
     valid.drop(broken, "break a constraint")
     return points

@@ -72,7 +72,7 @@ def test_forms(text, holds):
         ("__import__('os').mkdir('made') <= 1", "is not allowed"),
         ("x.real <= 1", "is not allowed"),
         ("x ^ 2 <= 1", r"is not allowed.*\*\*"),
-        ("x == 1", "equality"),
+        ("x != 1", "compared with <, <=, =="),
         ("x <= 1 or y <= 1", "not a comparison"),
         ("x <= 1,5", "not a comparison"),
         ("xx <= 1", "Did you mean 'x'"),

@@ -172,15 +172,14 @@ def test_tests_on_tuples_and_subsets():
         (lambda: model["svm"] >> x * y <= 2, "needs brackets"),
         (lambda: model["svm"] >> x <= 2, "needs brackets"),
         (lambda: model >> x, "must be a test"),
-        (lambda: (layers == 3) >> units, "no equality"),
-        (lambda: SearchSpace([x, y], [x == y]), "no equality"),
+        (lambda: (layers == 3) >> units, "is no test"),
+        (lambda: SearchSpace([x, y], [x != y]), "== makes a constraint"),
         (lambda: model + 1, "Constraint.function"),
         (lambda: math.sqrt(x), "Constraint.function"),
         (lambda: np.sqrt(x), r"square root is \*\* 0.5.*Constraint.function"),
         (lambda: np.maximum(x + 1, 0), "Constraint.function"),
         (lambda: max(x, y), "For min, max or if"),
         (lambda: np.ones(2) * x, "one number at a time"),
-        (lambda: SearchSpace([x], [np.float64(1) == x]), "no equality"),
         (lambda: x <= 10**400, "finite numbers"),
         (lambda: functools.reduce(lambda rule, _: model["svm"] >> rule, range(5000), x <= 1), "at most 100 tests"),
         (lambda: (model == "svm") >> (x <= 1), r"index it: model\['svm'\]"),
@@ -212,7 +211,7 @@ def test_an_empty_or_tiny_region_is_refused_at_creation(rules):
 @pytest.mark.parametrize("method", ["auto", "random", "cmaes", "genetic", "tempering"])
 def test_a_starting_point_opens_a_region_that_random_draws_miss(method):
     parts = box(12, 0, 1)
-    space = SearchSpace(parts, [sum(parts) <= 1])  # 2e-9 of the box
+    space = SearchSpace(parts, [sum(parts) ** 2 <= 1])  # 2e-9 of the box, and not linear
     start = dict.fromkeys(space.names, 0)
     result = optimize(lambda **p: -p["x0"], space, method=method, max_evaluations=20, initial_points=start, seed=0)
     assert (

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -60,13 +61,13 @@ class Candidates:
 
     def usable(self, unit: Array, inside: Array | None = None) -> Array:
         """The rows that are new and feasible once snapped. Infeasible ones first move toward their row of `inside`."""
-        if inside is not None and self.space.constraints:
+        if inside is not None and self.space.rejects:
             unit = pull_inside(self.space.allows, filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
         unit = self.snap(unit)
         if len(self.taken):
             hashes = keys(unit)
             unit = unit[self.taken.take(self.taken.searchsorted(hashes), mode="clip") != hashes]
-        return unit[self.space.allows(filled(unit))] if self.space.constraints else unit
+        return unit[self.space.allows(filled(unit))] if self.space.rejects else unit
 
     def random(self, rng: np.random.Generator) -> Array:
         """A uniform row: a new one, unless few are left."""
@@ -80,7 +81,7 @@ class Candidates:
         """(0 or 1, dimension) a local maximum near `start`, with integers rounded before the last climb."""
         space, columns = self.space, region.columns
         discrete = np.isfinite(space.levels[columns])
-        if not space.constraints or not discrete.any():
+        if not space.rejects or not discrete.any():
             start = self._climb(score, start, region, columns, step * region.axes)
         if discrete.any() and not discrete.all():
             start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))  # the same ones stay on
@@ -111,22 +112,28 @@ class Candidates:
             found = scipy.optimize.minimize(loss, np.zeros(d), jac=True, method="L-BFGS-B", options=options)
             return confined(around(found.x))[0]
 
+        matrix, ends, equal, linear = space.linear.rules_at(filled(start))
+        others = np.setdiff1d(np.arange(len(space.constraints)), linear)
+
         @functools.lru_cache(1)
         def slack(v: tuple[float, ...]) -> tuple[Array, Array]:
             unit = around(np.array(v))
-            excess = np.clip(space.excess(space.from_unit(filled(unit))), -1e30, 1e30)
-            return with_slope(
-                np.column_stack([-excess, unit[:, columns], 1 - unit[:, columns], 1 - region.distance(unit)])
-            )
+            points = space.switch_off(space.cube.to_points(filled(unit)))
+            excess = np.clip(space.excess(points)[:, others], -1e30, 1e30) if len(others) else unit[:, :0]
+            walls = unit[:, columns], 1 - unit[:, columns], 1 - region.distance(unit)
+            return with_slope(np.column_stack([-excess, ends - filled(unit) @ matrix.T, *walls]))
+
+        def rule(kind: str, used: Array) -> dict[str, Any]:
+            margins = 1e-5 * (used < len(others))  # keep the solution on the right side of the solver's tolerance
+            return {
+                "type": kind,
+                "fun": lambda v: slack(tuple(v))[0][used] / norms[used] - margins,
+                "jac": lambda v: slack(tuple(v))[1][used] / norms[used, None],
+            }
 
         norms = np.linalg.norm(slack((0.0,) * d)[1], axis=1)
-        used, norms = norms > 0, norms[norms > 0]
-        rules = {
-            "type": "ineq",
-            # The margin keeps the solution on the right side of the solver's tolerance.
-            "fun": lambda v: slack(tuple(v))[0][used] / norms - 1e-5 * (np.flatnonzero(used) < len(space.constraints)),
-            "jac": lambda v: slack(tuple(v))[1][used] / norms[:, None],
-        }
+        used, equalities = np.flatnonzero(norms > 0), len(others) + np.flatnonzero(equal)
+        rules = [rule("ineq", np.setdiff1d(used, equalities)), rule("eq", np.intersect1d(used, equalities))]
         steep = max(1.0, float(np.linalg.norm(with_slope(score(around(np.zeros(d))))[1])))
         loss = lambda v: with_slope(score(np.clip(around(v), -0.1, 1.1)) / -steep)  # noqa: E731
         options = {"maxiter": _POLISH + 5, "ftol": 1e-6}
@@ -149,7 +156,7 @@ def mutate(space: SearchSpace, parents: Array, rng: np.random.Generator) -> Arra
     shape = parents.shape
     on = ~np.isnan(parents)
     share = (1 / np.maximum(on.sum(axis=1, keepdims=True), 2)) ** rng.random((len(parents), 1))
-    step = np.maximum(0.3 * 0.03 ** rng.random((len(parents), 1)), 0.5 / space.levels)
+    step = np.maximum(0.3 * 0.03 ** rng.random((len(parents), 1)) * space.linear.widths, 0.5 / space.levels)
     moved = np.where(rng.random(shape) < share, parents + step * rng.standard_normal(shape), parents)
     redrawn = rng.random(shape) < np.minimum(0.3, 1 / max(int(space.categorical.sum()), 1))
     unit = np.where(~on | (space.categorical & redrawn), rng.random(shape), np.where(space.categorical, parents, moved))

@@ -17,7 +17,10 @@ _REDRAWS = 4, 16, 64  # draws for each row that still breaks a constraint
 
 
 class Region:
-    """A row outside the cube is evaluated at the nearest point inside, so a bound is reached exactly."""
+    """A row outside the cube is evaluated at the nearest point inside, so a bound is reached exactly.
+
+    The same goes for the space's linear constraints.
+    """
 
     def __init__(self, space: SearchSpace, diagonal: bool | None = None) -> None:
         self.space = space
@@ -28,17 +31,16 @@ class Region:
 
     def as_evaluated(self, rows: Array) -> Array:
         """Rows after clipping, rounding and conditions."""
-        if self._discrete or self.space.tests:
+        if self._discrete or self.space.tests or self.space.linear:
             return self.space.locate(self.space.from_unit(rows))
         return np.minimum(np.maximum(rows, 0), 1)
 
     def first_mean(self, starts: Array) -> Array:
         """The first starting point, else the middle of the cube or a feasible row near it."""
-        middle = np.full((1, self.space.dimension), 0.5)
-        return self.space.locate(starts[:1])[0] if len(starts) else self.pull(middle)[0]
+        return self.space.locate(starts[:1])[0] if len(starts) else self.pull(self.space.middle)[0]
 
     def gaussian(self, mean: Array, step: float | Array) -> Gaussian:
-        gaussian = Gaussian.around(mean, step, self.full)
+        gaussian = Gaussian.around(mean, step * self.space.linear.widths, self.full)
         gaussian.mean, gaussian.scale = self.confine(gaussian.mean, gaussian.scale)
         return gaussian
 
@@ -48,6 +50,9 @@ class Region:
         if self._discrete:
             least += self._cells * self.space.cube.to_next_cell(mean[None])[0]
         scale = np.maximum(np.minimum(scale, _WIDEST), least)
+        if linear := self.space.linear:
+            level, inside = linear.level(mean[None])[0], linear.project(mean[None])[0]
+            mean = inside + (level - inside) * _OVERHANG / max(np.abs((level - inside) / scale).max(), _OVERHANG)
         if _inside(mean):
             return mean, scale
         return np.minimum(np.maximum(mean, -_OVERHANG * scale), 1 + _OVERHANG * scale), scale
@@ -58,12 +63,19 @@ class Region:
         Outside, the objective is flat, so the spread there would never shrink and a way back along a narrow valley
         would never be seen. Distances count from a mean that is outside too, which leaves it on its bound.
         """
-        if _inside(rows):
+        if self.space.linear:
+            beyond, overhang = self._beyond(rows), self._beyond(np.atleast_2d(means))
+            distance = (np.abs(beyond - overhang) * (np.abs(beyond) > 1e-13)).dot(1 / gaussian.scale)
+        elif _inside(rows):
             return slice(None)
-        edge = np.where(np.abs(means - 0.5) > 0.5, means, rows > 0.5)
-        distance = (np.abs(rows - edge) * (np.abs(rows - 0.5) > 0.5)).dot(1 / gaussian.scale)
+        else:
+            edge = np.where(np.abs(means - 0.5) > 0.5, means, rows > 0.5)
+            distance = (np.abs(rows - edge) * (np.abs(rows - 0.5) > 0.5)).dot(1 / gaussian.scale)
         strength = min(0.2, 0.05 + 0.05 * math.log10(gaussian.condition)) * len(rows)
         return (np.arange(len(rows)) + strength * distance).argsort(kind="stable")
+
+    def _beyond(self, rows: Array) -> Array:
+        return rows - np.clip(self.space.linear.project(rows), 0, 1)
 
     def pull(self, rows: Array, refuge: Array | None = None) -> Array:
         """Move rows toward `refuge`, or else toward any feasible row, until they meet the constraints."""

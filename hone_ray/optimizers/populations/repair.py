@@ -17,7 +17,8 @@ def repaired(space: SearchSpace, children: Array, parents: Array, rng: np.random
     From a parent on the edge the way back ends at the parent, so the near place is tried first. It also keeps a changed
     integer or choice, and fits the continuous genes to it.
     """
-    if not space.constraints:
+    children = space.linear.project(children)
+    if not space.rejects:
         return children
     broken = np.flatnonzero(~space.allows(children))
     free = rng.permutation(np.flatnonzero(np.isinf(space.levels)))[:_GENES]
@@ -25,21 +26,21 @@ def repaired(space: SearchSpace, children: Array, parents: Array, rng: np.random
         near = _projected(space, children[broken], free)
         met = space.allows(near)
         children[broken[met]] = near[met]
-    return pull_inside(space.allows, children, parents, halvings=6)
+    return space.linear.project(pull_inside(space.allows, children, parents, halvings=6))
 
 
 @np.errstate(all="ignore")  # an excess may be infinite
 def _projected(space: SearchSpace, unit: Array, free: Array) -> Array:
     """Newton's method on the constraints that each row has broken so far, by the shortest steps in the free genes."""
     held = np.zeros((len(unit), len(space.constraints)), bool)
-    rows = np.arange(len(unit))
+    rows, loose = np.arange(len(unit)), ~np.isin(np.arange(len(space.constraints)), list(space.linear.kept))
     for _ in range(_STEPS):
         excess = space.excess(space.from_unit(unit[rows]))
         left = (excess > 0).any(axis=1)
         rows, excess = rows[left], excess[left]
         if not len(rows):
             break
-        held[rows] |= excess > 0
+        held[rows] |= (excess > 0) & loose
         genes = unit[rows][:, free]
         probe = np.where(genes < 0.5, _PROBE, -_PROBE)
         probes = np.repeat(unit[rows, None], len(free), axis=1)

@@ -13,6 +13,7 @@ from hone_ray.optimizers.base import Exchange, Proposal, Request, Told, ranking
 from hone_ray.optimizers.populations.ladder import FIRST_STEP, Ladder, ParallelTemperingConfig, Report, Tuning
 from hone_ray.optimizers.populations.repair import repaired
 from hone_ray.optimizers.populations.sharded import Sharded, budget_of, shard_count
+from hone_ray.space import SearchSpace
 
 # A move is a random jump, a change of one gene, a step along the difference of two chains, a second measurement, or a
 # Gaussian step of all ranges. BLOCKED stands in for a move that broke a constraint.
@@ -48,6 +49,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         space, rungs = self.space, np.arange(problem.shard, config.population, problem.shards)
         count, self._ranges = len(rungs), np.flatnonzero(~space.categorical)
         self._exact = isinstance(config.temperatures, tuple)
+        self._tied = space.linear.tied & self._exact  # these step along their equalities, and are not mirrored
         self.memo_size = 3 + space.dimension
         rows = budget_of(problem) // (500 if problem.workers == 1 else 100)  # on Ray a block costs about 10 ms
         self.block = max(count, min(rows, min(config.n_iter_swap, 10) * count, 50))
@@ -59,6 +61,14 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         tuning = Tuning(rungs, np.zeros(count), np.full(count, FIRST_STEP), shape)
         genes, energies = np.zeros((count, space.dimension)), np.full((count, 2), np.inf)
         self.state = Chains(genes, energies, np.zeros((count, 3)), tuning)
+
+    @classmethod
+    def check(cls, space: SearchSpace, config: ParallelTemperingConfig) -> None:
+        if isinstance(config.temperatures, tuple) and not space.linear.flat:
+            raise ValueError(
+                "With fixed temperatures the chains are samples, which they cannot be under an equality that has a "
+                "condition or a log range. Leave out temperatures, or compute one variable in the objective."
+            )
 
     @classmethod
     def exchange(cls, problem: Problem, config: ParallelTemperingConfig) -> Exchange:
@@ -85,7 +95,7 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         if not self._exact:
             genes = repaired(space, genes, origins, rng)
         elif space.constraints:  # the chain's own point is answered from the record, so the step is free
-            broken = ~space.allows(genes)
+            broken = ~space.allows(genes) | (np.abs(space.linear.project(genes) - genes) > 1e-11).any(axis=1)
             genes[broken], kinds[broken] = origins[broken], BLOCKED
         return Proposal(space.from_unit(genes), np.column_stack([chains, kinds, state.tuning.steps[chains], genes]))
 
@@ -100,11 +110,13 @@ class Tempering(Sharded[ParallelTemperingConfig]):
         one, other = state.genes[tuning.rungs.argsort()[(u[1:3] ** 1.5 * len(state.genes)).astype(np.intp)]]
         genes[:, ranges] += steps + (one - other)[:, ranges] * ((kinds == DIFFERENCE) * 0.05 ** u[3])[:, None]
         self._change_one(genes, np.flatnonzero(kinds == GENE), rng)
+        level = self.space.linear.level(genes) if self._tied.any() else genes
         if self.config.rand_rest_p:
-            genes = np.where((kinds == JUMP)[:, None], rng.random(genes.shape), genes)
+            anew = rng.random(genes.shape) if self._exact else self.space.draw(n, rng)
+            genes = np.where((kinds == JUMP)[:, None], anew, genes)
         inside = np.minimum(np.maximum(genes, 0), 1)
         mirrored = (inside != genes) & (self._exact | (u[4, :, None] < 0.5))  # the rest are clipped, to reach a bound
-        return np.where(mirrored, 1 - np.abs(genes % 2 - 1), inside), kinds
+        return np.where(self._tied, level, np.where(mirrored, 1 - np.abs(genes % 2 - 1), inside)), kinds
 
     def _change_one(self, genes: Array, rows: Array, rng: np.random.Generator) -> None:
         space, u = self.space, rng.random((3, len(rows)))
