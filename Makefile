@@ -25,7 +25,14 @@ $(INSTALLED):
 	$(RUN) -m pip install --quiet --editable ".[bench]"
 	@touch $@
 
-install-integrations: .venv/.integrations
+install-integrations: .venv/.integrations .venv/ray-oldest .venv/ray-first-with-tokens
+
+# Older Rays, which tests put first on the path. They share the environment's other libraries.
+.venv/ray-oldest: RAY = "ray==2.40.0; python_version < '3.13'" "ray==2.45.0; python_version >= '3.13'"
+.venv/ray-first-with-tokens: RAY = "ray==2.52.0; platform_machine != 'x86_64' or sys_platform != 'darwin'"
+.venv/ray-oldest .venv/ray-first-with-tokens: | $(INSTALLED)
+	$(RUN) -m pip install --quiet --no-deps --no-compile --upgrade --target $@.part/site-packages $(RAY)
+	@mkdir -p $@.part && mv $@.part $@
 
 .venv/.integrations: $(INSTALLED)
 	$(RUN) -m pip install --quiet --editable ".[integrations]"

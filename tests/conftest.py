@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from tests.support import connected_ray
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -12,8 +14,6 @@ def no_named_cluster(monkeypatch):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    """One private Ray with 2 CPUs for a module. While it is up, a run that names no executor uses it."""
-    from hone_ray.executors.ray.embedded import embedded
-
-    with embedded(num_cpus=2):
+    """One Ray with 2 CPUs for a module. While it is up, a run that names no executor uses it."""
+    with connected_ray(num_cpus=2):
         yield

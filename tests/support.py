@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -12,6 +13,18 @@ import pandas as pd
 from hone_ray import RangeParameter
 
 ROOT = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def connected_ray(**options):
+    """A private Ray, or the head that tests/integrations/test_rays.py has started for a run of the tests on it."""
+    import ray
+
+    from hone_ray.executors.ray.embedded import embedded
+
+    address = os.environ.get("TEST_RAY_ADDRESS")
+    with ray.init(address) if address else embedded(**options):
+        yield
 
 
 def box(n, low=-5, high=5):

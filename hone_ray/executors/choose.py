@@ -19,7 +19,23 @@ def means_ray(wanted: Any) -> bool:
         return wanted == "ray" or isinstance(wanted, RayExecutor)
     connected = sharing.is_connected() and not sharing.connection.users
     nested = SCRATCH in os.environ  # a run inside an evaluation keeps to that evaluation's machine
-    return bool(connected or os.environ.get("RAY_ADDRESS")) and not nested
+    return bool(connected or sharing.named_address()) and not nested
+
+
+def workers_for(wanted: Any, n_jobs: int | None) -> int | None:
+    """scikit-learn's `n_jobs` as `workers`. A negative one counts back from all, which on Ray are the cluster's."""
+    from joblib import effective_n_jobs
+
+    if n_jobs is None or (n_jobs == -1 and means_ray(wanted)):
+        return None
+    options = wanted if isinstance(wanted, RayExecutor) else RayExecutor()
+    has_cluster = sharing.is_connected() or (options.address or sharing.named_address() or "local") != "local"
+    if n_jobs < 0 and means_ray(wanted) and has_cluster:
+        from hone_ray.executors.ray import cluster
+
+        with cluster.joined(options, None):
+            return max(cluster.slots(cluster.live_nodes(), options.needs) + 1 + n_jobs, 1)
+    return effective_n_jobs(n_jobs)
 
 
 def choose_executor(wanted: Any, workers: int | None, supervised: bool) -> Executor:

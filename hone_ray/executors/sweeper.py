@@ -1,7 +1,8 @@
 """Ends the processes that a run has started, wherever they have gone, and even after kill -9 of their starter.
 
 Processes inherit a mark. On Linux it is the value of RLIMIT_LOCKS, a limit that the kernel ignores: it survives fork,
-setsid, a lost parent and an emptied environment. Elsewhere it is an environment variable.
+setsid, a lost parent and an emptied environment. Elsewhere it is an environment variable, which macOS hides in its
+own programs, such as /bin/bash. So there the descendants and the sessions of marked processes count as marked too.
 
 This file is also the program that sweeps after a death, so it imports nothing of hone_ray.
 """
@@ -18,8 +19,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 _LIMIT, _VARIABLE = 10, "HONE_RAY_MARK"  # Python has no name for RLIMIT_LOCKS
 MEMBERS = 1 << 20  # marks for each sweeper
@@ -42,9 +44,10 @@ class Sweeper:
         self.mark = (number | 1 << 41) * MEMBERS
         self.folder = os.path.join(os.path.abspath(parent or tempfile.gettempdir()), name or f"hone-{number:010x}")
         theirs, self._lifeline = os.pipe()
+        program = [sys.executable, "-P", __file__, str(self.mark), self.folder, str(os.getsid(0))]
         with unmarked(), open(theirs) as lifeline:  # or another sweeper might end this one before it has swept
             subprocess.run(
-                ["/bin/sh", "-c", _WAIT, "sweeper", sys.executable, "-P", __file__, str(self.mark), self.folder],
+                ["/bin/sh", "-c", _WAIT, "sweeper", *program],
                 stdin=lifeline,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -115,31 +118,74 @@ def _by_limit() -> bool:
         return False
 
 
-def sweep(mark: int, folder: str | None, count: int = 1, spare: Collection[int] = ()) -> None:
-    """Kill all other processes with one of `count` marks from `mark` on, wait for that, and remove a folder."""
+def sweep(
+    mark: int,
+    folder: str | None,
+    count: int = 1,
+    spare: Collection[int] = (),
+    sessions: Iterable[int] = (),
+    home: int = 0,
+) -> None:
+    """Kill all other processes with one of `count` marks from `mark` on, wait for that, and remove a folder.
+
+    `sessions` are from `sessions_under`. `home` is the session of the marks' owner, if that is another process.
+    """
     import psutil
 
-    deadline, found = time.monotonic() + _PATIENCE, True
+    deadline, found, known = time.monotonic() + _PATIENCE, True, set(sessions)
     while found and time.monotonic() < deadline:  # again, since they may have forked meanwhile
-        found = False
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError, ValueError):
-                theirs = resource.prlimit(pid, _LIMIT)[0] if _by_limit() else _variable_of(pid)
-                if 0 <= theirs - mark < count and pid != os.getpid() and pid not in spare:
-                    process = psutil.Process(pid)
-                    # Python's resource tracker frees shared memory when its clients are gone, and then leaves.
-                    if process.status() != psutil.STATUS_ZOMBIE and "resource_tracker" not in str(process.cmdline()):
-                        process.kill()
-                        found = True
+        found, pids = False, {pid for pid in psutil.pids() if 0 <= _mark_of(pid) - mark < count} - {os.getpid()}
+        if not _by_limit():
+            pids = _with_relatives(pids, known, {home, os.getsid(0)})
+        for pid in pids - {*spare, os.getpid()}:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                # Python's resource tracker frees shared memory when its clients are gone, and then leaves.
+                if process.status() != psutil.STATUS_ZOMBIE and "resource_tracker" not in _command_of(process):
+                    process.kill()
+                    found = True
         time.sleep(0.002 * found)
     if folder:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _variable_of(pid: int) -> int:
+def sessions_under(pid: int) -> set[int]:
+    """Ask before a session's leader is ended, for `sweep` to find those of its descendants that hide their marks."""
+    sessions = {pid}
+    if not _by_limit():
+        _with_relatives({pid}, sessions, {os.getsid(0)})
+    return sessions
+
+
+def _with_relatives(pids: set[int], sessions: set[int], foreign: set[int]) -> set[int]:
+    """No process can join a session, so any but the `foreign` ones was made by one of ours. `sessions` gains those."""
     import psutil
 
-    return int(psutil.Process(pid).environ().get(_VARIABLE, -1))
+    table = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            table[pid] = psutil.Process(pid).ppid(), os.getsid(pid)
+    while True:
+        sessions |= {table[pid][1] for pid in pids & table.keys()} - foreign
+        if not (
+            more := {pid for pid, (parent, session) in table.items() if parent in pids or session in sessions} - pids
+        ):
+            return pids
+        pids = pids | more
+
+
+def _mark_of(pid: int) -> int:
+    import psutil
+
+    with contextlib.suppress(psutil.Error, OSError, ValueError):
+        return (
+            resource.prlimit(pid, _LIMIT)[0] if _by_limit() else int(psutil.Process(pid).environ().get(_VARIABLE, -1))
+        )
+    return -1
+
+
+def _command_of(process: Any) -> str:
+    return str(process.as_dict(["cmdline"])["cmdline"])  # None where the system hides it
 
 
 def _disown() -> None:
@@ -152,4 +198,4 @@ def _disown() -> None:
 os.register_at_fork(before=marking.acquire, after_in_parent=marking.release, after_in_child=_disown)
 
 if __name__ == "__main__":
-    sweep(int(sys.argv[1]), sys.argv[2], MEMBERS)
+    sweep(int(sys.argv[1]), sys.argv[2], MEMBERS, home=int(sys.argv[3]))

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import _fit_context, clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.model_selection._search import BaseSearchCV
@@ -19,6 +18,7 @@ from sklearn.utils.validation import _check_method_params
 
 from hone_ray.catalog import optimize
 from hone_ray.errors import CheckpointError, ObjectiveError
+from hone_ray.executors.choose import workers_for
 from hone_ray.results.result import Result
 from hone_ray.sklearn.candidates import Candidates
 from hone_ray.sklearn.related import translated
@@ -184,7 +184,7 @@ class HoneSearchCV(BaseSearchCV):
             "max_evaluations": self.max_evaluations or self.n_iter,
             "maximize": True,
             "seed": seed,
-            "workers": None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
+            "workers": workers_for(self.executor, self.n_jobs),
             "executor": self.executor,
             "checkpoint": self.checkpoint,
             "on_error": "raise",  # what error_score covers never gets this far

@@ -15,8 +15,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks.hosts import alive
 from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, ObjectiveError, RangeParameter, RayExecutor, optimize
-from hone_ray.executors.ray.embedded import embedded
-from tests.support import assert_same_rows, box, run_script, wait_until
+from tests.support import assert_same_rows, box, connected_ray, run_script, wait_until
 
 PARALLEL = ["processes", "ray"]
 EXECUTORS = ["inline", *PARALLEL]
@@ -25,7 +24,7 @@ X = [RangeParameter("x", 0, 1)]
 
 @pytest.fixture(scope="module", autouse=True)
 def ray_with_gpus():
-    with embedded(num_cpus=2, num_gpus=2, resources={"licence": 1}):
+    with connected_ray(num_cpus=2, num_gpus=2, resources={"licence": 1}):
         yield
 
 

@@ -147,9 +147,6 @@ def test_an_autoscaler_sees_the_demand(network, tmp_path):
     source = """
         import time, ray
         from hone_ray import RangeParameter, RayExecutor, optimize
-        from hone_ray.executors.ray import pool
-
-        pool._PATIENCE = 60  # for a loaded machine
 
         def objective(x):
             time.sleep(0.6)

@@ -26,7 +26,7 @@ from hone_ray.executors.pieces import STDERR, STDOUT, Deliver
 from hone_ray.executors.processes.progress_buffer import CAN_SAVE, CLEANING, LEAVING, STOPPED, USES_RAY, ProgressBuffer
 from hone_ray.executors.spool import Spool
 from hone_ray.executors.streams import shared_file
-from hone_ray.executors.sweeper import SCRATCH, Sweeper, environment, sweep
+from hone_ray.executors.sweeper import SCRATCH, Sweeper, environment, sessions_under, sweep
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -93,6 +93,7 @@ class Child:
         self._poller = select.poll()
         self._poller.register(self._connection, select.POLLIN)
         self.name = worker_name(self._process.pid)
+        self._sessions = {self._process.pid}
         self.alive, self._loaded, self._busy = True, False, False
         self._saving: Deadline | None = None  # once it has been asked to save and stop
 
@@ -184,22 +185,31 @@ class Child:
         if not self._progress[STOPPED] and (self._saving or self._progress[CAN_SAVE]):
             if not self._saving:
                 self._saving = Deadline(self._limits.grace)
-                self._process.terminate()
+                self._signal(signal.SIGTERM)
             return
         self._progress[STOPPED] = True
         if self._busy or not self._loaded:
             self._busy, self._loaded = False, True
-            self._process.terminate()
+            self._signal(signal.SIGTERM)
 
     def kill(self) -> None:
         """Any thread may call this."""
-        self._process.kill()
+        self._signal(signal.SIGKILL)
+
+    def _signal(self, number: int) -> None:
+        self._note_sessions()
+        self._process.send_signal(number)
+
+    def _note_sessions(self) -> None:
+        if self._process.returncode is None:
+            self._sessions |= sessions_under(self._process.pid)
 
     def close(self, grace: float | None = None, patience: float = PATIENCE) -> None:
         """Let the worker exit in order, kill it if it does not, and end what is left of its process tree."""
         if not self.alive:
             return
         self.alive = False
+        self._note_sessions()
         deadline = self._saving or Deadline(self._limits.grace if grace is None else grace, patience)
         if self._busy or not self._loaded:
             self.stop()
@@ -211,7 +221,7 @@ class Child:
             time.sleep(0.002)
         self.kill()
         self._process.wait()
-        sweep(self._mark, self._scratch)
+        sweep(self._mark, self._scratch, sessions=self._sessions)
         self._deliver(self._spool.take(everything=True))
         self._spool.close()
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 import ray
-from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError, RuntimeEnvSetupError
 
 from hone_ray.executors.base import ActorLost, LoadError
 from hone_ray.executors.ray import bootstrap
@@ -24,6 +24,8 @@ def cause_of(error: BaseException) -> BaseException:
     cause = error.cause if isinstance(error, RayTaskError) else error
     if isinstance(cause, ImportError):
         return LoadError(f"A Ray node lacks a library: {cause}. Install it there, or name it in runtime_env.")
+    if isinstance(cause, RuntimeEnvSetupError) and "install virtualenv" in str(cause):
+        return LoadError("For pip or uv in runtime_env, Ray needs virtualenv on every node: pip install virtualenv.")
     return cause if isinstance(cause, LoadError) else error
 
 
@@ -49,7 +51,7 @@ class RayActor:
         def forward(future: Future[Any]) -> None:
             try:
                 answer.set_result(future.result())
-            except RayTaskError as error:
+            except (RayTaskError, RuntimeEnvSetupError) as error:
                 answer.set_exception(cause_of(error))
             except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
                 answer.set_exception(ActorLost(str(error)))

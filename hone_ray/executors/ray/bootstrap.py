@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import os
 import pickle
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -48,6 +49,14 @@ class Holder:
             unpack = importlib.import_module("hone_ray.executors.shipping.unpacking").unpack
             self._instance = unpack(packed, what, self._kept, _folder(os.urandom(8).hex()))[0]
         return getattr(self._instance, method)(*pickle.loads(arguments))
+
+
+def autoscaler_command(session: str) -> str:
+    """The command line of the autoscaler that a Ray session has on this machine, or ""."""
+    import psutil  # Ray brings a copy, for a head that lacks hone_ray's dependencies
+
+    commands = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+    return next((each for each in commands if re.search(r"/autoscaler/\w+/monitor.py ", each) and session in each), "")
 
 
 def install(code: Code) -> None:

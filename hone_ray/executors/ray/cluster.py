@@ -1,7 +1,8 @@
 """Joining a Ray cluster, and what its nodes can fit."""
 
 import contextlib
-import json
+import functools
+import logging
 import math
 import os
 import shlex
@@ -10,51 +11,80 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-from ray._private.services import canonicalize_bootstrap_address
-from ray.experimental.internal_kv import _internal_kv_exists, _internal_kv_get
+from ray.experimental.internal_kv import _internal_kv_exists
 
 from hone_ray.executors.processes.pool import usable_cpus
-from hone_ray.executors.ray import sharing
+from hone_ray.executors.ray import bootstrap, sharing
 from hone_ray.executors.ray.embedded import connect, embedded
 from hone_ray.executors.ray.options import RayExecutor
+from hone_ray.executors.shipping.settings import variables
+
+log = logging.getLogger("hone_ray")
+ray.cloudpickle.register_pickle_by_value(bootstrap)
 
 Nodes = list[dict[str, Any]]  # as from `ray.nodes()`
+
+_HEAD = "node:__internal_head__"  # a resource of that node alone
+_HEAD_ANSWERS = 30  # seconds
 
 
 @contextlib.contextmanager
 def joined(options: RayExecutor, workers: int | None) -> Iterator[None]:
     """Connects for a while, unless the script has."""
-    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
-    plain = address not in ("auto", "local") and "://" not in address
+    address = options.address or sharing.named_address() or "local"
     with contextlib.ExitStack() as stack:
-        was_connected = ray.is_initialized()
+        was_connected, uploaded = ray.is_initialized(), {}
         if sharing.connection.users or not was_connected:
-            stack.enter_context(sharing.connection.held(lambda: _connected(address, plain, options, workers)))
-        if was_connected and options.address and plain:
+            uploaded = stack.enter_context(sharing.connection.held(lambda: _connected(address, options, workers)))
+        if options.uploads and options.uploads != uploaded:
+            raise ValueError(
+                f"runtime_env names local files in {' and '.join(options.uploads)}, which Ray uploads only as it "
+                "connects, and this script is connected already. Move that to ray.init(runtime_env=...), or leave "
+                "the connecting to RayExecutor(address=...)."
+            )
+        if was_connected and options.address and _is_host(address):
             current = ray.get_runtime_context().gcs_address
-            if len(set(map(canonicalize_bootstrap_address, (address, current)))) > 1:
+            if len(set(map(ray._private.services.canonicalize_bootstrap_address, (address, current)))) > 1:
                 raise ValueError(
                     f"This script is connected to Ray at {current}, not {address}. Call ray.shutdown() first."
                 )
         yield
 
 
+def is_client() -> bool:
+    """Whether this process is connected through Ray Client, and so is on no node."""
+    return ray.util.client.ray.is_connected()
+
+
+def _is_host(address: str) -> bool:
+    return address not in ("auto", "local") and "://" not in address
+
+
 @contextlib.contextmanager
-def _connected(address: str, plain: bool, options: RayExecutor, workers: int | None) -> Iterator[None]:
+def _connected(address: str, options: RayExecutor, workers: int | None) -> Iterator[dict[str, Any]]:
+    """Gives what it has uploaded. Ray keeps that for as long as the connection, and all tasks inherit it."""
+    uploads = options.uploads
     if address == "local":
+        if not options.address and sharing.is_for_jobs(os.environ.get("RAY_ADDRESS", "")):
+            log.warning(
+                "RAY_ADDRESS is for `ray job submit`, and no script can join it. This run stays on this machine."
+            )
         cpus, each = usable_cpus(), sum(part.get("CPU", 0) for part in options.needs)
-        with embedded(num_cpus=math.ceil(workers * each) if workers and 0 < each <= cpus else cpus):
-            yield
+        cpus = math.ceil(workers * each) if workers and 0 < each <= cpus else cpus
+        with embedded(num_cpus=cpus, runtime_env=with_python(dict(uploads)) or None):
+            yield uploads
         return
-    if plain:
+    if _is_host(address) or address.startswith("ray://"):
         _knock(address)
     try:
-        connect(address=address)
-        yield
+        with variables({"RAY_ADDRESS": sharing.named_address()}):  # which Ray prefers to "auto"
+            connect(address=address, runtime_env=dict(uploads) or None)
+        yield uploads
     finally:
         ray.shutdown()
 
@@ -62,10 +92,20 @@ def _connected(address: str, plain: bool, options: RayExecutor, workers: int | N
 def _knock(address: str) -> None:
     """Ray would try a wrong address for minutes."""
     try:
-        parts = urlsplit(f"//{address}")
-        socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        socket.create_connection((parts.hostname, parts.port or 10001 * bool(parts.scheme)), timeout=10).close()
     except (OSError, ValueError) as error:
         raise ConnectionError(f"No Ray head answers at {address!r} ({error}). Give its host:port.") from None
+
+
+def task_environment(options: RayExecutor, one_machine: bool) -> Any:
+    """The runtime environment of the run's tasks and actors, beyond what they inherit."""
+    own = {key: value for key, value in (options.runtime_env or {}).items() if key not in options.uploads}
+    return (with_python(own) if one_machine and not is_client() else own) or None
+
+
+def live_nodes() -> Nodes:
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
 def with_python(runtime_env: Any) -> Any:
@@ -103,19 +143,29 @@ def _fitting(part: dict[str, float], resources: dict[str, float]) -> int:
 
 
 def has_autoscaler(nodes: Nodes, patience: float = 0) -> bool:
-    """Ray has no call for this, and a fixed cluster runs an autoscaler too, which only watches.
+    """Ray has no call for this. A fixed cluster's head runs an autoscaler too, but one without a configuration.
 
-    One that has just started gets `patience` seconds to make its first report.
+    KubeRay's real one is in another container, and gets `patience` seconds to make itself known.
     """
     if getattr(ray._private.worker._global_node, "head", False):  # `ray.init` started this Ray
         return False
-    if any("ray.io/node-group" in node.get("Labels", ()) for node in nodes):  # KubeRay or the launcher made the nodes
-        return _internal_kv_exists(b"AutoscalerMetricsAddress")
+    for head in (node for node in nodes if _HEAD in node["Resources"]):
+        if command := _autoscaler_command(PurePosixPath(head["RayletSocketName"]).parent.parent.name):
+            return "--autoscaling-config" in command
     deadline = time.monotonic() + patience
-    while not (status := _internal_kv_get(b"__autoscaling_status")) and time.monotonic() < deadline:
+    while not (found := _internal_kv_exists(b"AutoscalerMetricsAddress")) and time.monotonic() < deadline:
         time.sleep(0.1)
-    kinds = (json.loads(status or "{}").get("autoscaler_report") or {}).get("active_nodes", ())
-    return any(not kind.startswith("node_") for kind in kinds)  # the name that it gives to a node made by hand
+    return found
+
+
+@functools.cache
+def _autoscaler_command(session: str) -> str:
+    if command := bootstrap.autoscaler_command(session):  # the driver is often on the head
+        return command
+    task = ray.remote(num_cpus=0, resources={_HEAD: 0.001})(bootstrap.autoscaler_command).remote(session)
+    with contextlib.suppress(ray.exceptions.RayError):
+        return ray.get(task, timeout=_HEAD_ANSWERS)
+    return ""
 
 
 def shortfall(nodes: Nodes, needs: list[dict[str, float]]) -> str:

@@ -1,56 +1,72 @@
-"""A private Ray for one run: loopback only, with a token, and with no request to any outside address."""
+"""A private Ray for one run: loopback only, with a token, and with no request to any outside address.
+
+Ray has no public switches for most of this, and any release may move the private ones. So none is needed before a Ray
+is to start, and what they should bring about is checked.
+"""
 
 import contextlib
 import functools
+import ipaddress
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
-from ray._private import ray_constants, services, utils
-from ray._private.accelerators import tpu
-from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from hone_ray.executors.shipping.settings import variables
 from hone_ray.executors.sweeper import Sweeper, environment, set_mark
 
+HAS_TOKENS = tuple(map(int, re.findall(r"\d+", ray.__version__))) >= (2, 52)
 _ATTEMPTS = 3  # start-up can fail on a starved CPU
+_PROGRAMS = {"gcs_server", "raylet", "log_monitor.py"}  # which are known to ask no outside address
+
+
+class NotPrivate(RuntimeError):
+    def __str__(self) -> str:
+        return (
+            f"hone_ray cannot start a private Ray {ray.__version__}: {self.args[0]}. Use executor='processes', join a "
+            "cluster, call ray.init() first for a Ray of your own, or install a Ray from 2.52 to 2.61."
+        )
 
 
 @contextlib.contextmanager
 def embedded(**options: Any) -> Iterator[None]:
-    """Ray has no public switches for most of this, which is why its version is bounded."""
-    settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on 127.0.0.1"
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_USAGE_STATS_ENABLED": "0",
-    }
+    """`options` are for `ray.init`."""
+    if not HAS_TOKENS:
+        raise NotPrivate("it has no tokens, so any user of this machine could run code in it")
     with contextlib.ExitStack() as stack:
-        stack.callback(_reread_environment)
-        stack.enter_context(variables(settings))
-        _reread_environment()
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        with _moved_names_refused():
+            stack.enter_context(_private_settings())
+            kill = ray._private.node.Node.kill_all_processes
         # Ray's agents outlive a killed driver by a minute. Its folder holds sockets, whose paths must be short.
         sweeper = stack.enter_context(contextlib.closing(Sweeper(os.environ.get("RAY_TMPDIR", "/tmp"))))
-        stack.callback(_stop)
-        _start(sweeper, options)
+        stack.callback(_stop, kill)
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                _start(sweeper, options)
+                break
+            except Exception as error:
+                _stop(kill)
+                sweeper.sweep()
+                if not attempts_left or isinstance(error, NotPrivate | ValueError | TypeError):
+                    raise
         yield
 
 
 def connect(**options: Any) -> None:
     """`ray.init`, without its SIGTERM handler, which would take the place of the run's.
 
-    Under `uv run`, Ray would also upload the current folder and start workers through uv. That raises in a project's
-    subfolder, and for a script with inline metadata it waits for ever on workers that cannot import Ray.
+    Under `uv run`, newer Rays would also upload the current folder and start workers through uv. That raises in a
+    project's subfolder, and for a script with inline metadata it waits for ever on workers that cannot import Ray.
     """
     with (
-        mock.patch.object(utils, "set_sigterm_handler"),
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        mock.patch("ray._private.utils.set_sigterm_handler", create=True),
+        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True),
     ):
         logging.getLogger("ray._private.worker").addFilter(_not_about_sigterm)
         ray.init(logging_level=logging.WARNING, **options)
@@ -61,42 +77,85 @@ def _not_about_sigterm(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("SIGTERM handler is not set")
 
 
+@contextlib.contextmanager
+def _moved_names_refused() -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, AttributeError, TypeError) as error:
+        raise NotPrivate(f"a switch that this needs has changed ({error})") from error
+
+
+@contextlib.contextmanager
+def _private_settings() -> Iterator[None]:
+    core: Any = ray._raylet
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray's name for "listen on 127.0.0.1"
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or older Rays hide the GPUs from a task that asks for none
+    }
+
+    def reread_environment() -> None:
+        core.Config.initialize("")
+        core.AuthenticationTokenLoader.instance().reset_cache()
+
+    try:
+        with variables(settings), mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            reread_environment()
+            if core.get_authentication_mode() != core.AuthenticationMode.TOKEN:
+                raise NotPrivate("it would not ask for a token")
+            yield
+    finally:
+        reread_environment()
+
+
 def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
-    # The API server asks cloud metadata addresses who the provider is, even with usage statistics off. So does the
-    # search for TPUs. A signal to the driver's group must not end Ray first, or Ray ends the driver with status 1.
-    with (
-        mock.patch.multiple(Node, start_api_server=mock.DEFAULT, start_monitor=mock.DEFAULT),
-        mock.patch.object(services, "ConsolePopen", functools.partial(_popen, services.ConsolePopen, sweeper.mark)),
-        mock.patch.object(tpu, "_get_tpu_metadata", return_value=None),
-    ):
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                os.makedirs(sweeper.folder, 0o700)
-                return connect(address="local", include_dashboard=False, _temp_dir=sweeper.folder, **options)
-            except Exception as error:
-                _stop()
-                sweeper.sweep()
-                if not attempts_left or isinstance(error, ValueError | TypeError):
-                    raise
+    started: list[psutil.Process] = []
+    with contextlib.ExitStack() as stack:
+        with _moved_names_refused():
+            # The API server asks cloud metadata addresses who the provider is, even with usage statistics off. So does
+            # the search for TPUs. On macOS the reaper takes the driver out of its process group, which Ctrl+C goes to.
+            for name in "start_api_server", "start_monitor", "start_reaper_process":
+                stack.enter_context(mock.patch(f"ray._private.node.Node.{name}"))
+            stack.enter_context(mock.patch("ray._private.accelerators.tpu._get_tpu_metadata", return_value=None))
+            popen = functools.partial(_popen, ray._private.services.ConsolePopen, sweeper.mark, started)
+            stack.enter_context(mock.patch("ray._private.services.ConsolePopen", popen))
+        os.makedirs(sweeper.folder, 0o700)
+        connect(address="local", include_dashboard=False, _temp_dir=sweeper.folder, **options)
+    hosts = {each.laddr.ip for process in started for each in process.net_connections() if each.status == "LISTEN"}
+    if not hosts:
+        raise NotPrivate("its processes cannot be checked")
+    _refuse_outward(hosts)
 
 
-def _popen(popen: Any, mark: int, command: Any, *, env: Any, preexec_fn: Any, **options: Any) -> Any:
-    """Only Ray's processes get its mark, and none that another thread starts meanwhile."""
+def _popen(popen: Any, mark: int, started: list[psutil.Process], command: list[str], **options: Any) -> Any:
+    """Only Ray's processes get its mark, and none that another thread starts meanwhile.
+
+    They get sessions of their own: if a signal to the driver's group ends Ray first, Ray ends the driver with status 1.
+    """
+    if _PROGRAMS.isdisjoint(map(os.path.basename, command)):
+        raise NotPrivate(f"it would start a program that may ask outside addresses ({' '.join(command[:3])})")
+    _refuse_outward(set(re.findall(r"--node.ip.address=(\S+)", " ".join(command))))
 
     def prepare() -> None:
         set_mark(mark)
-        preexec_fn()
+        options["preexec_fn"]()
 
-    return popen(command, env={**env, **environment(mark)}, preexec_fn=prepare, start_new_session=True, **options)
+    ours = {"env": options["env"] | environment(mark), "preexec_fn": prepare, "start_new_session": True}
+    process = popen(command, **options | ours)
+    started.append(psutil.Process(process.pid))
+    return process
 
 
-def _stop() -> None:
+def _refuse_outward(hosts: set[str]) -> None:
+    for host in hosts:
+        if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback:
+            raise NotPrivate(f"it would listen on {host}")
+
+
+def _stop(kill: Any) -> None:
     """Nothing in this Ray is worth the seconds of a graceful end."""
-    kill = Node.kill_all_processes
-    with mock.patch.object(Node, "kill_all_processes", lambda node, **_: kill(node, check_alive=False, wait=True)):
+    at_once = functools.partial(kill, check_alive=False, wait=True)
+    with mock.patch("ray._private.node.Node.kill_all_processes", lambda node, **_: at_once(node)):
         ray.shutdown()
-
-
-def _reread_environment() -> None:
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from hone_ray.core.settings import Settings
+from hone_ray.executors.ray.sharing import is_for_jobs
 
 
 class RayExecutor(Settings):
@@ -31,6 +32,11 @@ class RayExecutor(Settings):
 
     @model_validator(mode="after")
     def _ray_accepts_it(self) -> Self:
+        if is_for_jobs(self.address or ""):
+            raise ValueError(
+                "address is a dashboard's, which no script can join. Send the script there with `ray job submit`, or "
+                "give the head's host:6379, or ray://host:10001"
+            )
         if self.gpus > 1 and self.gpus % 1:
             raise ValueError(f"gpus={self.gpus:g} must be a whole number, or a share of one GPU")
         if {"CPU", "GPU", "memory"} & set(self.resources or ()):
@@ -41,6 +47,14 @@ class RayExecutor(Settings):
             if lower := [name for name in bundle if name.lower() in ("cpu", "cpus", "gpu", "gpus") and name.islower()]:
                 raise ValueError(f"a bundle takes Ray's names: write {lower[0][:3].upper()!r}, not {lower[0]!r}")
         return self
+
+    @property
+    def uploads(self) -> dict[str, Any]:
+        """The part of `runtime_env` that names files of this machine, which Ray takes only as it connects."""
+        given = {key: value for key, value in (self.runtime_env or {}).items() if value}
+        paths = {"working_dir": [given.get("working_dir")], "py_modules": given.get("py_modules", ())}
+        local = [key for key in paths if any(path and "://" not in str(path) for path in paths[key])]
+        return {key: given[key] for key in [*local, "excludes"] if local and key in given}
 
     @property
     def request(self) -> dict[str, float]:

@@ -37,7 +37,6 @@ from hone_ray.executors.shipping.packing import pack
 from hone_ray.storage.folders import Folders
 
 log = logging.getLogger("hone_ray")
-ray.cloudpickle.register_pickle_by_value(bootstrap)
 
 _SURVEY = 0.5  # seconds between looks at the cluster's nodes
 _MAIL, _BUSY_MAIL = 0.25, 0.02  # seconds between looks at what evaluations have posted; and while files are moving
@@ -84,10 +83,10 @@ class RayPool(Executor):
     def start(self, job: Job, folders: Callable[[], Folders], deliver: Deliver) -> None:
         self._folders, self._show = folders, deliver
         options: Any = self._options
-        packed = pack(job, "The objective")
+        packed = pack(job, "The objective", same_folder=not (options.runtime_env or {}).get("working_dir"))
         self._stack.enter_context(cluster.joined(options, self._wanted))
         self._survey(first=True)
-        self._runtime_env = cluster.with_python(options.runtime_env) if self.one_machine else options.runtime_env
+        self._runtime_env = cluster.task_environment(options, self.one_machine)
         threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, int(options.cpus))))
         variables = _set_by_script((options.runtime_env or {}).get("env_vars", ())) | threads
         self._limits = WorkerLimits.of(job, variables, 2 * self.chunk_seconds[1])
@@ -101,7 +100,7 @@ class RayPool(Executor):
             runtime_env=self._runtime_env,
             max_retries=0,
         )(bootstrap.run_chunk)
-        self._node = None if ray.util.client.ray.is_connected() else ray.get_runtime_context().get_node_id()
+        self._node = None if cluster.is_client() else ray.get_runtime_context().get_node_id()
         self._references = [ray.put(own_code()), ray.put(packed)]
         self._mailbox.open()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -222,7 +221,7 @@ class RayPool(Executor):
             ray.util.remove_placement_group(group)
 
     def _survey(self, first: bool = False) -> None:
-        nodes = [node for node in ray.nodes() if node["Alive"]]
+        nodes = cluster.live_nodes()
         needs, alive = self._options.needs, {node["NodeID"] for node in nodes}
         slots = cluster.slots(nodes, needs)
         grows = not (slots and self._wanted) and cluster.has_autoscaler(nodes, _PATIENCE * (first and not slots))

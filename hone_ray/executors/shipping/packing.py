@@ -37,11 +37,12 @@ _ANY_NAME = {"globals", "eval", "exec", "__main__"}  # with these, code may use 
 _ANY_CLASS = {"load", "loads", "read_pickle", "Unpickler"}  # and a pickle may hold any of its classes
 
 
-def pack(value: Any, what: str) -> Packed:
+def pack(value: Any, what: str, same_folder: bool = True) -> Packed:
+    """With `same_folder`, a worker goes to the present current folder."""
     packer = _Packer()
     try:
         with _by_value(packer.scripts - {"__main__"}):
-            return packer.pack(value)
+            return packer.pack(value, os.getcwd() if same_folder else os.curdir)
     except Exception as error:
         raise TypeError(
             f"{what} cannot be sent to a worker, because of {_culprit(value, set()) or 'what it holds'}: {error}. "
@@ -78,7 +79,7 @@ class _Packer:
         self._numbers: dict[int, tuple[int, Any]] = {}  # by id; with the object, so that the id stays its own
         self._under_way: set[int] = set()
 
-    def pack(self, value: Any) -> Packed:
+    def pack(self, value: Any, folder: str) -> Packed:
         buffers: list[Any] = []
         pickler = _Referring(file := io.BytesIO(), buffers, self)
         pickler.dump(value)
@@ -106,7 +107,7 @@ class _Packer:
             variables=self._variables,
             settings=settings.read(),
             files=files.paths_in_use() if modules else set(),
-            folder=os.getcwd(),
+            folder=folder,
             path=list(map(os.path.abspath, sys.path)),
             arguments=list(map(str, sys.argv)),
         )
