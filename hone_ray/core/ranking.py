@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.limits import margins
 from hone_ray.core.study import Study
 from hone_ray.core.table import FAVOURITE, Table
 
@@ -100,7 +101,7 @@ def _within_limits(table: Table, ids: Array, group: Array, counts: Array) -> Arr
     The best points often lie close to a limit, where noise can make an infeasible point look feasible.
     """
     met = np.ones(len(counts), bool)
-    for excess in table.excess(ids).T if table.space.limits else ():
+    for excess in margins(table, ids).T if table.space.limits else ():
         met &= np.bincount(group, excess, len(counts)) + 2 * _deviation(excess, group) <= 0
     return met
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.limits import margins, owners
 from hone_ray.core.table import Table
 from hone_ray.optimizers import pareto
 from hone_ray.space.rules import innermost
@@ -19,11 +20,11 @@ def front(table: Table, ids: Array) -> tuple[Array, Array]:
     values, feasible = table.values[ids], table.penalty[ids] == 0
     if (table.first_id[ids] != ids).any():
         _, first, group = np.unique(table.first_id[ids], return_index=True, return_inverse=True)
-        columns = np.hstack([values, table.excess(ids)]) if table.space.limits else values
+        columns = np.hstack([values, margins(table, ids)]) if table.space.limits else values
         means = np.column_stack([np.bincount(group, column) / np.bincount(group) for column in columns.T])
         ids = ids[first]
         values, excess = np.hsplit(means, [len(table.signs)])
-        strict = [getattr(innermost(limit), "strict", False) for limit in table.space.limits]
+        strict = [getattr(innermost(table.space.limits[i]), "strict", False) for i in owners(table.space)]
         feasible = np.where(strict, excess < 0, excess <= 0).all(axis=1)
     best = np.flatnonzero(feasible)[pareto.non_dominated(values[feasible] * table.signs)]
     best = best[np.lexsort((values[best] * table.signs).T[::-1])]

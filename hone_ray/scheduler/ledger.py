@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.limits import margins
 from hone_ray.core.table import PRUNED, Table
 from hone_ray.optimizers.base import Told
 
@@ -54,7 +55,7 @@ class Untold:
             pruned = table.status[ids] == PRUNED
             told.pruned = pruned if pruned.any() else None
         if table.space.limits:
-            told.excess = table.excess(ids)
+            told.excess = margins(table, ids)
         if "variance" in table.extras:
             told.variances = table.numbers("variance", ids)
         if table.contexts.shape[1]:

@@ -169,3 +169,9 @@ def test_a_noisy_run_with_no_feasible_row_spends_its_budget_without_a_pause():
     space = SearchSpace([RangeParameter("x", 0, 1)], [Output("value") < 0])
     result = optimize(lambda x: 0.0, space, method="none", noise=True, max_evaluations=30, executor=VirtualExecutor(2))
     assert (result.evaluations, result.best_params) == (30, None)
+
+
+@pytest.mark.parametrize("method", ["auto", "bayesian"])
+def test_a_band_is_searched_beside_another_limit(method):
+    space = SearchSpace([X, Y], [abs(STRESS - 1) <= 0.01, Output("value") >= 0])
+    assert search(space=space, method=method, n=20).best_value < 0.52
