@@ -25,6 +25,7 @@ class RunKeywords(TypedDict, total=False):
     checkpoint: PathName | None
     callback: Callable[[Result], Any] | None
     progress: bool | None
+    track: str | Sequence[str] | None
     on_error: Literal["continue", "raise"]
     vectorized: bool
     pruner: Pruner | None

@@ -8,7 +8,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
@@ -34,6 +34,7 @@ from hone_ray.session.spec import RunSpec
 from hone_ray.space import Parameter, SearchSpace
 from hone_ray.space.starts import Points, read_starts
 from hone_ray.storage.checkpoint import Checkpoint
+from hone_ray.trackers.tracking import Tracking, tracker_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,6 +106,7 @@ class Optimizer:
         self._spec = RunSpec(name, self._method, self._build, space, self.config, starts, scored, hints, sources)
         self._session: Session | None = None
         self._checkpoint: Checkpoint | None = None  # while it is open
+        self._tracking = Tracking(())  # that of a `checkpoint` block
         self._by_hand: AskTell | None = None
         self._running = False
         self._first_state: dict[str, Any] | None = None
@@ -189,6 +191,7 @@ class Optimizer:
         self._session = Session.start(self._spec, workers, context_size, seed)
         if self._checkpoint:
             self._session.attach(self._checkpoint)
+            self._session.track(self._tracking)
         return self._session
 
     @contextlib.contextmanager
@@ -210,7 +213,7 @@ class Optimizer:
             try:
                 yield resumed
             finally:
-                self._checkpoint = None
+                self._checkpoint, self._tracking = None, Tracking(())
                 if self._session:
                     self._session.detach()
 
@@ -226,6 +229,8 @@ class Optimizer:
         if misplaced := sorted(given.keys() & type(self.config).model_fields.keys() - RunOptions.model_fields.keys()):
             raise ValueError(f"{misplaced[0]} is a setting: write {cls.__name__}(space, {misplaced[0]}=...).")
         options = RunOptions(**given)
+        if options.track and self._tracking.names:
+            raise ValueError("This run is tracked by its `checkpoint` block already. Name all trackers there.")
         if self._method.needs_budget and not any(self.config.budgets.values()):
             hint = f" {cls.__name__}.__init__ must pass its settings on to super().__init__."
             budgets = "max_evaluations or max_time, or else max_total_steps or max_total_cost"
@@ -329,11 +334,15 @@ class Optimizer:
         return session.result()
 
     @contextlib.contextmanager
-    def checkpoint(self, path: str | os.PathLike[str]) -> Iterator[Optimizer]:
-        """Store a run by hand in a folder, and resume the one that is there."""
-        with self._stored_at(path) as resumed:
+    def checkpoint(self, path: str | os.PathLike[str], track: str | Sequence[str] | None = None) -> Iterator[Optimizer]:
+        """Store a run by hand in a folder, and resume the one that is there. `track` is as for `optimize`."""
+        tracking = Tracking(tracker_names(track))
+        with self._stored_at(path) as resumed, tracking:
+            self._tracking = tracking
             if resumed:
                 resumed.announce()
+            if self._session:
+                self._session.track(tracking)
             yield self
             self.result()
 

@@ -54,6 +54,7 @@ class Notes(TypedDict, total=False):
     outdated: EarlierRows | None
     running: Annotated[list[int], Field(min_length=2, max_length=3)] | None
     folder: Annotated[str, Field(pattern=r"^trials(\.\d+)?$")]
+    tracked: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
     restated: dict[str, Any]
     info: dict[str, Any]
     snapshots: list[str]

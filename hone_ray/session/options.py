@@ -22,6 +22,7 @@ from hone_ray.scheduler.pruning import Pruner
 from hone_ray.scheduler.scheduler import Contexts
 from hone_ray.space import SearchSpace
 from hone_ray.space.rules import Arguments
+from hone_ray.trackers.tracking import tracker_names
 
 
 class RunOptions(Settings):
@@ -38,6 +39,7 @@ class RunOptions(Settings):
         checkpoint: the folder that stores the run; running again resumes it.
         callback: gets the live Result as rows arrive, and returns True to stop.
         progress: False shows none; True also reports a short run in a log.
+        track: mirror the run to "mlflow", "tensorboard" or "wandb", or to a list of them.
         on_error: "raise" stops at the objective's first unexpected exception.
         vectorized: the objective takes and returns arrays.
         pruner: stops poor evaluations by what they report.
@@ -56,6 +58,7 @@ class RunOptions(Settings):
     checkpoint: Any = None
     callback: Callable[[Any], Any] | None = None
     progress: bool | None = None
+    track: tuple[str, ...] = ()
     on_error: Literal["continue", "raise"] = "continue"
     vectorized: bool = False
     pruner: Pruner | None = None
@@ -67,6 +70,11 @@ class RunOptions(Settings):
     @classmethod
     def _one_path_is_a_list(cls, paths: Any) -> Any:
         return [paths] if isinstance(paths, str | os.PathLike) else paths or []
+
+    @field_validator("track", mode="before")
+    @classmethod
+    def _trackers_are_installed(cls, names: Any) -> Any:
+        return tracker_names(names)
 
 
 def required_outputs(space: SearchSpace, config: OptimizerConfig) -> list[str]:

@@ -27,6 +27,7 @@ from hone_ray.session.recheck import Recheck
 from hone_ray.session.session import Session
 from hone_ray.session.spec import RunSpec
 from hone_ray.storage.fingerprint import Fingerprint, file_digests
+from hone_ray.trackers.tracking import Tracking
 
 log = logging.getLogger("hone_ray")
 
@@ -75,14 +76,17 @@ def search(
         if session is None:  # if it was interrupted, the number of workers is unknown, so the run is not kept
             session = (partial(Session.start, spec) if reason else begin)(executor.workers, context_size, job.seed)
             session.note(objective=fingerprint.note() if fingerprint else None)
+        tracking = stack.enter_context(Tracking(options.track, lambda: signals.caught))
         if reason:
             session.conclude(reason)
+            if reason != "interrupted":
+                session.track(tracking, only_catches_up=True)
             if signals.caught != signal.SIGTERM:
                 Failures(session, options.on_error).raise_if_due(reason, 0, None)
         else:
             stack.callback(_note_objective, session, fingerprint, recheck)
             session.scheduler.contexts, session.scheduler.pauses = contexts, not options.pruner
-            Driver(session, executor, monitor, options, signals, recheck).drive()
+            Driver(session, executor, monitor, options, signals, recheck).drive(tracking)
     result = session.result()
     if result.stop_reason == "interrupted" and signals.caught != signal.SIGTERM:
         sequel = f" Run it again to resume {session.path}." if session.path else ""

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import logging
 import math
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -33,6 +34,7 @@ from hone_ray.storage import format_1
 from hone_ray.storage.checkpoint import Checkpoint
 from hone_ray.storage.folders import Folders
 from hone_ray.storage.recorder import Recorder
+from hone_ray.trackers.tracking import Source, Tracking
 
 log = logging.getLogger("hone_ray")
 
@@ -277,6 +279,17 @@ class Session:
         recorder, self.recorder = self.recorder, None
         if recorder:
             recorder.close(snapshot=self.state_is_valid)
+
+    def track(self, tracking: Tracking, only_catches_up: bool = False) -> None:
+        """Begin to mirror the run. The key by which a resume finds it in the trackers is stored first."""
+        if not tracking.names:
+            return
+        self.commit(tracked=(key := self.notes.get("tracked") or secrets.token_hex(5)))
+        name, store = f"hone-{key}", None
+        if self.recorder:
+            self.recorder.checkpoint.sync()
+            name, store = str(self.path).rstrip("/").rpartition("/")[2], self.recorder.checkpoint._store
+        tracking.begin(Source(key, name, self.result(live=True), self.still, store), only_catches_up)
 
     def on_tick(self, collect: Callable[[], Any] | None) -> None:
         """Have the recorder's thread call `collect` and note the time before each timed write; with None, no longer."""

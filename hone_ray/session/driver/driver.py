@@ -26,6 +26,7 @@ from hone_ray.session.driver.signals import Signals
 from hone_ray.session.options import RunOptions
 from hone_ray.session.recheck import Recheck
 from hone_ray.session.session import FAILING, Session
+from hone_ray.trackers.tracking import Tracking
 
 log = logging.getLogger("hone_ray")
 _SIGTERM = (signal.SIGTERM,)  # Ctrl+C lets a step or a callback finish, so that the run stays whole
@@ -69,19 +70,19 @@ class Driver:
         host = ActorHost if self._executor.has_actors and (scheduler.exchange or scheduler.method.in_actor) else Host
         return [host(shard, self._executor) for shard in scheduler.shards]
 
-    def drive(self) -> None:
+    def drive(self, tracking: Tracking) -> None:
         """Run to the end, and conclude the session. Raises ObjectiveError if it has nothing to show."""
         config, shown = self._session.config, self._options.progress
         budgets = config.max_evaluations, bool(shown), config.max_time
         progress = None if shown is False else Progress(self._live, self._monitor.terminal, *budgets)
         with self._chores.beside(progress):
-            self._drive(progress)
+            self._drive(progress, tracking)
 
-    def _drive(self, progress: Progress | None) -> None:
+    def _drive(self, progress: Progress | None, tracking: Tracking) -> None:
         session, signals = self._session, self._signals
         signals.guarded, signals.on_sigterm = True, lambda: session.note(running=None)  # that death is not the point's
         try:
-            self._begin()
+            self._begin(tracking)
             reason = self._work(progress)
             is_outdated = (
                 self._recheck and reason not in (FAILING, "interrupted") and self._recheck.before_end(self._measure)
@@ -122,7 +123,7 @@ class Driver:
                 self._record(self._trusted(event))
         self._keeper.left(np.array(list(self._session.table.under_way()), int))
 
-    def _begin(self) -> None:
+    def _begin(self, tracking: Tracking) -> None:
         """A refusal here leaves the run as it was."""
         session = self._session
         if self._recheck:
@@ -134,6 +135,7 @@ class Driver:
             self._recheck.doubt_if_changed(saved)
         if self._deaths and (blamed := self._deaths.blame()):
             self._record(blamed)
+        session.track(tracking)
         self._serve()
         session.state_is_valid = False
         session.conclude(None)

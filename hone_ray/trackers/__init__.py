@@ -1,0 +1,1 @@
+"""Mirrors a run to MLflow, TensorBoard and Weights & Biases."""
