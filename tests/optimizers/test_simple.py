@@ -13,6 +13,7 @@ from hone_ray import (
     ExhaustedSearchSpaceError,
     GridSearch,
     GridSearchConfig,
+    RandomSearch,
     RangeParameter,
     SearchSpace,
     optimize,
@@ -104,3 +105,24 @@ def test_the_walk_lists_each_allowed_point_once(piece, limit, order):
         found += [(p.get("a"), p["b"], p["c"], tuple(p["d"]) if "d" in p else None) for p in space.decode(step[0])]
         cell = step[1]
     assert len(found) == len(expected) and set(found) == expected
+
+
+def is_latin(unit):
+    return (np.sort(np.floor(np.asarray(unit) * len(unit)), axis=0).T == np.arange(len(unit))).all()
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_latin_sampling_fills_every_stratum_once(workers, tmp_path):
+    space = [*box(2, 0, 1), RangeParameter("rate", 1e-4, 1, log=True), RangeParameter("n", 0, 36, integer=True)]
+    settings = {"method": "random", "sampling": "latin", "seed": 0, "workers": workers, "executor": "inline"}
+    settings |= {"initial_points": {"x0": 0.5}, "checkpoint": tmp_path}
+    optimize(zero, space, max_evaluations=38, callback=lambda result: result.evaluations >= 10, **settings)
+    df = optimize(zero, space, max_evaluations=75, **settings).df.sort_index()
+    unit = np.column_stack([df.x0, df.x1, np.log10(df.rate) / 4 + 1, (df.n + 0.5) / 37])
+    assert is_latin(unit[1:38]) and is_latin(unit[38:]) and abs(np.corrcoef(unit.T) - np.eye(4)).max() < 0.4
+
+
+def test_without_a_budget_each_request_is_a_latin_hypercube():
+    batches, singles = (RandomSearch(box(3, 0, 1), sampling="latin", seed=0) for _ in range(2))
+    for trials in batches.ask(7), batches.ask(20), [singles.ask(1)[0] for _ in range(16)]:
+        assert is_latin([list(trial.params.values()) for trial in trials])

@@ -49,6 +49,14 @@ def test_many_rows_for_each_chain_do_not_bias_it(costs_by_rung):
     assert np.mean(np.divide(costs_by_rung[100:], temperatures)) == pytest.approx(1.5, abs=0.11)
 
 
+def test_fixed_temperatures_sample_a_mixture(costs_by_rung):
+    """Of three shares, the first has the density (1 - x) exp(-x / T)."""
+    shares, x, temperatures = box(3, 0, 1), np.linspace(0, 1, 1001), [0.1, 0.3, 3]
+    temper(lambda x0, x1, x2: x0, SearchSpace(shares, [sum(shares) == 1]), 5000, population=3, temperatures=temperatures)
+    expected = [np.average(x, weights=(1 - x) * np.exp(-x / each)) for each in temperatures]
+    assert np.mean(costs_by_rung[20:], axis=0) == pytest.approx(expected, rel=0.15)
+
+
 def test_the_chance_of_a_swap():
     assert swap_chance([0, 0], [0, 1], 0.5, 2) == pytest.approx(math.exp(-1.5))
     assert swap_chance([0, 1], [0, 0], 0.5, 2) == swap_chance([0.1, 0], [0, 9], 0.5, 2) == 1
