@@ -104,7 +104,7 @@ def peer(name, seed, method):
 
 
 def measure(name, seed):
-    """The parts that the optimum has at a bound, and for each solver its last gap and the evaluations that solved it."""
+    """The parts at a bound in the optimum, and for each solver its last gap and the evaluations that solved it."""
     objective, space = problem(name, seed)
     best = minimize(lambda w: objective(np.maximum(w, 0)), space, "SLSQP", ftol=1e-15, maxiter=1000)
     found = [np.count_nonzero(abs(space.to_unit(best.x) - 0.5) > 0.5 - 1e-6)]

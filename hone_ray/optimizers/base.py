@@ -80,6 +80,7 @@ class Request:
     contexts: Array | None = None  # (n, context_size) in a contextual run, which takes exactly one row for each
     options: dict[str, Any] | None = None  # the keywords of this one `ask`, from `Method.ask_options`
     prices: Any = None  # under a budget in cost or time: see costs.py
+    asked: int = 0  # by hand, the n of this `ask`; a method that is never told is otherwise asked for larger blocks
     trainings: Any = None  # for a method that plans steps: see trainings/view.py
 
 

@@ -60,6 +60,8 @@ class Random(Method[RandomSearchConfig]):
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         space, n, drawn = self.space, request.n, request.cursor or 0
         found = np.zeros((0, space.dimension))
+        if request.asked and self.config.sampling == "latin" and not self.problem.budget:
+            n = request.asked
         for _ in range(0 if self.config.sampling == "uniform" else _ROUNDS):
             missing = n - len(found)
             if not missing:
@@ -68,7 +70,9 @@ class Random(Method[RandomSearchConfig]):
                 unit = self._gaussian(missing, rng)
             else:
                 even = (
-                    self._sobol(drawn, missing) if self.config.sampling == "sobol" else self._latin(drawn, missing, rng)
+                    self._sobol(drawn, missing)
+                    if self.config.sampling == "sobol"
+                    else self._latin(drawn, missing, request.asked > 1, rng)
                 )
                 unit = space.linear.spread(even, rng)
             points = space.from_unit(unit)
@@ -88,10 +92,10 @@ class Random(Method[RandomSearchConfig]):
         with warnings.catch_warnings(action="ignore"):  # that n is no power of 2
             return self._sequence.random(n)
 
-    def _latin(self, skipped: int, n: int, rng: np.random.Generator) -> Array:
-        """Rows of one hypercube after another, each as large as the first budget or, without one, as the request."""
+    def _latin(self, skipped: int, n: int, batch: bool, rng: np.random.Generator) -> Array:
+        """Rows of one hypercube after another, each as large as the first budget or, without one, as the `batch`."""
         problem, d = self.problem, self.space.dimension
-        if not problem.budget and n == 1:  # the first 2, 4, 8, ... rows of this sequence are a Latin hypercube too
+        if not problem.budget and not batch:  # the first 2, 4, 8, ... rows of this sequence are a Latin hypercube too
             return self._sobol(skipped, n)
         if not problem.budget:
             return (_cells(n, d, rng) + rng.random((n, d))) / n

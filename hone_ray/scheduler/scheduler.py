@@ -199,9 +199,11 @@ class Scheduler:
             told, unfinished = self._finished(s)
             if not self.counters[s].waiting or unfinished < len(self.untold[s].ids):
                 n = min(n, self.budget.room)
-                return self._step(
-                    s, told, n if self.method.contextual else -(-n // count), -(-workers // count), options
-                )
+                share = n if self.method.contextual else -(-n // count)
+                step = self._step(s, told, share, -(-workers // count), options)
+                if step.request:
+                    step.request.asked = n
+                return step
         return None
 
     def _step(self, s: int, told: Positions, n: int, workers: int, options: dict[str, Any] | None = None) -> Step:

@@ -108,7 +108,7 @@ def test_the_walk_lists_each_allowed_point_once(piece, limit, order):
 
 
 def is_latin(unit):
-    return (np.sort(np.floor(np.asarray(unit) * len(unit)), axis=0).T == np.arange(len(unit))).all()
+    return (np.arange(len(unit)) == np.sort(np.floor(np.asarray(unit) * len(unit)), axis=0).T).all()
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -124,5 +124,5 @@ def test_latin_sampling_fills_every_stratum_once(workers, tmp_path):
 
 def test_without_a_budget_each_request_is_a_latin_hypercube():
     batches, singles = (RandomSearch(box(3, 0, 1), sampling="latin", seed=0) for _ in range(2))
-    for trials in batches.ask(7), batches.ask(20), [singles.ask(1)[0] for _ in range(16)]:
+    for trials in batches.ask(7), batches.ask(20), batches.ask(300), [singles.ask(1)[0] for _ in range(16)]:
         assert is_latin([list(trial.params.values()) for trial in trials])

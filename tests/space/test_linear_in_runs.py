@@ -10,11 +10,9 @@ import scipy.stats
 from hone_ray import (
     CMAES,
     CheckpointError,
-    ChoiceParameter,
     Constraint,
     GridSearch,
     Output,
-    RandomSearch,
     RangeParameter,
     Result,
     SearchSpace,
@@ -27,7 +25,9 @@ from tests.support import assert_same_rows, box
 SHARES = box(6, 0, 1)
 MIXTURE = SearchSpace(SHARES, [sum(SHARES) == 1])
 BEST = np.array([0.4, 0.3, 0.2, 0.1, 0, 0])
-SEARCHERS = [name for name in METHODS if name not in ("none", "grid", "bayesian")]  # the default begins with Bayesian optimization
+SEARCHERS = [
+    name for name in METHODS if name not in ("none", "grid", "bayesian")
+]  # the default begins with Bayesian optimization
 
 
 def distance(context=None, **shares):
@@ -76,7 +76,6 @@ def test_every_kind_of_rule_holds_together_and_a_resume_is_exact(method, tmp_pat
     stop = {"callback": lambda result: result.evaluations >= budget // 2}
     search(method, objective, space, budget, checkpoint=tmp_path, **settings, **stop)
     assert_same_rows(search(method, objective, space, budget, checkpoint=tmp_path, **settings), whole)
-
 
 
 @pytest.mark.parametrize("method", ["cmaes", "genetic", "tempering"])

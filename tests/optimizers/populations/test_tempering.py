@@ -52,7 +52,9 @@ def test_many_rows_for_each_chain_do_not_bias_it(costs_by_rung):
 def test_fixed_temperatures_sample_a_mixture(costs_by_rung):
     """Of three shares, the first has the density (1 - x) exp(-x / T)."""
     shares, x, temperatures = box(3, 0, 1), np.linspace(0, 1, 1001), [0.1, 0.3, 3]
-    temper(lambda x0, x1, x2: x0, SearchSpace(shares, [sum(shares) == 1]), 5000, population=3, temperatures=temperatures)
+    temper(
+        lambda x0, x1, x2: x0, SearchSpace(shares, [sum(shares) == 1]), 5000, population=3, temperatures=temperatures
+    )
     expected = [np.average(x, weights=(1 - x) * np.exp(-x / each)) for each in temperatures]
     assert np.mean(costs_by_rung[20:], axis=0) == pytest.approx(expected, rel=0.15)
 
