@@ -107,7 +107,7 @@ def restore(scheduler: Scheduler, records: list[Record], snapshot: Record | None
     if snapshot:
         for s, saved in zip(range(len(done)), codec.decode(snapshot["shards"]), strict=True):
             done[s], scheduler.untold[s] = saved["steps"], _entries(scheduler, saved)
-            scheduler.shards[s].method.state = saved["state"]
+            scheduler.shards[s].load(saved["state"])
     for record in records:
         if any(counters["steps"] > steps for counters, steps in zip(record["counters"], done, strict=True)):
             _replay(scheduler, record, done)
