@@ -199,7 +199,8 @@ def _continue(table: Table, entries: list[Any]) -> None:
             and -1 <= donor < table.issued
             and 0 <= min(target, step) <= max(target, step) < np.inf
         )
-        checks.require(fits and table.status[id] == PRUNED, "a training cannot go on so")
+        starts_again = fits and table.status[id] == PENDING and target > 0 and not step and donor < 0
+        checks.require(starts_again or (fits and table.status[id] == PRUNED), "a training cannot go on so")
         table.go_on(Continuation(id, target, step, donor, None if donor < 0 else _point(table, point)))
 
 
