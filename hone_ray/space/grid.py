@@ -91,7 +91,7 @@ def _make_feasible(space: SearchSpace, points: Array, rng: np.random.Generator) 
             break
         unit = space.to_unit(points[rows])
         tried = space.from_unit(
-            space.linear.spread(np.where(free | np.isnan(unit), rng.random(unit.shape), unit), rng, stepped=False)
+            space.linear.spread(np.where(free | np.isnan(unit), rng.random(unit.shape), unit), rng, stepped=None)
         )
         good = space.feasible(tried) & (np.isnan(tried) == np.isnan(unit)).all(axis=1)
         points[rows[good]], met[rows[good]] = tried[good], True

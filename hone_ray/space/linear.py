@@ -1,7 +1,7 @@
 """Linear constraints that uniform draws would miss, such as equalities, mixtures and ordered chains.
 
 They are treated like the bounds of a range: a row of the unit cube that breaks them stands for the nearest that does
-not. So a method needs to know nothing of them. With stepped ranges they only guide the draws, which are then tested.
+not. So a method needs to know nothing of them. On stepped ranges they only guide draws and repairs.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -28,11 +28,15 @@ from hone_ray.space.unit import UnitCube
 if TYPE_CHECKING:
     from hone_ray.space.search_space import SearchSpace
 
-MAX_TIED = 300  # ranges that linear constraints join
+MAX_TIED, MAX_ROWS = 300, 2000  # the ranges that linear constraints join into one group, and those constraints
 TOLERANCE = 1e-9  # of an equality
 _COMMON = 0.01  # inequalities that this share of uniform draws meet are left to rejection
 _ROUNDED = 1e-5  # the relative error of a value that a table has rounded
 _COMPUTE = "Remove a variable, and compute it in the objective."
+
+# What a constraint on stepped ranges allows: all that its feasible cells cover and a little more, or just what lies
+# between their middles. None leaves such constraints out.
+Stepped = Literal["cells", "middles"] | None
 
 
 @dataclass(eq=False)
@@ -54,7 +58,7 @@ class Row:
 
     @property
     def tolerance(self) -> float:
-        return max(TOLERANCE * min(self.size, 1), 16 * sys.float_info.epsilon * self.size)
+        return max(TOLERANCE * min(self.size, 1), 64 * sys.float_info.epsilon * self.size)
 
 
 class Block:
@@ -63,7 +67,7 @@ class Block:
     That makes them the unit cube's own, but for log ranges. Ratios of log ranges are linear in the cube itself.
     """
 
-    def __init__(self, space: SearchSpace, rows: list[Row]) -> None:
+    def __init__(self, space: SearchSpace, rows: list[Row], middles: bool) -> None:
         self.rows = rows
         ranges = [space[name] for name in sorted({n for row in rows for n in row.terms}, key=space.names.index)]
         self.columns = np.array([space.columns[each.name].start for each in ranges])
@@ -71,7 +75,7 @@ class Block:
         high = np.array([each.nth(each.count - 1) if each.spacing else each.maximum for each in ranges]) + spacing
         logs = np.array([each.log for each in ranges])
         matrix = np.array([[row.terms.get(each.name, 0.0) for each in ranges] for row in rows])
-        ends, sizes = np.array([_end(row, space) for row in rows]), np.array([row.size for row in rows])
+        ends, sizes = np.array([_end(row, space, middles) for row in rows]), np.array([row.size for row in rows])
         if logs.all() and not ends.any() and all(len(r.terms) == 2 and math.prod(r.terms.values()) < 0 for r in rows):
             ends, matrix = np.log(-matrix.min(axis=1) / matrix.max(axis=1)), np.sign(matrix)
             low, high, logs = np.log(low), np.log(high), ~logs
@@ -147,7 +151,7 @@ class Linear:
 
     def __init__(self, space: SearchSpace, given: Array | None = None) -> None:
         self._space = space
-        self._blocks: dict[tuple[Row, ...], Block] = {}
+        self._blocks: dict[tuple[tuple[Row, ...], bool], Block] = {}
         self._rows = linear_rows(space, given)
         groups = _connected(self._rows)
         shares = np.array([_share(space, group) for group in groups])
@@ -159,17 +163,22 @@ class Linear:
     def __bool__(self) -> bool:
         return bool(self.groups)
 
-    def blocks(self, unit: Array, stepped: bool = False) -> Iterator[tuple[Array, Block]]:
+    def identity(self) -> str:
+        """For the fingerprint of an objective that uses its space, which what is cached here must not change."""
+        return ""
+
+    def blocks(self, unit: Array, stepped: Stepped = None) -> Iterator[tuple[Array, Block]]:
         """The blocks that are not empty, each with the positions of the rows of `unit` that it applies to."""
         space = self._space
         points = space.switch_off(space.cube.to_points(unit)) if self._conditional else unit
         for group in self.groups:
             rows = [row for row in group if stepped or not row.stepped]
             for at, applying in self._patterns(rows, points):
-                if applying and applying not in self._blocks:
-                    self._blocks[applying] = Block(space, list(applying))
-                if applying and len(at) and not self._blocks[applying].empty:
-                    yield at, self._blocks[applying]
+                key = applying, stepped == "middles" and any(row.stepped for row in applying)
+                if applying and key not in self._blocks:
+                    self._blocks[key] = Block(space, list(applying), key[1])
+                if applying and len(at) and not self._blocks[key].empty:
+                    yield at, self._blocks[key]
 
     def _patterns(self, rows: list[Row], points: Array) -> list[tuple[Array, tuple[Row, ...]]]:
         if self._conditional.isdisjoint(rows):
@@ -182,15 +191,19 @@ class Linear:
         tests = [test.holds(self._space, points) for test in row.guards]
         return np.all([self._space.all_on(row.rule.names, points), *tests], axis=0)
 
-    def _changed(self, unit: Array, change: Callable[[Block, Array], Array], stepped: bool = False) -> Array:
+    def _changed(self, unit: Array, change: Callable[[Block, Array], Array], stepped: Stepped = None) -> Array:
         changed = unit.copy() if self else unit
         for at, block in self.blocks(unit, stepped):
             changed[at[:, None], block.columns] = change(block, unit[at])
         return changed
 
-    def project(self, unit: Array) -> Array:
-        """The nearest rows that meet the constraints on continuous ranges."""
-        return self._changed(unit, Block.project)
+    def project(self, unit: Array, stepped: Stepped = None) -> Array:
+        """The nearest rows that meet the constraints; by default, those on continuous ranges."""
+        return self._changed(unit, Block.project, stepped)
+
+    def settle(self, unit: Array) -> Array:
+        """Rows that a solver has left nearly inside, exactly on the bounds that they touch and on the equalities."""
+        return self._changed(np.where(abs(unit - 0.5) > 0.5 - 1e-9, unit.round(), unit), Block.settle) if self else unit
 
     def level(self, unit: Array) -> Array:
         """The nearest rows that meet the equalities. They may lie outside the cube."""
@@ -198,9 +211,9 @@ class Linear:
 
     def centre(self, unit: Array) -> Array:
         """The rows in the middle of what the constraints leave."""
-        return self._changed(unit, Block.centre, stepped=True)
+        return self._changed(unit, Block.centre, "cells")
 
-    def spread(self, unit: Array, rng: np.random.Generator, stepped: bool = True) -> Array:
+    def spread(self, unit: Array, rng: np.random.Generator, stepped: Stepped = "cells") -> Array:
         """From rows that are spread evenly over the cube to rows that are so over what the constraints leave."""
         return self._changed(unit, lambda block, rows: block.draw(rows, rng), stepped)
 
@@ -218,10 +231,10 @@ class Linear:
     @cached_property
     def widths(self) -> Array:
         """(dimension,) the share of each axis that uniform rows take up, judged by their spread."""
-        widths = np.ones(self._space.dimension)
-        for block in self.sampled:
-            with_spread = block.draw(np.random.default_rng(0).random((100, len(widths))), np.random.default_rng(1))
-            widths[block.columns] = np.clip(with_spread.std(axis=0) * 12**0.5, 1e-6, widths[block.columns])
+        widths, rng = np.ones(self._space.dimension), np.random.default_rng(0)
+        unit = rng.random((100 * bool(self), len(widths)))
+        for _, block in self.blocks(unit, "cells"):
+            widths[block.columns] = np.clip(block.draw(unit, rng).std(axis=0) * 12**0.5, 1e-6, widths[block.columns])
         return widths
 
     def tolerances(self, points: Array) -> Array:
@@ -280,7 +293,7 @@ class Linear:
                     f"{rule!r} and its opposite make an equality that is not linear. {_COMPUTE}"
                 )
         held = {row for block in self.sampled for row in block.rows}
-        for rows, block in self._blocks.items():
+        for (rows, _), block in self._blocks.items():
             for row in rows:
                 if row.equal and block.empty and row not in held:
                     others = ", ".join(repr(other.rule) for other in rows if other is not row)
@@ -367,13 +380,17 @@ def _switches(space: SearchSpace, guards: list[Test], names: list[str]) -> set[s
 
 
 def _share(space: SearchSpace, group: list[Row]) -> float:
-    """Of uniform draws, those that meet all the rows. It is 1 for inequalities that are too wide to look after."""
+    """Of uniform draws, those that meet all the rows. It is 1 for inequalities that are too large to look after."""
     at = {name: i for i, name in enumerate(dict.fromkeys(name for row in group for name in row.terms))}
-    for row in group:
-        if row.equal and len(at) > MAX_TIED:
-            raise ValueError(f"{row.rule!r} ties {len(at)} ranges together, of at most {MAX_TIED}. {_COMPUTE}")
-    if len(at) > MAX_TIED or any(row.equal for row in group):
-        return float(len(at) > MAX_TIED)
+    too_large = len(at) > MAX_TIED or len(group) > MAX_ROWS or max(row.size for row in group) > 1e100
+    equalities = [row.rule for row in group if row.equal]
+    if equalities and too_large:
+        raise ValueError(
+            f"{equalities[0]!r} is in a group of {len(at)} ranges and {len(group)} linear constraints. An equality "
+            f"allows at most {MAX_TIED} and {MAX_ROWS:,}, with values up to 1e100. {_COMPUTE}"
+        )
+    if equalities or too_large:
+        return float(too_large)
     cube = UnitCube([space[name] for name in at], {name: slice(i, i + 1) for name, i in at.items()}, len(at))
     values = cube.to_points(np.random.default_rng(0).random((2000, len(at)))).T
     sums = np.array([sum(by * values[at[name]] for name, by in row.terms.items()) + row.constant for row in group])
@@ -392,10 +409,10 @@ def _connected(rows: list[Row]) -> list[list[Row]]:
     return [sorted(group, key=lambda row: row.index) for group in {id(g): g for g in owners.values()}.values()]
 
 
-def _end(row: Row, space: SearchSpace) -> float:
-    """The most that the terms may add up to, where a stepped range stands for anything up to its next value."""
+def _end(row: Row, space: SearchSpace, middles: bool) -> float:
+    """The most that the terms may add up to, where a stepped value's cell reaches up to the next value."""
     steps, end = np.array([by * space[name].spacing for name, by in row.terms.items()]), -row.constant
     if (step := abs(steps[0])) and (np.abs(steps) == step).all():  # then the sum is stepped too
         first = sum(by * space[name].minimum for name, by in row.terms.items())
         end = first + step * math.floor((end - first) / step + (-1e-9 if row.rule.strict else 1e-9))
-    return end + steps[steps > 0].sum()
+    return end + (steps.sum() / 2 if middles else steps[steps > 0].sum())

@@ -14,6 +14,7 @@ from hone_ray.codec import Array
 
 _FLAT = 1e-9  # a polytope that is thinner than this in some direction is flat in it
 _NOISE = 2e-14  # of a projection: what lies this near to a bound is on it
+_GRID = 2.0**-45  # to which a projection is rounded, so that all rows beyond a corner give the same bytes
 _LEAST_YIELD = 0.03  # the share of a simplex that the polytope must fill to be drawn from it
 _FLIGHTS, _FLIGHT_TIME = 7, 4.0  # of one billiard walk, and the longest time of each
 _SWEEPS = 30  # Metropolis steps for each column
@@ -46,6 +47,8 @@ class Polytope:
         self._normals, self._levels = right[:rank], ends[equal] @ left[:, :rank] / sizes[:rank]
         inside = self.levelled(inside[None], np.ones((1, d)))[0]
         free = right[rank:].T
+        self._pinned = np.linalg.norm(free, axis=1) < 1e-14  # the columns that are left one value
+        inside[self._pinned] = np.where(inside < _NOISE, 0, np.minimum(inside, 1))[self._pinned]
         self._rows, self._ends = rows[:count][~self.equal], (ends[:count] - margins)[~self.equal]
         self._margins = margins[~self.equal]
         rows, ends = (each[~equal & (np.linalg.norm(rows @ free, axis=1) > 1e-12)] for each in (rows, ends))
@@ -77,7 +80,8 @@ class Polytope:
     def settled(self, x: Array, scales: Array) -> Array:
         """Points that are nearly inside, exactly on the bounds that they touch and on the equalities."""
         x = np.where(x < _NOISE * scales, 0, np.where(x > 1 - _NOISE, 1, x))
-        return np.clip(self.levelled(x, scales * (x > 0) * (x < 1)), 0, 1) if len(self._normals) else x
+        x[:, self._pinned] = self.centre[self._pinned]
+        return np.clip(self.levelled(x, scales * (x > 0) * (x < 1) * ~self._pinned), 0, 1)
 
     def levelled(self, x: Array, scales: Array) -> Array:
         """Like `project`, for the equalities alone."""
@@ -105,7 +109,8 @@ class Polytope:
         system = np.vstack([-scaled.T / lengths, beyond / reach])
         weights = scipy.optimize.nnls(system, np.eye(1, len(system), len(x))[0], maxiter=100 * len(rows))[0]
         *step, last = np.einsum("dm,m->d", system, weights)
-        return np.clip(x + scales * step * (reach / max(1 - last, 1e-100)), 0, 1)
+        x = np.clip(x + scales * step * (reach / max(1 - last, 1e-100)), 0, 1)
+        return np.where(scales == 1, np.rint(x / _GRID) * _GRID, x)
 
     def draw(self, uniform: Array, rng: np.random.Generator) -> Array:
         """Uniform points. As far as a simplex allows, they are as evenly spread as the rows of `uniform` (n, d)."""
@@ -194,7 +199,7 @@ class Polytope:
     def _moves(self) -> list[tuple[int, Array]]:
         """Columns, each with a step of 1 in it that keeps the equalities by changing as few others as there are."""
         rng, (rank, d), moves = np.random.default_rng(0), self._normals.shape, []
-        for column in np.tile(np.flatnonzero(np.abs(self.axes).sum(axis=1) > 1e-12), _SWEEPS).tolist():
+        for column in np.tile(np.flatnonzero(~self._pinned), _SWEEPS).tolist():
             move = np.eye(1, d, column)[0]
             if rank:
                 weighted = self._normals * (1 - move) * 10 ** rng.uniform(-3, 0, d)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 
@@ -205,12 +205,16 @@ class Equality(Comparison):
     So `a == b == c` gives just `a == b`. It shows by the test for truth on the line that made the equality.
     """
 
+    cut_short = False
+    _latest: ClassVar[Any] = None  # the id of the last one made, and where; kept apart, as it differs from run to run
+
     def __init__(self, left: Program, right: Program) -> None:
         super().__init__(left, right)
-        self.made_at, self.cut_short = _line_of_caller(2), False
+        Equality._latest = id(self), _line_of_caller(2)
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        self.cut_short |= _line_of_caller(1) == self.made_at
+        if Equality._latest == (id(self), _line_of_caller(1)):
+            self.cut_short = True
         return False
 
     def __rshift__(self, target: Any) -> NoReturn:

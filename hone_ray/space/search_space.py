@@ -199,7 +199,7 @@ class SearchSpace:
                 met &= rule.excess(self, points) <= (0 if tolerances is None else tolerances[:, i])
         return met
 
-    @cached_property
+    @property
     def rejects(self) -> bool:
         """Whether `from_unit` may give a point that breaks a constraint."""
         return len(self.constraints) > len(self.linear.kept)
@@ -208,11 +208,18 @@ class SearchSpace:
         """(n,) whether the point at each row of the unit cube is feasible."""
         return self._meets(self.from_unit(unit), self.linear.kept) if self.rejects else np.ones(len(unit), bool)
 
+    def pull(self, unit: Array, inside: Array, halvings: int) -> Array:
+        """Feasible rows: each itself, else the nearest that `linear` knows of, else one on the way to its `inside`."""
+        if self.linear and not (met := self.allows(unit)).all():
+            unit = unit.copy()
+            unit[~met] = self.linear.project(unit[~met], "middles")
+        return sampling.pull_inside(self.allows, unit, inside, halvings)
+
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """n rows that are uniform over what `linear` leaves of the unit cube. They may break other constraints."""
         return self.linear.spread(rng.random((n, self.dimension)), rng)
 
-    @cached_property
+    @property
     def middle(self) -> Array:
         """(1, dimension) the middle of what `linear` leaves of the unit cube."""
         return self.linear.centre(np.full((1, self.dimension), 0.5))

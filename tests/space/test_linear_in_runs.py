@@ -20,6 +20,7 @@ from hone_ray import (
 )
 from hone_ray.catalog import METHODS
 from hone_ray.cli.main import main
+from hone_ray.storage.fingerprint import _Walk
 from tests.support import assert_same_rows, box
 
 SHARES = box(6, 0, 1)
@@ -84,6 +85,30 @@ def test_a_chain_of_fifty_is_searched(method):
     space = SearchSpace(knots, [low < high for low, high in pairwise(knots)])
     result = search(method, lambda **p: float(((list(p.values()) - best) ** 2).sum()), space, 500, seed=0)
     assert (np.diff(result.df[space.names]) > 0).all() and result.best_value < result.df.value[:10].median() / 4
+
+
+@pytest.mark.parametrize("method", ["cmaes", "genetic"])
+def test_a_long_chain_of_integers_is_searched(method):
+    widths, best = [RangeParameter(f"w{i}", 1, 1000, integer=True) for i in range(30)], np.arange(1, 31) ** 2
+    space = SearchSpace(widths, [low <= high for low, high in pairwise(widths)])
+    result = search(method, lambda **p: float(((list(p.values()) - best) ** 2).sum()), space, 400, seed=0)
+    assert result.best_value < result.df.value[:10].median() / 15
+
+
+def test_the_best_corner_is_evaluated_once():
+    shares = box(5, 0, 0.3)
+    cost = lambda **w: float(np.arange(5) @ list(w.values()))  # noqa: E731
+    df = search("auto", cost, SearchSpace(shares, [sum(shares) == 1]), 30, seed=0).df
+    assert (abs(df.value - 1.2) < 1e-11).sum() == 1
+
+
+def test_searching_a_space_does_not_change_an_objective_that_uses_it():
+    def digest(searched):
+        space = SearchSpace(SHARES, [sum(SHARES) == 1])
+        search(searched, distance, space, 20)
+        return _Walk([space], "").values
+
+    assert digest("random") == digest("cmaes")
 
 
 def test_a_front_of_mixtures():

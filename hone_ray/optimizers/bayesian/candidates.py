@@ -11,7 +11,6 @@ from hone_ray.codec import Array
 from hone_ray.optimizers.bayesian.acquisition import Score
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.space import SearchSpace
-from hone_ray.space.sampling import pull_inside
 from hone_ray.space.unit import filled
 
 _DIFFERENCE = 1e-3  # the step of numerical gradients, as a share of the first step
@@ -62,7 +61,7 @@ class Candidates:
     def usable(self, unit: Array, inside: Array | None = None) -> Array:
         """The rows that are new and feasible once snapped. Infeasible ones first move toward their row of `inside`."""
         if inside is not None and self.space.rejects:
-            unit = pull_inside(self.space.allows, filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
+            unit = self.space.pull(filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
         unit = self.snap(unit)
         if len(self.taken):
             hashes = keys(unit)
@@ -138,7 +137,7 @@ class Candidates:
         loss = lambda v: with_slope(score(np.clip(around(v), -0.1, 1.1)) / -steep)  # noqa: E731
         options = {"maxiter": _POLISH + 5, "ftol": 1e-6}
         found = scipy.optimize.minimize(loss, np.zeros(d), jac=True, method="SLSQP", constraints=rules, options=options)
-        return around(found.x)[0] if np.isfinite(found.x).all() else start
+        return space.linear.settle(around(found.x)[:1])[0] if np.isfinite(found.x).all() else start
 
 
 def sample_axes(d: int, rng: np.random.Generator) -> Array | slice:

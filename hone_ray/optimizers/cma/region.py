@@ -8,7 +8,6 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.optimizers.cma.gaussian import Gaussian
 from hone_ray.space import SearchSpace
-from hone_ray.space.sampling import pull_inside
 
 WIDEST_FULL = 100  # parameters, beyond which only the diagonal is learned by default
 _OVERHANG = 2.0  # standard deviations by which a mean may lie outside the cube
@@ -83,7 +82,7 @@ class Region:
             return rows
         if refuge is None or not self.space.allows(refuge[None])[0]:
             refuge = self.space.anchors[0]
-        return pull_inside(self.space.allows, rows, refuge, halvings=30)
+        return self.space.pull(rows, refuge, halvings=30)
 
     def make_feasible(
         self, rows: Array, means: Array, gaussian: Gaussian, refuge: Array | None, rng: np.random.Generator

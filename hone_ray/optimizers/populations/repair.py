@@ -4,7 +4,6 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.space import SearchSpace
-from hone_ray.space.sampling import pull_inside
 
 _GENES = 16  # that one repair moves; each costs a check of the constraints
 _STEPS = 4
@@ -26,7 +25,7 @@ def repaired(space: SearchSpace, children: Array, parents: Array, rng: np.random
         near = _projected(space, children[broken], free)
         met = space.allows(near)
         children[broken[met]] = near[met]
-    return space.linear.project(pull_inside(space.allows, children, parents, halvings=6))
+    return space.linear.project(space.pull(children, parents, halvings=6))
 
 
 @np.errstate(all="ignore")  # an excess may be infinite
