@@ -18,6 +18,7 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.codec import Array, as_array
 from hone_ray.core.kept import Kept
+from hone_ray.core.residuals import COUNT, RESIDUALS, as_residuals, flaw, sum_of_squares
 from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 from hone_ray.errors import EvaluationFailed
 
@@ -86,6 +87,8 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
     if len(objectives) > 1 and isinstance(returned, tuple | list) and len(returned) == len(objectives):
         returned = dict(zip(objectives, returned, strict=True))
     if type(returned) is dict or isinstance(returned, Mapping):
+        if RESIDUALS in returned and (summed := "value" if len(objectives) > 1 else objectives[0]) not in returned:
+            return _from_residuals(returned, summed, objectives, outputs)
         for name in objectives + outputs:
             if name not in returned:
                 raise TypeError(f"The objective returned a dict without {name!r}; it holds {list(returned)}.")
@@ -107,6 +110,14 @@ def interpret(returned: Any, objectives: list[str], outputs: list[str]) -> Answe
         if not math.isfinite(value):
             return FAILED, None, {**extras, "error": f"{name} is {value}"}
     return (OK, values, extras) if extras or len(values) > 1 else values[0]
+
+
+def _from_residuals(returned: Mapping[str, Any], summed: str, objectives: list[str], outputs: list[str]) -> Answer:
+    residuals = as_residuals(returned[RESIDUALS])
+    others = {name: item for name, item in returned.items() if name != RESIDUALS}
+    status, values, extras = in_full(interpret({**others, summed: sum_of_squares(residuals)}, objectives, outputs))
+    extras |= {OUTPUT + RESIDUALS: residuals, COUNT: residuals.size}
+    return status, values, extras | {"error": flaw(residuals) or extras["error"]} if status == FAILED else extras
 
 
 def plain(output: Any) -> Any:

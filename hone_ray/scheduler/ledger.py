@@ -7,7 +7,8 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core.limits import margins
-from hone_ray.core.table import PRUNED, Table
+from hone_ray.core.residuals import RESIDUALS, behind
+from hone_ray.core.table import OUTPUT, PRUNED, Table
 from hone_ray.optimizers.base import Told
 
 Positions = slice | Array  # of entries in a ledger: the oldest ones, or any
@@ -56,6 +57,8 @@ class Untold:
             told.pruned = pruned if pruned.any() else None
         if table.space.limits:
             told.excess = margins(table, ids)
+        if OUTPUT + RESIDUALS in table.extras:
+            told.residuals = behind(table.extras[OUTPUT + RESIDUALS][ids], told.values)
         if "variance" in table.extras:
             told.variances = table.numbers("variance", ids)
         if table.contexts.shape[1]:

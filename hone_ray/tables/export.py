@@ -30,6 +30,7 @@ def _csv(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     def cell(value: Any) -> Any:
         if type(value) in (float, int, bool):
             return value
+        value = value.tolist() if type(value) is np.ndarray else value  # whose text would leave numbers out
         return "" if value is pd.NA else "None" if value is None else guard(str(value))
 
     columns = [map(cell, _values(frame[name], name in parameters)) for name in frame]

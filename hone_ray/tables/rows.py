@@ -13,6 +13,7 @@ import pandas as pd
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.history import History
+from hone_ray.core.residuals import RESIDUALS, as_residuals, sum_of_squares
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAMES, Outcomes
 from hone_ray.results.frame import column_names
@@ -55,6 +56,8 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
                 f"history was run to {direction} {name!r}, and this run does the opposite. If that is meant, pass "
                 f"history=result.df, with the sign of {name!r} turned if the objective has turned it."
             )
+    if not result and RESIDUALS in frame and RESIDUALS not in space:
+        frame = _with_residuals(frame, objectives)
     columns = Columns(frame, space, objectives, column_names(result.table) if result else None)
     if not (n := len(frame)):
         return None
@@ -86,6 +89,22 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
     outcomes = outcomes[kept]
     outcomes.ids = np.arange(len(kept))
     return History(points[kept], outcomes, contexts[kept], final[kept], points[rejected])
+
+
+def _with_residuals(frame: pd.DataFrame, objectives: list[str]) -> pd.DataFrame:
+    """With arrays in place of their lists and text, and with their sums of squares if it has no column of values."""
+
+    def read(cell: Any) -> Any:
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            listed = json.loads(cell.replace("nan", "NaN").replace("inf", "Infinity")) if type(cell) is str else cell
+            return as_residuals(listed) if type(listed) is list or np.ndim(listed) else cell
+        return cell
+
+    cells = np.fromiter(map(read, frame[RESIDUALS]), object)
+    frame = frame.assign(**{RESIDUALS: cells})
+    if not any(str(name).strip().endswith(objectives[0]) for name in frame):
+        frame[objectives[0]] = [sum_of_squares(each) if type(each) is np.ndarray else np.nan for each in cells]
+    return frame
 
 
 def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
