@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from hone_ray import codec
 from hone_ray.blas import one_thread
 from hone_ray.codec import Array
+from hone_ray.core.limits import Units, owners
 from hone_ray.optimizers.base import Method, Proposal, Request, Told
 
 
@@ -57,6 +59,7 @@ class Shard:
         """`stream` differs after a restart and with a history, whose rows the first one has already drawn."""
         self.method = method
         self._streams = Streams(method.problem.seed, f"shard {method.problem.shard} epoch {stream}")
+        self._units = Units([[] for _ in owners(method.space)]) if method.space.limits else None
 
     def step(self, step: Step) -> Reply:
         if self.method.slow:
@@ -69,7 +72,7 @@ class Shard:
         if step.message is not None:
             method.absorb(step.message)
         if step.told is not None:
-            method.tell(step.told, rng)
+            method.tell(self._in_units(step.told), rng)
         reply = Reply(step.shard, self._propose(step.request, rng) if step.request else None)
         if reply.proposal and method.space.constraints and len(reply.proposal.points):
             self._reject_infeasible(reply, reply.proposal, step)
@@ -77,6 +80,15 @@ class Shard:
         if step.save:
             reply.saved = self.save()
         return reply
+
+    def _in_units(self, told: Told) -> Told:
+        """With the penalty of broken limits in units that the outputs' own do not change."""
+        if not self._units or told.excess is None:
+            return told
+        measured = np.isfinite(told.penalty) & (True if told.pruned is None else ~told.pruned)
+        penalty = told.penalty.copy()
+        penalty[measured] = self._units.violations(told.excess[measured])
+        return dataclasses.replace(told, penalty=penalty)
 
     def _propose(self, request: Request, rng: np.random.Generator) -> Proposal:
         starts = self.method.problem.starts
@@ -93,11 +105,12 @@ class Shard:
                 raise RuntimeError(f"{type(self.method).__name__} proposed an infeasible point for a context.")
 
     def save(self) -> tuple[Any, dict[str, Any]]:
-        return codec.encode(self.method.state), self.method.summary()
+        state = self.method.state
+        return codec.encode((state, self._units) if self._units else state), self.method.summary()
 
     def load(self, state: Any) -> None:
         """Go back to a state from `save`, decoded."""
-        self.method.state = state
+        self.method.state, self._units = state if type(state) is tuple else (state, None)  # format 1 has no units
 
     def summary(self, step: Step) -> dict[str, Any]:
         """The method's summary as it would be after a last step, which is not taken."""
@@ -115,6 +128,6 @@ class Shard:
             return self.method
         copied = copy.copy(self)
         copied.method = copy.copy(self.method)
-        copied.method.state = copy.deepcopy(self.method.state)
+        copied.method.state, copied._units = copy.deepcopy((self.method.state, self._units))
         copied.step(step)
         return copied.method

@@ -17,6 +17,7 @@ from hone_ray import (
     SearchSpace,
     optimize,
 )
+from hone_ray.core.limits import margins
 from tests.support import assert_same_rows
 
 X, Y = RangeParameter("x", 0, 1), RangeParameter("y", 0, 1)
@@ -175,3 +176,49 @@ def test_a_noisy_run_with_no_feasible_row_spends_its_budget_without_a_pause():
 def test_a_band_is_searched_beside_another_limit(method):
     space = SearchSpace([X, Y], [abs(STRESS - 1) <= 0.01, Output("value") >= 0])
     assert search(space=space, method=method, n=20).best_value < 0.52
+
+
+GAP, LOAD, SPAN = Output("gap"), Output("load"), Output("span")
+PLAINLY = [GAP <= 0.125, GAP >= -0.125, LOAD <= 2 * SPAN]
+REWRITTEN = {
+    "scaled": [GAP * 1e6 <= 125e3, GAP / 1e3 >= -125e-6, LOAD * 1e-9 <= 2e-9 * SPAN],
+    "shifted": [GAP + 100 <= 100.125, -0.125 - GAP <= 0, LOAD - SPAN + 7 <= SPAN + 7],
+    "abs and a ratio": [abs(GAP) <= 0.125, LOAD / SPAN <= 2],
+    "a square and the inverse ratio": [GAP**2 * 64 <= 1, SPAN / LOAD >= 0.5],
+    "a relative error": [abs((GAP + 4) / 4 - 1) <= 1 / 32, 1 - 2 * SPAN / LOAD <= 0],
+}
+
+
+def bracket(x, y):
+    return {"value": x + y, "gap": 9 * (x - y) + 1, "load": 9 - 8 * x, "span": 0.1 + y * y}
+
+
+@pytest.mark.parametrize("limits", REWRITTEN.values(), ids=REWRITTEN)
+def test_the_margins_do_not_depend_on_the_writing(limits):
+    found = []
+    for each in (PLAINLY, limits):
+        result = search(bracket, SearchSpace([X, Y], each))
+        found.append(margins(result.table, result.ids))
+    assert found[1] / abs(found[1][0]) == pytest.approx(found[0] / abs(found[0][0]))
+
+
+@pytest.mark.parametrize("method", ["cmaes", "acmes", "genetic", "tempering", "reps"])
+def test_methods_take_the_same_steps_however_the_limits_are_written(method):
+    first, *others = (
+        search(bracket, SearchSpace([X, Y], each), 90, method=method) for each in (PLAINLY, *REWRITTEN.values())
+    )
+    assert not first.df.feasible.all()
+    for other in others:
+        assert other.df[["x", "y"]].to_numpy() == pytest.approx(first.df[["x", "y"]].to_numpy())
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [abs(GAP) >= 2, abs(GAP) < 1, 1 / GAP <= 1, GAP**0.5 <= 1, GAP**2 <= -1, GAP**3 < X, GAP**-2 <= 1, 2**GAP <= 3]
+    + [abs(GAP) / (X - 0.5) <= 3, abs(GAP) + abs(LOAD - 5) <= 4, abs(GAP) * GAP <= 1, (X > 0.5) >> (abs(GAP) <= 1)],
+    ids=repr,
+)
+def test_a_margin_has_the_sign_of_its_limit(limit):
+    steps = [RangeParameter(name, 0, 1, step=0.125) for name in "xy"]
+    result = search(lambda x, y: bracket(x, y) | {"gap": 8 * (x - y)}, SearchSpace(steps, [limit]), 81, method="grid")
+    assert ((margins(result.table, result.ids) <= 0).all(axis=1) == result.df.feasible).all()
