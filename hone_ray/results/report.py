@@ -129,7 +129,8 @@ def _rows(result: Result, ids: Array) -> str:
         for name in (item for kind, item in limit.measured if kind == "output"):
             column = f"output_{name}" if f"output_{name}" in frame else name
             rule = f" {limit.relation} {limit.formula or format(limit.sides(result.ranked, ids)[1], '.6g')}"
-            headers[column] = headers.get(column, column) + rule * (limit.name == name)
+            header = headers.get(column, column)
+            headers[column] = header + ("," * (header != column) + rule) * (limit.name == name)
             broken.update((column, id) for id in ids[~(excess <= 0)].tolist())
     names = list(dict.fromkeys([*result.objectives, *filter(frame.__contains__, headers), *others]))[:_MOST_COLUMNS]
 
@@ -151,7 +152,8 @@ def _rows(result: Result, ids: Array) -> str:
 def _failures(result: Result) -> str:
     groups = summary.common_errors(result)
     rows = []
-    for (status, error), ids in groups[:_MOST_ROWS]:
+    for (status, _), ids in groups[:_MOST_ROWS]:
+        error = result.table.extras["error"][ids[0]]
         params = result.search_space.decode(result.table.points[ids[:1]])[0]
         example = ", ".join(f"{name}={summary.shown(value)}" for name, value in params.items())
         text = error if len(error) <= 3000 else f"{error[:1000]} … {error[-2000:]}"

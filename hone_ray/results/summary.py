@@ -213,7 +213,10 @@ def status_counts(result: RunView) -> Counter[str]:
 
 
 def common_errors(result: RunView) -> list[tuple[tuple[str, str], list[int]]]:
-    """The ids of the rows with each status and error, the most frequent first."""
+    """The ids of the rows with each status and error, the most frequent first.
+
+    A program's error goes on with its output, so errors that occur once are grouped by their first lines.
+    """
     table, ids = result.table, result.ids
     groups: dict[tuple[str, str], list[int]] = {}
     if "error" in table.extras:
@@ -221,7 +224,11 @@ def common_errors(result: RunView) -> list[tuple[tuple[str, str], list[int]]]:
         for id, status, error in zip(ids.tolist(), table.status[ids].tolist(), table.extras["error"][ids], strict=True):
             if error:
                 groups.setdefault((STATUS_NAMES[status], error), []).append(id)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))
+    alike: dict[tuple[str, str], list[int]] = {}
+    for (status, error), rows in groups.items():
+        alike.setdefault((status, error if len(rows) > 1 else error.partition("\n")[0].rstrip(":")), []).extend(rows)
+    whole = (((key[0], table.extras["error"][rows[0]]) if len(rows) == 1 else key, rows) for key, rows in alike.items())
+    return sorted(whole, key=lambda group: -len(group[1]))
 
 
 def plain(words: str, width: int = 60) -> str:

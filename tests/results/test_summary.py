@@ -91,3 +91,13 @@ def test_with_noise_the_outputs_are_means():
         space = SearchSpace([ChoiceParameter("x", [1])], [Output("size") <= bound])
         found = lines(optimize(objective, space, method="random", noise=True, max_evaluations=40, seed=0))
         assert words in "\n".join(found) and float(found[-1].split()[1].rstrip(",")) == pytest.approx(3, abs=0.1)
+
+
+def test_one_reason_with_different_output_is_one_error():
+    def objective(x):
+        if x:
+            raise EvaluationFailed(f"no gain:\nat {x}")
+        return 0
+
+    result = optimize(objective, [ChoiceParameter("x", range(4))], method="grid")
+    assert lines(result)[-1] == "top error EvaluationFailed: no gain (3×)"

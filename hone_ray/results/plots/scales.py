@@ -86,20 +86,21 @@ class Rows:
         if spans_decades(values):
             zero = {"value": "symlog", "linthresh": max(values[values > 0].min(), values.max() * 1e-30)}
             getattr(ax, f"set_{side}scale")(**({"value": "log"} if values.all() else zero))
-        elif len(values) >= 10 and self.column.objective is not None:
-            best = (values * self.sign).min() * self.sign
-            typical, worst = np.quantile(np.abs(values - best), [0.75, 1])
+        elif len(values) >= 10:
+            is_output = self.column.objective is None
+            centre = np.median(values) if is_output else (values * self.sign).min() * self.sign
+            typical, worst = np.quantile(np.abs(values - centre), [0.9 if is_output else 0.75, 1])
             if typical < worst / 15:
-                _stretch(ax, side, best, self.sign * worst, max(typical / 2, worst / 1000))
-                ax.set(**{f"{side}label": f"{self.name} (stretched near the best)"})
+                _stretch(ax, side, centre, values, max(typical / 2, worst / 1000))
+                ax.set(**{f"{side}label": f"{self.name} (stretched near the {'median' if is_output else 'best'})"})
 
 
-def _stretch(ax: Axes, side: str, best: float, reach: float, width: float) -> None:
-    """Linear within `width` of the best value, and logarithmic in the distance from there to `reach`."""
-    functions = (lambda value: np.arcsinh((value - best) / width)), (lambda at: best + width * np.sinh(at))
+def _stretch(ax: Axes, side: str, centre: float, values: Array, width: float) -> None:
+    """Linear within `width` of the centre, and logarithmic in the distance from there."""
+    functions = (lambda value: np.arcsinh((value - centre) / width)), (lambda at: centre + width * np.sinh(at))
     getattr(ax, f"set_{side}scale")("function", functions=functions)
-    rough = functions[1](np.linspace(0, np.arcsinh(reach / width), 6))
-    digits = 1 - np.floor(np.log10(np.abs(rough - best) + width) + 0.5)
+    rough = functions[1](np.linspace(functions[0](values.min()), functions[0](values.max()), 6))
+    digits = 1 - np.floor(np.log10(np.abs(rough - centre) + width) + 0.5)
     ticks = [round(float(tick), int(digit)) for tick, digit in zip(rough, digits, strict=True)]
     getattr(ax, f"{side}axis").set(major_locator=ticker.FixedLocator(ticks), major_formatter="{x:.12g}")
 
