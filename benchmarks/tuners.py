@@ -14,6 +14,7 @@ from benchmarks.tuning_tasks import suggest
 from benchmarks.virtual_clock import lognormal
 from hone_ray import ChoiceParameter
 from hone_ray.catalog import METHODS
+from hone_ray.optuna import HoneSampler
 
 SAMPLERS = {"optuna-gp": "GPSampler", "optuna-tpe": "TPESampler", "uniform": "RandomSampler"}
 PEERS = [*SAMPLERS, "hebo"]
@@ -35,6 +36,12 @@ class _Optuna:
 
     def ask(self, n):
         return [(trial, suggest(self._space, trial)) for trial in (self._study.ask() for _ in range(n))]
+
+
+class _Sampler(_Optuna):
+    def __init__(self, name, space, seed, budget):
+        super().__init__("uniform", space, seed, budget)
+        self._study.sampler = HoneSampler(budget, seed)
 
 
 class _Hebo:
@@ -85,7 +92,7 @@ def run(solver, task, seed, budget, in_flight=1, **known):
 
     Durations are lognormal, and a worker that is free gets its next point at once. `known` goes to our optimizer.
     """
-    kind = _Optuna if solver in SAMPLERS else _Hebo if solver == "hebo" else _Ours
+    kind = _Optuna if solver in SAMPLERS else {"hebo": _Hebo, "sampler": _Sampler}.get(solver, _Ours)
     tuner, duration = kind(solver, task.space, seed, budget, **known), lognormal(1.0, 0.5, seed)
     rows, running, now, asked = [], [], 0.0, 0
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):

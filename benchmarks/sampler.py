@@ -1,0 +1,106 @@
+"""HoneSampler in an Optuna study, beside the default method itself.
+
+    python -m benchmarks.sampler --yahpo PATH
+
+PATH is as for `tuning`.
+"""
+
+import argparse
+import os
+import time
+
+import numpy as np
+import optuna
+
+from benchmarks import tuning_tasks, yahpo
+from benchmarks.bbob import SOURCE
+from benchmarks.peers import optuna_study
+from benchmarks.regret import FLOOR, ratio, regrets
+from benchmarks.report import publish, table
+from benchmarks.tuners import kept
+from hone_ray.optuna import HoneSampler
+
+MOMENTS = np.array([10, 25, 50, 100])
+SIZES = [100, 1000, 5000]
+
+
+def measure(tasks, seeds, in_flight=1):
+    """By task, the regrets (2, seeds, moments) of the sampler and of the default method."""
+    found = {}
+    for name, task in tasks.items():
+        losses = [
+            [kept(solver, name, task, seed, 100, in_flight, SOURCE).loss.cummin()[MOMENTS - 1] for seed in range(seeds)]
+            for solver in ("sampler", "auto")
+        ]
+        found[name] = regrets(np.array(losses), kept("uniform", name, task, 1000, 100, 1, None).loss)
+    return found
+
+
+def row(label, found):
+    means = np.exp([np.log(each).mean(axis=1) for each in found.values()])  # (tasks, 2, moments)
+    by_moment = [ratio(means[:, 0, [moment]], means[:, 1, [moment]]) for moment in range(len(MOMENTS))]
+    return [label, len(found), *by_moment, ratio(means[:, 0], means[:, 1])]
+
+
+def layers(trial):
+    rate = trial.suggest_float("rate", 1e-5, 1, log=True)
+    widths = [trial.suggest_int(f"width {i}", 4, 512, log=True) for i in range(trial.suggest_int("layers", 1, 4))]
+    decay = trial.suggest_float("decay", 0, 1) if trial.suggest_categorical("decays", [False, True]) else 0
+    return (np.log10(rate) + 3) ** 2 + (decay - 0.3) ** 2 + (np.log2(widths).sum() - 18) ** 2 / 50
+
+
+def cpu(study, n):
+    began = time.process_time()
+    study.optimize(layers, n_trials=n)
+    return 1e3 * (time.process_time() - began) / n
+
+
+def costs():
+    """TPE keeps no state, so it is timed on a copy of our trials."""
+    ours, rows = optuna.create_study(sampler=HoneSampler(seed=0)), []
+    for size in SIZES:
+        ours.optimize(layers, n_trials=size - 50 - len(ours.get_trials(deepcopy=False)))
+        theirs = optuna_study("TPESampler", 0)
+        theirs.add_trials(ours.get_trials(deepcopy=False))
+        rows.append([size, cpu(ours, 50), cpu(theirs, 50)])
+        loaded = optuna.load_study(study_name=None, storage=theirs._storage, sampler=HoneSampler(seed=0))
+        rows[-1].append(cpu(loaded, 1))
+    return table(["Trials", "HoneSampler", "TPESampler", "HoneSampler's first trial after loading"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--yahpo", default=os.environ.get("YAHPO"), required="YAHPO" not in os.environ)
+    modelled = yahpo.tasks(parser.parse_args().yahpo, "report")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    branched = {name: task for name, task in tuning_tasks.TASKS.items() if task.space.tests}
+    fits = tuning_tasks.KEPT_ASIDE | branched
+    found, tasks = measure(modelled, 8) | measure(fits, 4), modelled | fits
+    rows = [
+        row("All", found),
+        row("Without branches", {name: each for name, each in found.items() if not tasks[name].space.tests}),
+        row("With branches", {name: each for name, each in found.items() if tasks[name].space.tests}),
+        row("YAHPO Gym's, eight in flight", measure(modelled, 3, in_flight=8)),
+    ]
+    publish(
+        "sampler",
+        "HoneSampler",
+        "## Regret",
+        "The sampler's regret over that of the default method, after 10 to 100 evaluations. The default method is "
+        "given the space and its conditions. The sampler sees only an objective's `suggest` calls, where conditions "
+        "are `if` statements. The target is a ratio of at most 1.2.",
+        f"The tasks are the [real tuning tasks](tuning.md), and {len(branched)} more fits with branches: "
+        f"{', '.join(branched)}. Both sides run the same seeds: 8 on the tasks of YAHPO Gym (3 with eight in flight) "
+        f"and 4 on the fits. A figure is the geometric mean of the ratios of regret + {FLOOR}, paired by task and "
+        "seed, with a 95% interval over the tasks.",
+        table(["Tasks", "Count", *map(str, MOMENTS), "Geometric mean"], rows),
+        "## CPU time",
+        "Milliseconds for each of the last 50 trials of a study in memory, Optuna's own work included. The objective "
+        "has a loop and a branch, and up to 8 parameters. On loading, a seeded sampler repeats its earlier proposals.",
+        costs(),
+        packages=["scipy", "optuna", "scikit-learn", "lightgbm", "onnxruntime"],
+    )
+
+
+if __name__ == "__main__":
+    main()
