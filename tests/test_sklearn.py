@@ -336,3 +336,13 @@ def test_other_searches_guide_it_in_the_estimators_terms():
     assert clone(guided).fit(X, y).best_params_ == guided.best_params_
     with pytest.raises(ValueError, match="not a fitted search.*cv_results_"):
         clone(search(related=[ours])).fit(X, y)
+
+
+def test_under_max_time_it_goes_beyond_ten_candidates():
+    def candidates(**arguments):
+        settings = {"callback": lambda result: result.evaluations >= 12} | arguments.pop("settings", {})
+        fitted = search(Ridge(), {"alpha": stats.uniform()}, settings=settings, **arguments).fit(X, y)
+        return len(fitted.cv_results_["params"])
+
+    assert candidates() == 10 and candidates(max_time=600, n_iter=3) == 3
+    assert min(candidates(max_time=600), candidates(settings={"max_time": 600})) >= 12

@@ -51,7 +51,8 @@ class Pricing:
 
     def _asked(self, ids: Array) -> Array:
         """What must be left for rows to start. The user's starting points run while anything is."""
-        return self._predicted(ids) * (ids >= self._study.imported + len(self._study.problem.starts))
+        margin = 1 if self.in_seconds else self._model.margin  # time stops an evaluation that overruns
+        return margin * self._predicted(ids) * (ids >= self._study.imported + len(self._study.problem.starts))
 
     def prices(self, untold: Array, workers: int, rows_left: int) -> Prices:
         """They follow from the rows that the method has been told, so that a seed repeats the run."""

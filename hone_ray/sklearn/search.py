@@ -41,10 +41,12 @@ class HoneSearchCV(BaseSearchCV):
     Args:
         search_space: a SearchSpace, a list of parameters, or what `param_distributions` takes. Give one of the two.
         max_evaluations: how many candidates are scored on all folds. `n_iter` is the same, where this is None.
+            Without either there are 10 or, under `max_time`, as many as it allows.
+        max_time: the seconds for the search, without the refit. Cheap candidates then come first.
         method, executor, checkpoint: as for `optimize`, whose `workers` is `n_jobs` here.
         initial_points: as for `optimize`, with the estimator's own names and values.
         related: as for `optimize`, and also fitted searches or their `cv_results_`.
-        settings: further keywords of `optimize`, such as max_time and timeout.
+        settings: further keywords of `optimize`, such as timeout.
         pre_dispatch: has no effect.
 
     Attributes:
@@ -54,7 +56,7 @@ class HoneSearchCV(BaseSearchCV):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **BaseSearchCV._parameter_constraints,
         "max_evaluations": [Interval(Integral, 1, None, closed="left"), None],
-        "n_iter": [Interval(Integral, 1, None, closed="left")],
+        "n_iter": [Interval(Integral, 1, None, closed="left"), None],
         "random_state": ["random_state"],
         "settings": [dict, None],
     }
@@ -66,7 +68,8 @@ class HoneSearchCV(BaseSearchCV):
         *,
         param_distributions: Any = None,
         max_evaluations: int | None = None,
-        n_iter: int = 10,
+        n_iter: int | None = None,
+        max_time: float | None = None,
         method: Any = "auto",
         executor: Any = None,
         checkpoint: Any = None,
@@ -97,7 +100,7 @@ class HoneSearchCV(BaseSearchCV):
         self.search_space, self.param_distributions = search_space, param_distributions
         self.max_evaluations, self.n_iter, self.random_state = max_evaluations, n_iter, random_state
         self.method, self.executor, self.checkpoint, self.settings = method, executor, checkpoint, settings
-        self.initial_points, self.related = initial_points, related
+        self.initial_points, self.related, self.max_time = initial_points, related, max_time
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -166,6 +169,8 @@ class HoneSearchCV(BaseSearchCV):
 
     def _search(self, objective: CrossValidation, known: dict[str, Any]) -> Result:
         settings = {"progress": bool(self.verbose), **(self.settings or {}), **known}
+        settings["max_time"] = self._given("max_time")
+        timed = settings["max_time"] not in (None, math.inf)
         latest: list[Result] = []
         callback = settings.pop("callback", None)
 
@@ -181,7 +186,7 @@ class HoneSearchCV(BaseSearchCV):
             seed = check_random_state(seed).randint(2**31 - 1)
         own = {
             "method": self.method,
-            "max_evaluations": self.max_evaluations or self.n_iter,
+            "max_evaluations": self.max_evaluations or self.n_iter or (None if timed else 10),
             "maximize": True,
             "seed": seed,
             "workers": workers_for(self.executor, self.n_jobs),
