@@ -43,7 +43,7 @@ class SavedState:
 
 
 class Continuation(NamedTuple):
-    """A paused training goes on, or is given up if the target is 0."""
+    """A paused training goes on, or is given up if the target is 0. A pending one has lost its state."""
 
     id: int
     target: float  # the step at which it pauses next

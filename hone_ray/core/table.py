@@ -203,6 +203,11 @@ class Table:
         self.target[id], self.version = change.target, self.version + 1
         if not change.target:
             return
+        if self.status[id] == PENDING:  # all its steps will now be trained with its present point
+            self.resumed[id] = 0
+            self.schedules.pop(id, None)
+            self.trainings.pop(id, None)
+            return
         curve, metrics = self.reports(id)
         self.resumed[id], self.repeated[id] = step, self.repeated[id] + curve[-1][0] - step
         if change.donor >= 0:

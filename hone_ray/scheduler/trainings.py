@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.core.curves import Continuation, reports
+from hone_ray.core.curves import Continuation, Curve, Metrics, reports
 from hone_ray.core.spending import costs_of, steps_of
 from hone_ray.core.table import OK, PENDING, PRUNED
 from hone_ray.optimizers.base import Proposal, Request
 from hone_ray.optimizers.trainings import view
-from hone_ray.optimizers.trainings.view import NEW, Move, Purse, Trainings
+from hone_ray.optimizers.trainings.view import NEW, Move, Purse, Reports, Trainings
 from hone_ray.scheduler.allowance import FREE_ROWS
 from hone_ray.scheduler.finals import SHARE
 from hone_ray.scheduler.ledger import Counters, Untold, empty_memo
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.shard import Step
+from hone_ray.space.programs import is_finite
 from hone_ray.space.unit import filled
 
 _PAUSES = 3
@@ -28,10 +30,12 @@ _SLACK = 1.3  # a training is allowed so many times the seconds that its pace pr
 class TrainingScheduler(Scheduler):
     """The counters' `message` holds the budgets under which the method has said that it is done."""
 
+    stateless: Set[int] = frozenset()  # paused rows whose states were gone when this driver began
+
     def begin(self, epoch: int, known: int) -> None:
         super().begin(epoch, known)
         self._idle_at: Any = None  # the table's version and rows when the method last had nothing for a free worker
-        self._curves: dict[int, tuple[Any, tuple[Array, Array]]] = {}  # by id: a curve, and its arrays
+        self._curves: dict[int, tuple[Any, Reports]] = {}  # by id: a curve, and its arrays
         self._finals_over = False
 
     @property
@@ -86,7 +90,7 @@ class TrainingScheduler(Scheduler):
         ids = np.arange(table.issued)
         status, ended = table.status[ids], np.flatnonzero(table.status[ids] != PENDING)
         curves = [self._curve(id) for id in ids.tolist()]
-        step = np.array([steps[-1] if len(steps) else 0 for steps, _ in curves], float)
+        step = np.array([each.steps[-1] if len(each.steps) else 0 for each in curves], float)
         paused = table.paused(ids) & pauses
         kinds = [
             status == PENDING,
@@ -98,6 +102,8 @@ class TrainingScheduler(Scheduler):
         # A running training is shown as it was when it went on, since only that state is sure to be there.
         step = np.where((status == PENDING) & (table.target[ids] > 0), np.minimum(step, table.resumed[ids]), step)
         saves = np.where(status == PENDING, table.resumed[ids] > 0, table.numbers("saved", ids) > 0)
+        can_save = bool(saves.any() or table.resumed[ids].any())
+        saves[list(self.stateless)] = False
         target = np.where(status == PENDING, np.where(table.target[ids] > 0, table.target[ids], last), 0)
         inherited = np.zeros(len(ids))
         inherited[list(table.schedules)] = [schedule[-1][0] for schedule in table.schedules.values()]
@@ -107,19 +113,32 @@ class TrainingScheduler(Scheduler):
         overshoot = (step - table.target[ids])[table.paused(ids)].max(initial=0)
         promised = np.minimum(target + overshoot, last) * (target > 0)
         columns = table.space.to_unit(table.points[ids]), state, step, target, saves, inherited, curves
-        return Trainings(
-            *columns, told, self.study.imported, last, pauses, rows_left, self._purses(promised, workers), overshoot
-        )
+        purses = self._purses(promised, workers)
+        return Trainings(*columns, told, self.study.imported, last, pauses, can_save, rows_left, purses, overshoot)
 
-    def _curve(self, id: int) -> tuple[Array, Array]:
+    def _curve(self, id: int) -> Reports:
         table = self.table
         if table.status[id] != PENDING or id not in self._curves:
             curve, metrics = table.reports(id)
             if id not in self._curves or self._curves[id][0] is not curve:
                 values = [value for _, _, value in reports(curve, metrics, table.objectives)]
                 costs = np.array(values, float).reshape(-1, len(table.signs)) * table.signs
-                self._curves[id] = curve, (np.array([step for step, _ in curve[: len(costs)]], float), costs)
+                steps = np.array([step for step, _ in curve[: len(costs)]], float)
+                self._curves[id] = curve, Reports(steps, costs, self._excess(id, curve, metrics))
         return self._curves[id][1]
+
+    def _excess(self, id: int, curve: Curve, metrics: Metrics) -> Array:
+        """By each report's own metrics, for a method that selects in mid-training."""
+        total, points = np.zeros(len(curve)), np.tile(self.table.points[id], (len(curve), 1))
+        for limit in self.space.limits if self.method.shares_states and curve else ():
+            rows = [{self.table.objectives[0]: at[1], **(more or {})} for at, more in zip(curve, metrics, strict=True)]
+            outputs = {
+                name: np.array([row[name] if is_finite(row.get(name)) else np.nan for row in rows], float)
+                for name in limit.outputs
+            }
+            excess = np.maximum(limit.excess(self.space, points, outputs), 0)
+            total += np.where([row.keys() >= outputs.keys() for row in rows] | (excess == 0), excess, np.nan)
+        return total
 
     def _purses(self, target: Array, workers: int) -> list[Purse]:
         table, config, spent = self.table, self.config, self.allowance.spent if self.allowance else None
@@ -171,15 +190,19 @@ class TrainingScheduler(Scheduler):
             table.target[issued : table.issued] = move.target
             return
         ids = np.array([move.id])
-        step = move.donor_step or table.last_steps(ids)[0] * (table.numbers("saved", ids)[0] > 0)
+        saved = table.numbers("saved", ids)[0] > 0 and move.id not in self.stateless
+        step, self.stateless = move.donor_step or table.last_steps(ids)[0] * saved, self.stateless - {move.id}
         if point is not None:
             self._curves[move.id] = self._curves[move.donor]
             budget.seen.move(move.id, table.points[move.id], point)
-        table.go_on(change := Continuation(move.id, float(move.target), float(step), move.donor, point))
-        if self.continuations is not None:
-            self.continuations.append(change)
+        self.go_on(Continuation(move.id, float(move.target), float(step), move.donor, point))
         if move.target:
             budget.ready.push(np.array([move.id]), first=True)
+
+    def go_on(self, change: Continuation) -> None:
+        self.table.go_on(change)
+        if self.continuations is not None:
+            self.continuations.append(change)
 
     def point_of(self, move: Move) -> Array:
         """A starting point is kept to its last digit."""

@@ -128,6 +128,20 @@ def test_a_pause_that_the_driver_has_missed_is_not_trained_past(tmp_path):
     assert_same_rows(result, search(Training(), **options))
 
 
+def test_keep_files_covers_paused_trainings_which_then_start_again(tmp_path):
+    def writing(trial, **params):
+        assert (trial.dir / "begun").exists() == bool(trial.step)
+        (trial.dir / "begun").touch()
+        return train(trial, **params)
+
+    train, options = Training(), {"checkpoint": tmp_path, "keep_files": 1, "keep_results": True}
+    for total in 3 * LAST, 7 * LAST:
+        result = search(writing, max_total_steps=total, **options)
+        folders = result.belongings.folders
+        assert folders.with_dirs() == {result.best_id} and not folders.with_states()
+        assert total - LAST < len(train.steps) == result.total_steps <= total
+
+
 @in_workers
 def test_workers_pause_and_continue(where, shared_ray, tmp_path):
     result = search(Training(), checkpoint=tmp_path, max_total_steps=4 * LAST, **where, workers=2)
@@ -249,6 +263,21 @@ def test_the_default_learns_from_cheap_points_and_keeps_to_a_budget_in_cost(work
     # a uniform point costs 5,000 on average
     results = [search(priced, COSTED, seed=seed, executor=VirtualExecutor(workers), **options) for seed in range(4)]
     assert sum(result.total_cost <= 600 and result.best_value < 0.1 for result in results) >= 3
+
+
+def test_a_cost_that_jumps_beside_the_end_of_a_range_rarely_overruns():
+    def dropping(rounds, drop):
+        return {"value": 1 / rounds**0.3 + (drop - 0.02) ** 2, "cost": 5 + rounds * (1 + 40 * (drop > 0))}
+
+    space = [COSTED[0], RangeParameter("drop", 0, 1)]
+    results = [search(dropping, space, max_total_cost=20_000, max_evaluations=30, seed=n, **PLAIN) for n in range(3)]
+    assert max(result.total_cost for result in results) <= 20_000
+
+
+def test_a_list_of_counts_is_begun_at_its_cheap_end_and_an_even_cost_is_spent_in_full():
+    space = [ChoiceParameter("rounds", [1000, 10, 100, 30, 300]), *box(1)]
+    assert search(priced, space, max_total_cost=1, **PLAIN).df.rounds[0] == 10
+    assert search(lambda x0, x1: {"value": bowl(x0, x1), "cost": 1}, max_total_cost=15.5, **PLAIN).total_cost == 15
 
 
 def test_a_dear_starting_point_does_not_end_the_run_and_free_evaluations_do(caplog):

@@ -1,6 +1,7 @@
 """Population-based training."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 
 import hone_ray
 from benchmarks.virtual_clock import VirtualExecutor
-from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, RangeParameter, Result, SearchSpace
+from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, Output, RangeParameter, Result, SearchSpace
+from hone_ray.results.curves import schedule_frame
 from tests.support import assert_same_rows
 from tests.trainings.support import in_workers
 
@@ -86,6 +88,42 @@ def test_a_seed_repeats_across_interruptions(tmp_path):
     assert result.schedule.equals(whole.schedule) and not result.belongings.folders.with_states()
 
 
+@pytest.mark.parametrize("between_runs", [False, True])
+@pytest.mark.parametrize("call", [14, 22, 25])
+def test_schedules_stay_true_when_states_are_lost(call, between_runs, tmp_path):
+    calls = []
+
+    def losing(trial, rate):
+        calls.append(trial.id)
+        if len(calls) == call and between_runs:
+            raise KeyboardInterrupt
+        try:
+            return train(trial, rate)
+        finally:
+            if len(calls) == call:
+                (tmp_path / "run").rename(tmp_path / "removed")
+
+    options = {"checkpoint": tmp_path / "run", "interval": 8, "keep_results": True}
+    while (result := search(losing, **options)).stop_reason == "interrupted":
+        shutil.rmtree(tmp_path / "run/trials")
+    for each in result, Result.load(tmp_path / "run"):
+        assert list(each.df.status) == ["ok"] * 6
+        for id, rates in each.df.rates.items():
+            assert list(schedule_frame(each.table, id).rate.reindex(range(1, LAST + 1), method="ffill")) == rates
+
+
+def test_it_selects_by_the_limits_first():
+    def heated(trial, rate, heat):
+        for step in range(trial.step + 1, LAST + 1):
+            trial.report(step, 1 / step - heat, save=lambda folder: None, degrees=100 * heat)
+        return {"value": 1 / step - heat, "degrees": 100 * heat}
+
+    space = SearchSpace([RATE, RangeParameter("heat", 0, 1)], [Output("degrees") <= 40])
+    assert sum(-0.375 <= search(heated, space, seed=seed).best_value < -0.32 for seed in range(4)) >= 3
+    with pytest.raises(ValueError, match="as metrics: degrees"):
+        search(train, space)
+
+
 def test_it_keeps_to_constraints_and_the_budget_and_replaces_failures():
     kind, decay = ChoiceParameter("kind", ["a", "b"]), RangeParameter("decay", 0, 1)
     space, trained = SearchSpace([RATE, kind, decay], [RATE <= 0.3], [kind["b"] >> decay]), []
@@ -123,6 +161,7 @@ def test_leaders_that_diverge_late_do_not_take_all_with_them():
     [
         ({"steps_per_trial": None}, "needs steps_per_trial"),
         ({"interval": LAST}, "must be below"),
+        ({"objectives": {"a": "minimize", "b": "minimize"}}, "one objective"),
         ({"pruner": ASHA(max_step=LAST)}, "takes no pruner"),
         ({"objective": lambda trial, rate: trial.report(4, rate)}, "Pass `save`"),
     ],

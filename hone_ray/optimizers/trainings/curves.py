@@ -45,7 +45,8 @@ class CurveSearch(Planner[OptimizerConfig]):
         """Near the middle, and then a Latin hypercube."""
         rng, d, n = np.random.default_rng(self.problem.seed), self.space.dimension, _OPENING - 1
         middle = np.where(self.space.categorical, rng.random(d), rng.uniform(0.45, 0.55, d))
-        return np.vstack([middle, (rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T + rng.random((n, d))) / n])
+        cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
+        return self.space.linear.spread(np.vstack([middle, (cells + rng.random((n, d))) / n]), rng)
 
     def moves(self, trainings: Trainings, request: Request, rng: np.random.Generator) -> tuple[list[Move], Any]:
         candidates = Candidates(self.space, keys(trainings.unit[: 0 if self.config.noise else None]))
@@ -128,7 +129,7 @@ class CurveSearch(Planner[OptimizerConfig]):
         parents = np.vstack([leaders[rng.integers(len(leaders), size=100)], self._guess.favourites])
         unit = np.vstack(
             [
-                candidates.usable(rng.random((100, self.space.dimension))),
+                candidates.usable(self.space.draw(100, rng)),
                 candidates.usable(candidates.random(rng)[None]),
             ]
         )

@@ -112,7 +112,7 @@ def _at_rungs(trainings: Trainings, rungs: Array, weights: Array) -> tuple[list[
     assert trainings.ended
     returned = dict(zip(trainings.ended.ids.tolist(), trainings.ended.costs, strict=True))
     all_steps, all_costs = [], []
-    for id, (steps, costs) in enumerate(trainings.curves):
+    for id, (steps, costs, _) in enumerate(trainings.curves):
         at = (
             np.unique(np.minimum(steps.searchsorted(rungs[:-1]), len(steps) - 1))
             if len(steps)

@@ -60,8 +60,14 @@ class PopulationTraining(Planner[PBTConfig]):
         if not trainings.pauses:
             raise ValueError("Population-based training pauses its trainings itself: it has no ask and tell.")
         paused = trainings.state == PAUSED
-        if paused.any() and not trainings.saves.any():
+        if paused.any() and not trainings.can_save:
             raise ValueError("Population-based training copies states. Pass `save` to every trial.report.")
+        if any(np.isnan(trainings.curves[id].excess[-1]) for id in np.flatnonzero(paused)):
+            names = ", ".join(dict.fromkeys(name for limit in self.space.limits for name in limit.outputs))
+            raise ValueError(
+                "Population-based training selects in mid-training, so it needs the outputs that have limits in every "
+                f"trial.report, as metrics: {names}."
+            )
         moves: list[Move] = []
         while len(moves) < request.n and (move := self._next(trainings, rng)):
             moves.append(move)
@@ -75,7 +81,7 @@ class PopulationTraining(Planner[PBTConfig]):
     def _next(self, now: Trainings, rng: np.random.Generator) -> Move | None:
         members = now.imported + np.flatnonzero(now.state[now.imported :] != FAILED)
         open_ = members[(now.step[members] > 0) & np.isin(now.state[members], (PAUSED, RUNNING))]
-        leader = int(open_[np.lexsort((_costs(now, open_, np.inf), -now.step[open_]))[0]]) if len(open_) else None
+        leader = int(open_[np.lexsort((_ranks(now, open_, np.inf), -now.step[open_]))[0]]) if len(open_) else None
         return next((move for move in self._options(now, members, leader, rng) if now.allows(move, leader)), None)
 
     def _options(self, now: Trainings, members: Array, leader: int | None, rng: np.random.Generator) -> Iterator[Move]:
@@ -87,7 +93,7 @@ class PopulationTraining(Planner[PBTConfig]):
         paused, started = members[now.state[members] == PAUSED], members[now.step[members] > 0]
         copies = 2 * (count - len(members)) < self._size  # once many have failed, the leaders may be on that way too
         # The ones that lag go first, and of those the worst, so that their donors have not gone far ahead.
-        for id in paused[np.lexsort((-_costs(now, paused, np.inf), now.step[paused]))].tolist():
+        for id in paused[np.lexsort((-_ranks(now, paused, np.inf), now.step[paused]))].tolist():
             if copies and (move := self._exploit(now, id, started, rng)):
                 yield move
             yield Move(id, self._target(now.step[id], last))
@@ -100,7 +106,7 @@ class PopulationTraining(Planner[PBTConfig]):
         """A row of one Latin hypercube or, if that is infeasible, a uniform one."""
         n, d, candidates = self._size, self.space.dimension, Candidates(self.space, keys(self.problem.starts[:0]))
         cells = np.random.default_rng(self.problem.seed).permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
-        unit = candidates.usable((cells[number : number + 1] + rng.random(d)) / n)
+        unit = candidates.usable(self.space.linear.spread((cells[number : number + 1] + rng.random(d)) / n, rng))
         return unit[0] if len(unit) else candidates.random(rng)
 
     def _exploit(self, now: Trainings, id: int, members: Array, rng: np.random.Generator) -> Move | None:
@@ -110,38 +116,40 @@ class PopulationTraining(Planner[PBTConfig]):
         if len(peers) < 2 or now.inherited[id] >= step:
             return None
         # One that has taken a state since then was among the worse, and now shows its donor's curve.
-        costs = np.where(now.inherited[peers] >= step, np.inf, _costs(now, peers, step))
-        order, own = np.argsort(costs, kind="stable"), costs[peers == id][0]
-        if np.count_nonzero(costs < own) < (1 - _REPLACED) * len(peers):
+        ranks = np.where(now.inherited[peers] >= step, np.inf, _ranks(now, peers, step))
+        order, own = np.argsort(ranks, kind="stable"), ranks[peers == id][0]
+        if np.count_nonzero(ranks < own) < (1 - _REPLACED) * len(peers):
             return None
         best = peers[order[: max(round(_DONORS * len(peers)), 1)]]
         donors = [each for each in peers[order].tolist() if now.saves[each] and now.state[each] in (PAUSED, RUNNING)]
         donors = [each for each in donors if each in best] or [
-            each for each in donors[:1] if costs[peers == each][0] < own
+            each for each in donors[:1] if ranks[peers == each][0] < own
         ]
         if not donors:
             return None
         donor = donors[rng.integers(len(donors))]
         # Selection has moved the population this way, and the best setting often goes on moving so.
-        judged = filled(now.unit[peers[np.isfinite(costs)]])
+        judged = filled(now.unit[peers[np.isfinite(ranks)]])
         drift = filled(now.unit[best]).mean(axis=0) - judged.mean(axis=0)
         unit = self._perturbed(now.unit[donor], drift, now.unit[id], rng)
         return Move(id, self._target(now.step[donor], now.last_step), unit, donor, now.step[donor])
 
     def _perturbed(self, parent: Array, drift: Array, own: Array, rng: np.random.Generator) -> Array:
         space, shape = self.space, (20, self.space.dimension)
-        moved = parent + drift * rng.random((20, 1)) + np.maximum(_SPREAD, 0.5 / space.levels) * rng.normal(size=shape)
+        spread = np.maximum(_SPREAD * space.linear.widths, 0.5 / space.levels)
+        moved = parent + drift * rng.random((20, 1)) + spread * rng.normal(size=shape)
         redrawn = np.isnan(parent) | (space.categorical & (rng.random(shape) < _REDRAWN))
         unit = np.where(redrawn, rng.random(shape), np.where(space.categorical, parent, np.clip(moved, 0, 1)))
         candidates = Candidates(space, keys(np.vstack([parent, own])))
         return next(iter(candidates.usable(unit, np.tile(parent, (20, 1)))), parent)
 
 
-def _costs(now: Trainings, ids: Array, step: float) -> Array:
-    """(n,) of each training's last report up to a step; inf for none, or NaN."""
-    costs = np.full(len(ids), np.inf)
+def _ranks(now: Trainings, ids: Array, step: float) -> Array:
+    """(n,) of each training's last report up to a step: by the limits, and then by its value. inf without one."""
+    found = np.full((len(ids), 2), np.inf)
     for i, id in enumerate(ids.tolist()):
-        steps, values = now.curves[id]
+        steps, costs, excess = now.curves[id]
         if count := steps.searchsorted(step, "right"):
-            costs[i] = np.nan_to_num(values[count - 1, 0], nan=np.inf)
-    return costs
+            found[i] = excess[count - 1], costs[count - 1, 0]
+    found[np.isnan(found)] = np.inf
+    return np.where(found[:, 1] < np.inf, np.unique(found, axis=0, return_inverse=True)[1], np.inf)

@@ -30,6 +30,14 @@ class Move(NamedTuple):
     donor_step: float = 0
 
 
+class Reports(NamedTuple):
+    """Of one training."""
+
+    steps: Array  # (m,)
+    costs: Array  # (m, objectives)
+    excess: Array  # (m,) over the limits on outputs, in sum; NaN if an output is missing. For PBT only.
+
+
 @dataclass
 class Purse:
     """One of the budgets: steps, cost or time."""
@@ -49,11 +57,12 @@ class Trainings:
     target: Array  # (n,) of those that run
     saves: Array  # (n,) whether it goes on from its step, and not from the start
     inherited: Array  # (n,) the step at which it last took a donor's state, or 0
-    curves: list[tuple[Array, Array]]  # each one's steps (m,) and costs (m, objectives)
+    curves: list[Reports]
     ended: Told | None  # the rows that are not running
     imported: int  # rows from a history, which have the first ids
     last_step: int
     pauses: bool  # False under a pruner, or by hand
+    can_save: bool  # whether any training has saved for a pause
     rows_left: int
     purses: list[Purse]
     overshoot: float  # the most steps by which a training has passed its target, for want of a report or a save there
@@ -61,7 +70,7 @@ class Trainings:
     def _keeps_state(self, id: int) -> bool:
         """Of a training that has yet to pause, the others tell."""
         unpaused = id == NEW or (self.state[id] == RUNNING and not self.step[id])
-        return bool(self.saves.any() if unpaused else self.saves[id])
+        return self.can_save if unpaused else bool(self.saves[id])
 
     def start_of(self, id: int) -> float:
         """The step from which it would go on next."""
@@ -106,7 +115,7 @@ class Trainings:
             id, self.unit, self.rows_left = len(self.unit), np.vstack([self.unit, move.unit]), self.rows_left - 1
             for name in "state", "step", "target", "saves", "inherited":
                 setattr(self, name, np.append(column := getattr(self, name), np.zeros(1, column.dtype)))
-            self.curves.append((np.zeros(0), np.zeros((0, 1))))
+            self.curves.append(Reports(np.zeros(0), np.zeros((0, 1)), np.zeros(0)))
         self.state[id], self.target[id] = RUNNING if move.target else STOPPED, move.target
         self.inherited[id] = move.donor_step or self.inherited[id]
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
-from hone_ray.core.curves import SavedState, Training
+from hone_ray.core.curves import Continuation, SavedState, Training
 from hone_ray.core.table import CRASHED, OK, PENDING, PRUNED, RAISED, Outcomes, Table
 from hone_ray.executors.sweeper import Sweeper
 from hone_ray.results.leaders import leaders
+from hone_ray.scheduler.trainings import TrainingScheduler
 from hone_ray.session.session import Session
 from hone_ray.storage.folders import Folders
 
@@ -65,6 +66,9 @@ class Keeper:
             for id in self._states:
                 self.folders.remove_states(id)
         self._table.trainings.clear()
+        if isinstance(scheduler := self._session.scheduler, TrainingScheduler):
+            paused = np.flatnonzero(self._table.paused(np.arange(self._table.issued))).tolist()
+            scheduler.stateless = set(paused) - self.folders.with_states()
         self._begun = True
         self.left(np.array([id for id in self._states if id < self._table.issued], int))
 
@@ -83,14 +87,23 @@ class Keeper:
 
     def go_on(self, ids: Array) -> dict[int, list[SavedState]]:
         """The states of rows that are about to run. One that has none starts with an empty folder."""
-        found = {}
+        table, scheduler, found = self._table, self._session.scheduler, {}
+        continued = ids[table.resumed[ids] > 0].tolist() if scheduler.method.plans_steps else []
+        self._unsettled.update(continued)  # one that has taken a donor's state may have had none of its own
         for id in self._unsettled.intersection(ids.tolist()) if self._unsettled else ():
-            if self._table.status[id] == PENDING:
+            if table.status[id] == PENDING:
                 if states := self.states(id):
                     found[id] = states
                 else:
                     self.folders.set_aside(id)
                     self._unsettled.discard(id)
+        if isinstance(scheduler, TrainingScheduler):
+            for id in ids[table.status[ids] == PENDING].tolist():
+                if id not in found and (id in continued or id in table.schedules):
+                    log.warning("The saved state of training %d is gone, so it starts again from its first step.", id)
+                    with self._session.committed():
+                        scheduler.go_on(Continuation(id, float(table.target[id]), 0.0))
+                        self._session.commit()
         return found
 
     # Objects and folders
@@ -136,7 +149,9 @@ class Keeper:
         if wanted and (last or (table.results, table.version) != self._tidied):
             with session.committed():
                 self._tidied = table.results, table.version
-                states, dirs = self._spent_states(over), self._spare_dirs(over)
+                dirs = self._spare_dirs(over)
+                # A state is of no use without the files that were written beside it.
+                states = self._spent_states(over) + [id for id in dirs if table.paused(np.array([id]))[0]]
             for id in states:
                 self.folders.remove_states(id)
             for id in dirs:
@@ -146,10 +161,10 @@ class Keeper:
         if last:
             self.folders.tidy()
 
-    def _finished(self, among: set[int]) -> Array:
+    def _finished(self, among: set[int], paused_too: bool = False) -> Array:
         ids = np.array(list(among), int)
         ids = ids[ids < self._table.issued]
-        return ids[(self._table.status[ids] != PENDING) & ~self._table.paused(ids)]
+        return ids[(self._table.status[ids] != PENDING) & (paused_too | ~self._table.paused(ids))]
 
     def _spent_states(self, over: bool) -> list[int]:
         """A failure since the last success may prove to be the machine's, and run again."""
@@ -164,7 +179,8 @@ class Keeper:
     def _spare_dirs(self, over: bool) -> list[int]:
         if self._keep_files is None:
             return []
-        table, ids = self._table, self._finished(self._dirs)
+        spent = over and self._session.notes.get("stop_reason") != "callback"  # else the same script would go on
+        table, ids = self._table, self._finished(self._dirs, paused_too=spent)
         failed = ids[~np.isin(table.status[ids], (OK, PRUNED))]
         latest = failed[np.argsort(table.start[failed] + table.duration[failed])[-FAILURES:]]
         return np.setdiff1d(ids, [*latest, *self._leading(np.setdiff1d(ids, failed), self._keep_files, over)]).tolist()
