@@ -23,6 +23,8 @@ from hone_ray.optimizers.cma.strategy import Descent, Strategy
 _WIDE, _NEAR, _POLISH = 0.2, 0.1, 1e-3  # first steps: of the first descent, of one from the best row, and after a sweep
 _QUICK = 0.02, 0.15  # the range of a quick descent's first step
 _BROAD = 6  # the first broad population, as a multiple of the default; it then doubles
+_DOUBT = 0.15  # of a broad descent's surrogate: all but an exact one follow the ripples that it is to average over
+_SAME = 1e-4  # rows that differ by less in every range are one minimum
 _FAVOUR = 3  # the kind that has found the better row gets this many times the other's rows
 _LEAD_ROWS = 2  # for each parameter, before the first lead, which takes about as many to gain anything
 _MODELLED = 2000  # rows for each parameter, after which a surrogate costs more than it saves
@@ -47,6 +49,8 @@ class PortfolioState:
     beside: str = "first"  # the kind of the descent that runs beside the lead
     smooth: bool = False  # BFGS has made progress
     broad: int = 0  # how many broad descents have started
+    began: Array | None = None  # the row where the last of them did
+    returns: int = 0  # how many have only come back to their first row, so that there were no ripples to average over
 
 
 class Portfolio(Method[OptimizerConfig]):
@@ -60,6 +64,7 @@ class Portfolio(Method[OptimizerConfig]):
         space, d = self.space, self.space.dimension
         self._plain = Strategy(space)
         self._modelled = SurrogateStrategy(space) if self._plain.region.full else self._plain  # too wide to model
+        self._wary = SurrogateStrategy(space, doubt=_DOUBT)
         self.memo_size = self._plain.memo_size
         self._wide = min(_WIDE, 1.1 / math.sqrt(d))  # a longer step in many dimensions only makes rows worse
         box = not (space.constraints or space.limits or space.tests)
@@ -71,7 +76,9 @@ class Portfolio(Method[OptimizerConfig]):
 
     @property
     def _strategy(self) -> Strategy:
-        return self._modelled if self.state.descent.surrogate else self._plain
+        if not self.state.descent.surrogate:
+            return self._plain
+        return self._wary if self.state.kind == "broad" else self._modelled
 
     @property
     def slow(self) -> bool:  # type: ignore[override]
@@ -112,7 +119,10 @@ class Portfolio(Method[OptimizerConfig]):
             elif now.descent.stalled:
                 self._start_descent(now.kind, self.space.sample_unit(1, rng)[0], _NEAR)
         elif now.descent.stalled:
-            self._record_best(now.descent.best)
+            if now.kind == "broad" and np.abs(now.descent.gaussian.mean - now.began).max() < _SAME:
+                now.returns += 1
+            else:
+                self._record_best(now.descent.best)
             self._start_next(rng)
 
     def _begin(self, row: Array, step: float, rng: np.random.Generator) -> None:
@@ -161,7 +171,7 @@ class Portfolio(Method[OptimizerConfig]):
             self._start_descent("sweep", now.best_row, _NEAR)
             self._start_lead("sweep", Sweep.start(now.best_row, rng))
         elif now.best_row is not None and (population := self._broad_population()):
-            now.broad += 1
+            now.broad, now.began = now.broad + 1, now.best_row
             self._start_descent("broad", now.best_row, _NEAR, population)
         else:
             row = self.space.sample_unit(1, rng)[0]
@@ -174,12 +184,11 @@ class Portfolio(Method[OptimizerConfig]):
         now, usual = self.state, self._plain.population
         leader = min(("broad", "quick"), key=lambda kind: now.found.get(kind, WORST))
         broad, quick = (now.spent.get(kind, 0) / (_FAVOUR if kind == leader else 1) for kind in ("broad", "quick"))
-        return 0 if broad > quick else usual * _BROAD * 2 ** min(now.broad, 7)
+        return 0 if broad * _FAVOUR**now.returns > quick else usual * _BROAD * 2 ** min(now.broad, 7)
 
     def _start_descent(self, kind: str, mean: Any, step: float, population: int | None = None) -> None:
-        """A broad descent goes without the surrogate, which would follow the ripples that it is to average over."""
         now = self.state
-        modelled = kind != "broad" and sum(now.spent.values()) < _MODELLED * self.space.dimension
+        modelled = sum(now.spent.values()) < _MODELLED * self.space.dimension
         now.kind = kind
         now.descent = (self._modelled if modelled else self._plain).start(mean, step, population, now.descent)
         now.descent.rival = now.best

@@ -27,15 +27,20 @@ _REACH = 3.0  # the Gaussian does not shrink while the typical fitted row is thi
 
 
 class SurrogateStrategy(Strategy):
-    """`model` is "quadratic" or "svm"."""
+    """`model` is "quadratic" or "svm". `doubt` is added to the model's error, so that it is trusted less."""
 
     _noise_factor = 1  # the model averages over twice the rows instead
 
     def __init__(
-        self, space: SearchSpace, noise: bool = False, diagonal: bool | None = None, model: str = "quadratic"
+        self,
+        space: SearchSpace,
+        noise: bool = False,
+        diagonal: bool | None = None,
+        model: str = "quadratic",
+        doubt: float = 0,
     ) -> None:
         super().__init__(space, noise, diagonal)
-        n, self._svm = space.dimension, model == "svm"
+        n, self._svm, self._doubt = space.dimension, model == "svm", doubt
         self._rows = min(_MOST_ROWS, (1 + noise) * int(40 + 4 * n**1.7 if self._svm else 10 + 0.8 * (n + 1) * (n + 2)))
 
     def start(
@@ -51,7 +56,7 @@ class SurrogateStrategy(Strategy):
     def propose(self, descent: Descent, request: Request, rng: np.random.Generator, grow: bool = True) -> Proposal:
         surrogate = descent.surrogate
         assert surrogate
-        if (distrust := _distrust(surrogate)) >= 1:
+        if (distrust := self._distrust(surrogate)) >= 1:
             return super().propose(descent, request, rng, grow)
         size = max(_FEWEST, int(max(_SHARE, distrust) * descent.population), request.workers)
         issued = self._issued(descent, request)
@@ -73,7 +78,7 @@ class SurrogateStrategy(Strategy):
     ) -> None:
         surrogate, gaussian, count = descent.surrogate, descent.gaussian, len(memo)
         assert surrogate
-        plain, kept = _distrust(surrogate) >= 1 and count >= descent.population, -2 * self._rows
+        plain, kept = self._distrust(surrogate) >= 1 and count >= descent.population, -2 * self._rows
         surrogate.rows = np.concatenate((surrogate.rows, self.region.as_evaluated(memo[:, ROW])))[kept:]
         surrogate.values = np.concatenate((surrogate.values, values))[kept:]
         surrogate.penalty = np.concatenate((surrogate.penalty, penalty))[kept:]
@@ -88,10 +93,10 @@ class SurrogateStrategy(Strategy):
         if predicted is not None:
             self._update_error(surrogate, predicted, new)
         self._update_guess(surrogate, gaussian)
-        if not surrogate.model or (plain and _distrust(surrogate) >= 1):
+        if not surrogate.model or (plain and self._distrust(surrogate) >= 1):
             return
         before, guess = gaussian.scale, surrogate.guess
-        generations = round(math.sqrt(count / _FEWEST)) if _distrust(surrogate) <= 0 else 1
+        generations = round(math.sqrt(count / _FEWEST)) if self._distrust(surrogate) <= 0 else 1
         for _ in range(generations - plain):  # a plain update counts as one
             rows = self._draw(descent, max(descent.population, 3 * self.population), rng)
             if guess is not None:
@@ -138,7 +143,7 @@ class SurrogateStrategy(Strategy):
     def _update_guess(self, surrogate: Surrogate, gaussian: Gaussian) -> None:
         """Take Newton's step on a trusted model, from its best row."""
         model, frame, surrogate.guess = surrogate.model, surrogate.frame, None
-        if model and frame and _distrust(surrogate) < 1 and self.region.full:
+        if model and frame and self._distrust(surrogate) < 1 and self.region.full:
             longest = _NEWTON * gaussian.scale[0] / frame.scale[0]  # in the model's coordinates
             end = model.newton(model.support[0], longest)
             if end is not None:
@@ -146,10 +151,9 @@ class SurrogateStrategy(Strategy):
                 if not self.space.constraints or self.space.allows(guess[None])[0]:
                     surrogate.guess = guess
 
-
-def _distrust(surrogate: Surrogate) -> float:
-    """At most 0 for full trust, and at least 1 for none."""
-    return (surrogate.error - _TRUSTED) / (_USELESS - _TRUSTED) if surrogate.model else 1.0
+    def _distrust(self, surrogate: Surrogate) -> float:
+        """At most 0 for full trust, and at least 1 for none."""
+        return (surrogate.error + self._doubt - _TRUSTED) / (_USELESS - _TRUSTED) if surrogate.model else 1.0
 
 
 class ACMESConfig(CMAESConfig):
