@@ -30,6 +30,10 @@ class Credit:
         tried = np.full(len(rates), _PRIOR_ROWS)
         return cls(tried, tried * rates, np.zeros(len(rates)), memory)
 
+    def renew(self, search: int, rate: float) -> None:
+        """Forget a search's record, as another takes its place."""
+        self.tried[search], self.gained[search] = _PRIOR_ROWS, _PRIOR_ROWS * rate
+
     def shares(self, favour: Array) -> Array:
         """They add up to 1. `favour` multiplies them, and 0 rules a search out."""
         weights = favour * (self.gained / self.tried + _HOPE) ** _GREED
@@ -40,9 +44,10 @@ class Credit:
         rows = self._count(np.zeros(0) if pending is None else pending)
         return int(np.where(favour > 0, self.owed + (rows.sum() + 1) * self.shares(favour) - rows, -np.inf).argmax())
 
-    def record(self, told: Told, searches: Array, favour: Array) -> None:
+    def record(self, told: Told, searches: Array, favour: Array, progress: Array | bool = False) -> None:
+        """`progress` marks the rows that count as gains although they are not the best so far."""
         scores = np.column_stack([told.penalty, told.costs])
-        gains = np.zeros(len(scores)) if self.leaders is None else 1.0 * _gains(scores, self.leaders)
+        gains = np.zeros(len(scores)) if self.leaders is None else 1.0 * (_gains(scores, self.leaders) | progress)
         scores = scores[np.isfinite(scores).all(axis=1)]
         if len(scores):
             scores = scores if self.leaders is None else np.vstack([self.leaders, scores])
