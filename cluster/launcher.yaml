@@ -1,9 +1,14 @@
-# An autoscaling cluster on AWS for Ray's cluster launcher, with spot workers. From the project's root:
+# An autoscaling cluster on AWS for Ray's cluster launcher, with spot workers. From the project's root, with a bucket
+# of your own:
 #
 #   ray get-auth-token --generate > /dev/null    # once; writes ~/.ray/auth_token
 #   ray up cluster/launcher.yaml
-#   ray exec cluster/launcher.yaml --tmux 'RAY_AUTH_MODE=token RAY_ADDRESS=auto python ~/source/cluster/search.py ~/runs/first'
-#   ray rsync-down cluster/launcher.yaml '~/runs/' runs/    # `ray down` deletes the head's disk
+#   ray exec cluster/launcher.yaml --tmux 'RAY_AUTH_MODE=token RAY_ADDRESS=auto python ~/source/cluster/search.py s3://my-bucket/runs/first'
+#   hone-ray status s3://my-bucket/runs/first
+#   ray down cluster/launcher.yaml
+#
+# The run outlives the cluster: `ray up` and the same `ray exec` resume it. Only the head needs the bucket, and the role
+# that the launcher makes for it can use all of the account's. For less, give its node_config an IamInstanceProfile.
 cluster_name: hone-ray
 max_workers: 8
 idle_timeout_minutes: 5
@@ -11,6 +16,7 @@ idle_timeout_minutes: 5
 provider:
   type: aws
   region: us-west-2
+  cache_stopped_nodes: false # or `ray down` only stops the head, and its disk is still billed
 auth:
   ssh_user: ubuntu
 docker:
@@ -20,7 +26,7 @@ docker:
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 0} # evaluations stay off the head, which holds the driver and the checkpoint
+    resources: {CPU: 0} # evaluations stay off the head, where the driver runs
     node_config:
       InstanceType: m6i.xlarge
   worker:
@@ -40,6 +46,8 @@ file_mounts:
   ~/source/cluster: cluster
 setup_commands:
   - pip install ~/source
+head_setup_commands:
+  - pip install "$HOME/source[s3]" boto3 # together, since s3fs and the autoscaler's boto3 must agree on botocore
 
 head_start_ray_commands:
   - ray stop

@@ -19,12 +19,16 @@ set -euo pipefail
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=/tmp/ray-$SLURM_JOB_ID
 head=${SLURMD_NODENAME:?} # this script runs on the job's first node
-address=$(hostname --ip-address | cut -d' ' -f1):$((20000 + SLURM_JOB_ID % 10000))
+port=$((20000 + SLURM_JOB_ID % 10000))
+# Of the addresses that other nodes can reach, one for IPv4 if there is any.
+reachable() { hostname "$1" | tr ' ' '\n' | grep -Ev '^(127\.|169\.254\.|::1$|fe80:|$)'; }
+ips=$(reachable --ip-address || reachable --all-ip-addresses) || { echo "$head has no address for Ray." >&2; exit 1; }
+if ip=$(grep -m1 -v : <<<"$ips"); then address=$ip:$port; else ip=${ips%%$'\n'*} address=[$ip]:$port; fi
 step=(srun --overlap --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK")
 node=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --min-worker-port=0 --max-worker-port=0)
 
 "${step[@]}" --nodes=1 --ntasks=1 --nodelist="$head" "${node[@]}" --head --include-dashboard=false \
-    --node-ip-address="${address%:*}" --port="${address##*:}" &
+    --node-ip-address="$ip" --port="$port" &
 until ray status --address="$address" >/dev/null 2>&1; do
     kill -0 $! # ends the job if the head has failed
     sleep 2

@@ -25,6 +25,7 @@ from hone_ray.errors import (
     EvaluationFailed,
     ExhaustedSearchSpaceError,
     InfeasibleSearchSpace,
+    NotPrivateError,
     ObjectiveError,
 )
 from hone_ray.executors.ray.options import RayExecutor
@@ -75,6 +76,7 @@ __all__ = [
     "InfeasibleSearchSpace",
     "MedianPruner",
     "NoOptimizer",
+    "NotPrivateError",
     "ObjectiveError",
     "Optimizer",
     "OptimizerConfig",

@@ -38,6 +38,10 @@ class CheckpointError(ValueError):
     """A stored run cannot be read, written or continued."""
 
 
+class NotPrivateError(RuntimeError):
+    """The installed Ray cannot be started privately, so none was started. A cluster can still be joined."""
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """The end of an error message about an unknown name: the nearest right one, or all of them."""
     names, lower = list(known), str(word).lower()

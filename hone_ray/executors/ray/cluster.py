@@ -79,11 +79,15 @@ def _connected(address: str, options: RayExecutor, workers: int | None) -> Itera
         with embedded(num_cpus=cpus, runtime_env=with_python(dict(uploads)) or None):
             yield uploads
         return
-    if _is_host(address) or address.startswith("ray://"):
+    if _is_host(address):
         _knock(address)
     try:
         with variables({"RAY_ADDRESS": sharing.named_address()}):  # which Ray prefers to "auto"
-            connect(address=address, runtime_env=dict(uploads) or None)
+            try:
+                connect(address=address, runtime_env=dict(uploads) or None)
+            except ConnectionAbortedError:  # now and then, Ray Client's server dies as it starts
+                ray.shutdown()
+                connect(address=address, runtime_env=dict(uploads) or None)
         yield uploads
     finally:
         ray.shutdown()
@@ -92,8 +96,8 @@ def _connected(address: str, options: RayExecutor, workers: int | None) -> Itera
 def _knock(address: str) -> None:
     """Ray would try a wrong address for minutes."""
     try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        socket.create_connection((parts.hostname, parts.port or 10001 * bool(parts.scheme)), timeout=10).close()
+        parts = urlsplit(f"//{address}")
+        socket.create_connection((parts.hostname, parts.port or 0), timeout=10).close()
     except (OSError, ValueError) as error:
         raise ConnectionError(f"No Ray head answers at {address!r} ({error}). Give its host:port.") from None
 

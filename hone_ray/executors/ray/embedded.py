@@ -18,6 +18,7 @@ from unittest import mock
 import psutil
 import ray
 
+from hone_ray.errors import NotPrivateError
 from hone_ray.executors.shipping.settings import variables
 from hone_ray.executors.sweeper import Sweeper, environment, set_mark
 
@@ -26,19 +27,18 @@ _ATTEMPTS = 3  # start-up can fail on a starved CPU
 _PROGRAMS = {"gcs_server", "raylet", "log_monitor.py"}  # which are known to ask no outside address
 
 
-class NotPrivate(RuntimeError):
-    def __str__(self) -> str:
-        return (
-            f"hone_ray cannot start a private Ray {ray.__version__}: {self.args[0]}. Use executor='processes', join a "
-            "cluster, call ray.init() first for a Ray of your own, or install a Ray from 2.52 to 2.61."
-        )
+def _refusal(cause: str) -> NotPrivateError:
+    return NotPrivateError(
+        f"hone_ray cannot start a private Ray {ray.__version__}: {cause}. Use executor='processes', join a cluster, "
+        "call ray.init() first for a Ray of your own, or install a Ray from 2.52 to 2.61."
+    )
 
 
 @contextlib.contextmanager
 def embedded(**options: Any) -> Iterator[None]:
     """`options` are for `ray.init`."""
     if not HAS_TOKENS:
-        raise NotPrivate("it has no tokens, so any user of this machine could run code in it")
+        raise _refusal("it has no tokens, so any user of this machine could run code in it")
     with contextlib.ExitStack() as stack:
         with _moved_names_refused():
             stack.enter_context(_private_settings())
@@ -53,7 +53,7 @@ def embedded(**options: Any) -> Iterator[None]:
             except Exception as error:
                 _stop(kill)
                 sweeper.sweep()
-                if not attempts_left or isinstance(error, NotPrivate | ValueError | TypeError):
+                if not attempts_left or isinstance(error, NotPrivateError | ValueError | TypeError):
                     raise
         yield
 
@@ -68,12 +68,13 @@ def connect(**options: Any) -> None:
         mock.patch("ray._private.utils.set_sigterm_handler", create=True),
         mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False, create=True),
     ):
-        logging.getLogger("ray._private.worker").addFilter(_not_about_sigterm)
+        for name in "ray._private.worker", "ray.util.client.logsclient":
+            logging.getLogger(name).addFilter(_not_about_sigterm)
         ray.init(logging_level=logging.WARNING, **options)
 
 
 def _not_about_sigterm(record: logging.LogRecord) -> bool:
-    """Outside the main thread, Ray warns that it has set no handler."""
+    """Outside the main thread, as in Ray Client's server, Ray warns that it has set no handler."""
     return not str(record.msg).startswith("SIGTERM handler is not set")
 
 
@@ -82,7 +83,7 @@ def _moved_names_refused() -> Iterator[None]:
     try:
         yield
     except (ImportError, AttributeError, TypeError) as error:
-        raise NotPrivate(f"a switch that this needs has changed ({error})") from error
+        raise _refusal(f"a switch that this needs has changed ({error})") from error
 
 
 @contextlib.contextmanager
@@ -104,7 +105,7 @@ def _private_settings() -> Iterator[None]:
         with variables(settings), mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             reread_environment()
             if core.get_authentication_mode() != core.AuthenticationMode.TOKEN:
-                raise NotPrivate("it would not ask for a token")
+                raise _refusal("it would not ask for a token")
             yield
     finally:
         reread_environment()
@@ -125,7 +126,7 @@ def _start(sweeper: Sweeper, options: dict[str, Any]) -> None:
         connect(address="local", include_dashboard=False, _temp_dir=sweeper.folder, **options)
     hosts = {each.laddr.ip for process in started for each in process.net_connections() if each.status == "LISTEN"}
     if not hosts:
-        raise NotPrivate("its processes cannot be checked")
+        raise _refusal("its processes cannot be checked")
     _refuse_outward(hosts)
 
 
@@ -135,7 +136,7 @@ def _popen(popen: Any, mark: int, started: list[psutil.Process], command: list[s
     They get sessions of their own: if a signal to the driver's group ends Ray first, Ray ends the driver with status 1.
     """
     if _PROGRAMS.isdisjoint(map(os.path.basename, command)):
-        raise NotPrivate(f"it would start a program that may ask outside addresses ({' '.join(command[:3])})")
+        raise _refusal(f"it would start a program that may ask outside addresses ({' '.join(command[:3])})")
     _refuse_outward(set(re.findall(r"--node.ip.address=(\S+)", " ".join(command))))
 
     def prepare() -> None:
@@ -151,7 +152,7 @@ def _popen(popen: Any, mark: int, started: list[psutil.Process], command: list[s
 def _refuse_outward(hosts: set[str]) -> None:
     for host in hosts:
         if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback:
-            raise NotPrivate(f"it would listen on {host}")
+            raise _refusal(f"it would listen on {host}")
 
 
 def _stop(kill: Any) -> None:
