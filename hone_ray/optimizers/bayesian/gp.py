@@ -10,6 +10,7 @@ need not be fitted as closely as good ones. The constant mean and the variance a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -55,6 +56,7 @@ class Sample:
     knee_rank: int  # the unit of height is the gap from the lowest value to the value of this rank above it
     variances: Array | None = None  # (n,) known noise, in the units of y squared
     warped: bool = True
+    smooth: bool = False  # M is the squared exponential, which fits a whole space more closely from an even design
 
     def __post_init__(self) -> None:
         self._lowest = self.y.min() / 2  # halves, so that no difference overflows
@@ -100,15 +102,18 @@ def _amplitudes(shape: Array) -> tuple[float, ...]:
     return a1 + 4 * a2 + 4 * a3, a2, a3, a4
 
 
-def _kernel(one: tuple[Array, ...], other: tuple[Array, ...], amplitudes: tuple[float, ...]) -> tuple[Array, ...]:
+def _kernel(
+    one: tuple[Array, ...], other: tuple[Array, ...], amplitudes: tuple[float, ...], smooth: bool = False
+) -> tuple[Array, ...]:
     """The kernel between transformed points, and for its gradient: z·z', its slope in -5/6 |z - z'|², and M."""
     linear, a2, a3, a4 = amplitudes
     dots = one[0] @ other[0].T
     t2 = np.maximum((5 * one[1])[:, None] + 5 * other[1] - 10 * dots, 0)
-    t = np.sqrt(t2)
+    t = t2 / 6 if smooth else np.sqrt(t2)
     decay = np.exp(-np.minimum(t, 50))  # further out it would only make subnormal numbers, which are slow
-    slope = (1 + t) * decay
-    matern, trend = slope + t2 * decay / 3, dots * (linear + a2 * dots) + (a3 * one[2]) @ other[2].T
+    slope = decay if smooth else (1 + t) * decay
+    matern = decay if smooth else slope + t2 * decay / 3
+    trend = dots * (linear + a2 * dots) + (a3 * one[2]) @ other[2].T
     growth = 1 + (a4 * one[1])[:, None] * other[1]
     return matern * growth + trend, dots, slope * growth, matern
 
@@ -130,7 +135,7 @@ def evidence(sample: Sample, metric: Array, shape: Array, noise: Array | float) 
     z, norms, squares = points = transform(sample.x, metric)
     linear, a2, a3, a4 = amplitudes = _amplitudes(shape)
     nugget, scatter = np.exp(shape[NUGGET]), np.exp(shape[SCATTER]) * sample.heights**2
-    kernel, dots, slope, matern = _kernel(points, points, amplitudes)
+    kernel, dots, slope, matern = _kernel(points, points, amplitudes, sample.smooth)
     root = _inverse_root(kernel, nugget + scatter + noise)
     values = sample.warp(sample.heights, shape)
     ones, white = root.sum(axis=1), root @ values
@@ -244,7 +249,7 @@ class Posterior:
         self._amplitudes = _amplitudes(fit.shape)
         noise = np.full(len(self._points[0]), np.exp(fit.shape[NUGGET]))
         noise[:n] += np.exp(fit.shape[SCATTER]) * sample.heights**2 + sample.noise(fit.shape) / fit.variance
-        self._root = _inverse_root(_kernel(self._points, self._points, self._amplitudes)[0], noise)
+        self._root = _inverse_root(_kernel(self._points, self._points, self._amplitudes, sample.smooth)[0], noise)
         self._ones = self._root.sum(axis=1)
         self._mass = self._ones @ self._ones
         ones, white = self._ones[:n], self._root[:n, :n] @ sample.warp(sample.heights, fit.shape)
@@ -272,11 +277,20 @@ class Posterior:
             np.abs(ordered.searchsorted(predicted) - ordered.searchsorted(values) - (predicted > values)).mean()
         )
 
+    def mean(self, x: Array) -> Array:
+        """The mean of `predict` alone, which takes n operations for each point instead of n²."""
+        kernel = _kernel(transform(x, self._fit.metric), self._points, self._amplitudes, self._sample.smooth)[0]
+        return self._level + kernel @ self._weights
+
+    @cached_property
+    def _weights(self) -> Array:
+        return self._white @ self._root[: len(self._white)]
+
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and the noise-free sd at x (m, d): Rasmussen and Williams's algorithm 2.1, plus a fitted level."""
         _, norms, squares = points = transform(x, self._fit.metric)
         linear, a2, a3, a4 = self._amplitudes
-        white = _kernel(points, self._points, self._amplitudes)[0] @ self._root.T
+        white = _kernel(points, self._points, self._amplitudes, self._sample.smooth)[0] @ self._root.T
         prior = 1 + norms * (linear + (a2 + a4) * norms) + a3 * (squares * squares).sum(axis=1)
         left = prior - (white * white).sum(axis=1) + (1 - white @ self._ones) ** 2 / self._mass
         mean = self._level + white[:, : len(self._white)] @ self._white
