@@ -43,7 +43,7 @@ class CommandObjective:
         command: the program and its arguments.
         templates: for each file to write into the evaluation's folder, the path of its text with placeholders.
         cwd: where the program runs and the templates are; by default the current folder at this call. With "{scratch}"
-            or "{trial.dir}" the program runs there, and it and the templates are found from the current folder.
+            or "{trial.dir}" the program runs there, and it, its scripts and the templates are found from here.
         outputs: for each output, a regular expression whose group holds the number in standard output, or
             {"file": path, "pattern": expression}. The last match counts.
         delimiters: what stands round a placeholder in the templates, such as ("<%", "%>").
@@ -134,12 +134,14 @@ class CommandObjective:
 
     def identity(self) -> str:
         """What a resumed run must find unchanged: the command, its templates, patterns and scripts, a local program."""
-        words = [word for group in self._words for word in group]
-        files = [word for word in words if word.lower().endswith(_SCRIPTS)]
-        files += [words[0]] if "/" in words[0] and not os.path.isabs(words[0]) else []
         templates = {name: [line.patterns[0].parts for line in lines] for name, lines in self._templates.items()}
-        scripts = [_fingerprint(Path(self._cwd, file)) for file in files]
+        scripts = [_fingerprint(Path(self._cwd, file)) for file in self._code_files()]
         return json.dumps([self._words, templates, scripts, *self._outputs.identity()])
+
+    def _code_files(self) -> list[str]:
+        """The command's scripts, and its program if that has a relative path."""
+        scripts = [word for group in self._words for word in group if word.lower().endswith(_SCRIPTS)]
+        return scripts + [self.program] * ("/" in self.program and not os.path.isabs(self.program))
 
     def __call__(self, /, **params: Any) -> float | dict[str, Any]:
         params.update({name: getattr(params["trial"], name.removeprefix("trial.")) for name in self._of_trial})
@@ -154,8 +156,10 @@ class CommandObjective:
                 file.write_bytes(os.fsencode("".join(pattern.fill(params) for pattern in _kept(lines, params))))
             arguments = [word for pattern in _kept(self._arguments, params) for word in pattern.arguments(params)]
             cwd = params[self._runs_in] if self._runs_in else self._cwd
-            if self._runs_in and "/" in arguments[0]:
-                arguments[0] = os.path.join(self._cwd, arguments[0])
+            if self._runs_in:  # the program and its scripts have stayed behind, unless they are templates
+                left = {word for word in self._code_files() if not Path(cwd, word).exists()}
+                found = {word: str(path) for word in left if (path := Path(self._cwd, word)).is_file()}
+                arguments = [found.get(word, word) for word in arguments]
             reading = Reading(self._outputs, cwd, params)
             tails, problem = launch(arguments, cwd, [reading.scanners.get(stream) for stream in (STDOUT, STDERR)])
             answer: Any = None

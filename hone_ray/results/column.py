@@ -7,6 +7,7 @@ from hone_ray.core.table import OK, OUTPUT, PRUNED, Table
 from hone_ray.errors import suggest
 from hone_ray.results.limits import Limit, measured
 from hone_ray.results.projection import final_costs
+from hone_ray.space.programs import run
 
 
 class Column:
@@ -15,7 +16,7 @@ class Column:
     Attributes:
         objective: its position among the objectives; None for another output.
         sign: -1 where higher is better: for an objective that is maximized, or an output with only lower limits.
-        limits: those on this output alone, with a number as their bound.
+        bounds: the numbers in the limits on this output alone.
     """
 
     def __init__(self, table: Table, name: str | None) -> None:
@@ -27,10 +28,14 @@ class Column:
             raise ValueError(f"There is no objective or output {name!r}. {suggest(name, names)}")
         self.table, self.name = table, name
         self.objective = table.objectives.index(name) if name in table.objectives else None
-        limits = map(Limit.of, table.space.limits)
-        self.limits = [each for each in limits if each.measured == (("output", name),) and not each.formula]
-        only_lower = {each.relation[0] for each in self.limits} == {">"}
-        self.sign = (-1 if only_lower else 1) if self.objective is None else table.signs[self.objective]
+        self.bounds: list[float] = []
+        relations, alone = set(), ("output", name)
+        for limit in map(Limit.of, table.space.limits):
+            if not limit.formula and limit.measured in ((alone,), (alone, ("unary", "abs"))):
+                bound = float(run(limit.bound, lambda _, number: number))
+                self.bounds += [bound, -bound][: len(limit.measured)]
+                relations.add(limit.relation[0] * len(limit.measured))
+        self.sign = (-1 if relations == {">"} else 1) if self.objective is None else table.signs[self.objective]
 
     def known(self, ids: Array) -> Array:
         """(n,) which rows have a number for it. A pruned row has one only for an objective."""

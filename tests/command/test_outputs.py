@@ -185,3 +185,11 @@ def test_a_changed_pattern_is_another_objective():
     assert run(loss="loss=(.)", value={"pattern": GAIN}).best_outputs == {"loss": 1}
     with pytest.raises(CheckpointError, match="another objective"):
         run(value="loss=(.)", loss="loss=(.)")
+
+
+def test_a_script_is_found_from_a_private_folder_unless_it_is_a_template():
+    Path("sim.sh").write_text(". ./in.sh; echo gain=$x > out")
+    Path("in.sh").write_text("x={x}")
+    options = {"templates": {"in.sh": "in.sh"}, "cwd": "{scratch}", "outputs": {"a": {"file": "out", "pattern": GAIN}}}
+    assert CommandObjective(["sh", "sim.sh"], **options)(x=2) == {"a": 2}
+    assert CommandObjective(["sh", "-c", '. "./$0"; . "$1"', "in.sh", "sim.sh"], **options)(x=3) == {"a": 3}

@@ -16,7 +16,6 @@ from hone_ray.results.limits import measured
 from hone_ray.results.summary import plain, shown
 from hone_ray.results.view import RunView
 from hone_ray.space import RangeParameter
-from hone_ray.space.programs import run
 
 BLUE, ORANGE, RED, GREY, AMBER = "#3b75af", "#e8710a", "#d1344b", "#9aa0a6", "#d9b44a"
 SHADES = colormaps["viridis_r"]  # from the best to the worst
@@ -77,11 +76,10 @@ class Rows:
 
     def set_axis(self, ax: Axes, side: str, ids: Array) -> None:
         """Make a side of `ax` the axis of the values, logarithmic if they span decades, and mark its limits."""
-        values = self.values[ids]
-        for at, limit in enumerate(self.column.limits):
-            values = np.append(values, bound := drawable(run(limit.bound, lambda _, number: number)))
-            line = ax.axhline if side == "y" else ax.axvline
-            line(float(bound), color="black", lw=1, ls="--", label="_" * bool(at) + "limit")
+        bounds = drawable(np.array(self.column.bounds))
+        values, line = np.append(self.values[ids], bounds), ax.axhline if side == "y" else ax.axvline
+        for at, bound in enumerate(bounds):
+            line(bound, color="black", lw=1, ls="--", label="_" * bool(at) + "limit")
         ax.set(**{f"{side}label": self.name})
         if spans_decades(values):
             zero = {"value": "symlog", "linthresh": max(values[values > 0].min(), values.max() * 1e-30)}
