@@ -91,9 +91,9 @@ def branches(n):
 
 
 def corner(odds, function=False, **settings):
-    """One point in `odds` is feasible."""
+    """One point in `odds` is feasible. The expression is squared, since the odds do not matter to a linear one."""
     parts, most = box(6), (math.factorial(6) / odds) ** (1 / 6)
-    rule = Constraint.function(lambda **params: sum(params.values()) - most) if function else sum(parts) <= most
+    rule = Constraint.function(lambda **p: sum(p.values()) - most) if function else sum(parts) ** 2 <= most**2
     return Case(SearchSpace(parts, [rule]), settings=settings)
 
 

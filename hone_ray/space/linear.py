@@ -9,56 +9,27 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from hone_ray.blas import one_thread
 from hone_ray.codec import Array
 from hone_ray.errors import InfeasibleSearchSpace
-from hone_ray.space.parameters import FixedParameter, RangeParameter
+from hone_ray.space.linear_rows import COMPUTE, Row, linear_rows, rare_groups
 from hone_ray.space.polytope import Polytope
-from hone_ray.space.programs import Program, linear_form
-from hone_ray.space.rules import Comparison, ConditionalConstraint, Constraint, Equality, Test
-from hone_ray.space.unit import UnitCube
+from hone_ray.space.rules import Comparison, Constraint
 
 if TYPE_CHECKING:
     from hone_ray.space.search_space import SearchSpace
 
-MAX_TIED, MAX_ROWS = 300, 2000  # the ranges that linear constraints join into one group, and those constraints
-TOLERANCE = 1e-9  # of an equality
-_COMMON = 0.01  # inequalities that this share of uniform draws meet are left to rejection
 _ROUNDED = 1e-5  # the relative error of a value that a table has rounded
-_COMPUTE = "Remove a variable, and compute it in the objective."
 
 # What a constraint on stepped ranges allows: all that its feasible cells cover and a little more, or just what lies
 # between their middles. None leaves such constraints out.
 Stepped = Literal["cells", "middles"] | None
-
-
-@dataclass(eq=False)
-class Row:
-    """Σ terms[name] × value + constant is at most 0, or is 0."""
-
-    index: int  # in the space's constraints
-    rule: Comparison
-    guards: list[Test]
-    switches: set[str]  # the parameters whose values decide whether it applies
-    terms: dict[str, float]
-    constant: float
-    size: float  # the most that the terms' magnitudes add up to
-    stepped: bool
-
-    @property
-    def equal(self) -> bool:
-        return isinstance(self.rule, Equality)
-
-    @property
-    def tolerance(self) -> float:
-        return max(TOLERANCE * min(self.size, 1), 64 * sys.float_info.epsilon * self.size)
 
 
 class Block:
@@ -114,7 +85,7 @@ class Block:
         return x
 
     def project(self, unit: Array) -> Array:
-        """(n, columns), like the next four."""
+        """(n, columns) new values for these rows of the cube, as from the methods below. See `Linear`."""
         return self._unit(self.polytope.project(*self._coordinates(unit)))
 
     def level(self, unit: Array) -> Array:
@@ -153,11 +124,7 @@ class Linear:
         self._space = space
         self._blocks: dict[tuple[tuple[Row, ...], bool], Block] = {}
         self._rows = linear_rows(space, given)
-        groups = _connected(self._rows)
-        shares = np.array([_share(space, group) for group in groups])
-        always = np.array([not any(row.switches for row in group) for group in groups], bool)
-        rare = (np.where(always, shares[always].prod(), shares) < _COMMON) & (shares < 1)
-        self.groups = list(compress(groups, rare))
+        self.groups = rare_groups(space, self._rows)
         self._conditional = {row for group in self.groups for row in group if row.switches}
 
     def __bool__(self) -> bool:
@@ -289,9 +256,7 @@ class Linear:
         sides = {(rule.smaller, rule.larger) for rule in loose}
         for rule in loose:
             if (rule.larger, rule.smaller) in sides and not space.discrete.issuperset(rule.names):
-                raise InfeasibleSearchSpace(
-                    f"{rule!r} and its opposite make an equality that is not linear. {_COMPUTE}"
-                )
+                raise InfeasibleSearchSpace(f"{rule!r} and its opposite make an equality that is not linear. {COMPUTE}")
         held = {row for block in self.sampled for row in block.rows}
         for (rows, _), block in self._blocks.items():
             for row in rows:
@@ -316,97 +281,6 @@ class Linear:
             slight = np.abs(new - old).max(axis=1) <= _ROUNDED * np.abs(old).max(axis=1)
             points[cells] = np.where(slight[:, None], new, old)
         return points
-
-
-def linear_rows(space: SearchSpace, given: Array | None = None) -> list[Row]:
-    """Those of the constraints that are linear. Raises ValueError for an equality that cannot be held."""
-    rows = [row for index in range(len(space.constraints)) for row in _rows_of(space, index, given)]
-    # Whether a row applies must not change as the ranges are moved.
-    moved = {name for row in rows if not row.stepped for name in row.terms}
-    rows = [row for row in rows if row.equal or moved.isdisjoint(row.switches)]
-    read = set().union(*(row.switches for row in rows))
-    for row in rows:
-        if row.equal and (names := sorted(read & row.terms.keys())):
-            raise ValueError(
-                f"{row.rule!r} moves {names[0]!r}, which decides whether an equality applies. Let a choice decide that."
-            )
-    return [row for row in rows if read.isdisjoint(row.terms)]
-
-
-def _rows_of(space: SearchSpace, index: int, given: Array | None) -> Iterator[Row]:
-    rule: Any = space.constraints[index]
-    guards: list[Test] = []
-    while isinstance(rule, ConditionalConstraint):
-        guards, rule = [*guards, rule.test], rule.constraint
-    if not isinstance(rule, Comparison):
-        return
-    equal, known = isinstance(rule, Equality), {}
-    for each in map(space.__getitem__, rule.names):
-        if isinstance(each, FixedParameter) or (isinstance(each, RangeParameter) and each.count == 1):
-            known[each.name] = float(each.value if isinstance(each, FixedParameter) else each.minimum)
-        elif equal and each.name in space.discrete:
-            raise ValueError(
-                f"{rule!r} uses {each.name!r}, and an equality takes only continuous ranges and fixed numbers. "
-                f"{_COMPUTE} If all its values are stepped, you can also write it as a pair of <= and >=."
-            )
-        elif not isinstance(each, RangeParameter):
-            return
-    sides: list[Program] = [rule.smaller]
-    if not equal and rule.smaller[-1] == ("unary", "abs"):
-        sides = [rule.smaller[:-1], (*rule.smaller[:-1], ("unary", "-"))]
-    for side in sides:
-        form = linear_form((*side, *rule.larger, ("operator", "-")), known)
-        if form is None and equal:
-            raise ValueError(f"{rule!r} is not linear, as an equality must be. {_COMPUTE}")
-        if form is None:
-            return
-        terms, constant = form
-        size = abs(constant) + sum(abs(by) * max(-space[n].minimum, space[n].maximum) for n, by in terms.items())
-        for name in list(terms):
-            if given is not None and not np.isnan(value := given[space.columns[name].start]):
-                constant += terms.pop(name) * value
-        switches, stepped = _switches(space, guards, rule.names), not space.discrete.isdisjoint(terms)
-        yield Row(index, rule, guards, switches, terms, constant, size or 1, stepped)
-
-
-def _switches(space: SearchSpace, guards: list[Test], names: list[str]) -> set[str]:
-    found: set[str] = set()
-    tests = [*guards, *(space.tests[name] for name in names if name in space.tests)]
-    while tests:
-        new = set(tests.pop().names) - found
-        found |= new
-        tests += [space.tests[name] for name in new if name in space.tests]
-    return found
-
-
-def _share(space: SearchSpace, group: list[Row]) -> float:
-    """Of uniform draws, those that meet all the rows. It is 1 for inequalities that are too large to look after."""
-    at = {name: i for i, name in enumerate(dict.fromkeys(name for row in group for name in row.terms))}
-    too_large = len(at) > MAX_TIED or len(group) > MAX_ROWS or max(row.size for row in group) > 1e100
-    equalities = [row.rule for row in group if row.equal]
-    if equalities and too_large:
-        raise ValueError(
-            f"{equalities[0]!r} is in a group of {len(at)} ranges and {len(group)} linear constraints. An equality "
-            f"allows at most {MAX_TIED} and {MAX_ROWS:,}, with values up to 1e100. {_COMPUTE}"
-        )
-    if equalities or too_large:
-        return float(too_large)
-    cube = UnitCube([space[name] for name in at], {name: slice(i, i + 1) for name, i in at.items()}, len(at))
-    values = cube.to_points(np.random.default_rng(0).random((2000, len(at)))).T
-    sums = np.array([sum(by * values[at[name]] for name, by in row.terms.items()) + row.constant for row in group])
-    return float(np.where([[row.rule.strict] for row in group], sums < 0, sums <= 0).all(axis=0).mean())
-
-
-def _connected(rows: list[Row]) -> list[list[Row]]:
-    """The rows that have terms, in groups that share none."""
-    owners: dict[str, list[Row]] = {}
-    for row in rows:
-        groups = sorted({id(owners[n]): owners[n] for n in row.terms if n in owners}.values(), key=len) or [[]]
-        joined = groups.pop()
-        for member in [*(member for group in groups for member in group), row]:
-            joined.append(member)
-            owners |= dict.fromkeys(member.terms, joined)
-    return [sorted(group, key=lambda row: row.index) for group in {id(g): g for g in owners.values()}.values()]
 
 
 def _end(row: Row, space: SearchSpace, middles: bool) -> float:

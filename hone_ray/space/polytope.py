@@ -27,7 +27,7 @@ class Polytope:
     `margins` short of the others, so that these hold in floats too, and strictly.
 
     Attributes:
-        empty: whether no x is left. It then has no other attribute.
+        empty: whether no x is left. It then has no other attributes.
         equal: (rows,) the equalities, given or found.
         centre: (d,) that of the largest ellipsoid inside.
         axes: (d, k) of that ellipsoid, where k is what the equalities leave of d.
@@ -61,17 +61,17 @@ class Polytope:
         equal = np.arange(len(self._normals) + len(self._rows)) < len(self._normals)
         return np.vstack([self._normals, self._rows]), np.append(self._levels, self._ends), equal
 
-    def project(self, x: Array, scales: Array) -> Array:
+    def project(self, x: Array, scales: Array, passes: int = 3) -> Array:
         """The nearest points, where a step of `scales` (n, d) in a column has length 1."""
         near = self.levelled(x, scales)
         outside = ((near < -_NOISE * scales) | (near > 1 + _NOISE)).any(axis=1) | self._breaks(near)
         for row in np.flatnonzero(outside):
             near[row] = self._nearest(x[row], scales[row])
         near = self.settled(near, scales)
-        if (scales != 1).any():  # scales that differ by many powers of ten lose digits
-            errors = np.abs(_times(near, self._normals) - self._levels)
-            if len(rough := np.flatnonzero(self._breaks(near) | (errors > 1e-15).any(axis=1))):
-                near[rough] = self.project(near[rough], np.ones_like(near[rough]))
+        # A long way, or scales that differ by many powers of ten, lose digits.
+        missed = np.abs(_times(near, self._normals) - self._levels) > 1e-15 * (1 + np.abs(self._levels))
+        if passes > 1 and len(rough := np.flatnonzero(self._breaks(near) | missed.any(axis=1))):
+            near[rough] = self.project(near[rough], np.ones_like(near[rough]), passes - 1)
         return near
 
     def _breaks(self, x: Array) -> Array:
@@ -89,7 +89,7 @@ class Polytope:
             return x.copy()
         moves = self._normals * (scales * scales)[:, None]
         gram = np.einsum("nid,jd->nij", moves, self._normals)
-        gram += np.eye(len(self._normals)) * (1e-14 * gram.max(axis=(1, 2), keepdims=True) + 1e-200)
+        gram += np.eye(len(self._normals)) * (1e-14 * scales.max(axis=1)[:, None, None] ** 2 + 1e-200)
         errors = _times(x, self._normals) - self._levels
         return x - np.einsum("ni,nid->nd", np.linalg.solve(gram, errors[..., None])[..., 0], moves)
 

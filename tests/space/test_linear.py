@@ -159,6 +159,31 @@ def test_any_row_lands_on_a_feasible_point_which_stays(seed):
     assert abs((space.from_unit(space.to_unit(points)) - points) / scales).max() < 1e-10
 
 
+W = ranges(16)
+SQUARE = np.reshape(W, (4, 4))
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [sum(line) == 1 for line in [*SQUARE, *SQUARE.T]],
+        [sum(W) == 1, *(each <= 0.125 for each in W)],
+        [sum(W) == 1, *(each <= 0.0625 for each in W)],
+        [sum(W[:8]) <= 0, sum(W) >= 7],
+        [*chain(W[:9]), W[8] <= W[0], *chain(W[8:])],
+        [W[0] + W[1] == 1, W[1] + W[2] == 1, *(W[0] + each <= 1.5 for each in W[3:])],
+        [low < high for i, low in enumerate(W) for high in W[i + 1 :]],
+        [sum(W) == 1, *(low > high for low, high in pairwise(W))],
+    ],
+)
+def test_corners_where_more_constraints_meet_than_they_need(rules):
+    rng, space = np.random.default_rng(0), SearchSpace(W, rules)
+    unit = np.vstack([rng.normal(0.5, 10 ** rng.uniform(-2, 1, (100, 1)), (100, 16)), rng.integers(-1, 3, (100, 16))])
+    points, others = space.from_unit(unit), drawn(space, 20)
+    assert space.feasible(points).all()
+    assert np.einsum("nd,nmd->nm", unit - points, others - points[:, None]).max() < 1e-8  # so each is the nearest
+
+
 def test_a_row_lands_on_the_nearest_point_and_exactly_on_bounds():
     space = SearchSpace([a, b, c], [a + b + c == 1])
     points = space.from_unit(np.array([[0.5, 0.5, 0.5], [0.9, 0.5, 0], [3, 0.2, 0.1]]))
