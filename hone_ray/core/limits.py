@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hone_ray.codec import Array, state
-from hone_ray.core.table import OUTPUT, Table
+from hone_ray.core.table import UNMEASURED, Table
 from hone_ray.space import SearchSpace
 from hone_ray.space.programs import BINARY, Program
 from hone_ray.space.rules import ON_EDGE, innermost
 
-UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
 _SAMPLE = 32  # the first margins of a limit, which set its unit
 
 Read = Callable[[str, Any], Any]  # the value of a program's leaf
@@ -96,18 +95,11 @@ def owners(space: SearchSpace) -> list[int]:
     return [i for i, limit in enumerate(space.limits) for _ in _form(innermost(limit)).sides]
 
 
-def measured(table: Table, name: str, ids: Array) -> Array:
-    """(n,) an objective or an output, NaN where a row has no number for it."""
-    if name in table.objectives:
-        return table.values[ids, table.objectives.index(name)]
-    return table.numbers(OUTPUT + name, ids)
-
-
 def margins(table: Table, ids: Array) -> Array:
     """(n, margins) of some rows. Where a limit's excess is not finite, or has another sign, that is its margin."""
 
     def read(kind: str, item: Any) -> Array:
-        return table.space.numbers(item, table.points[ids]) if kind == "parameter" else measured(table, item, ids)
+        return table.space.numbers(item, table.points[ids]) if kind == "parameter" else table.measured(item, ids)
 
     columns = []
     with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.core.curves import Continuation, Curve, Metrics, Training
 from hone_ray.core.kept import Kept
+from hone_ray.core.residuals import COUNT
 from hone_ray.core.study import Study
 from hone_ray.space import SearchSpace
 from hone_ray.space.programs import is_finite
@@ -21,7 +22,7 @@ STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "prun
 # In the finals of a noisy run (see ranking.py): a leader's repeat, and the first row of the method's favourite.
 FINAL, FAVOURITE = 1, 2
 OUTPUT = "output:"  # the prefix of an output's key among the extras
-_UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
+UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
 
 
 @dataclass(slots=True)
@@ -62,6 +63,7 @@ class Table:
         self._full = study.config.steps_per_trial or 0
         self.signs = np.array(list(study.config.signs.values()))
         self.issued = self.finished = self.reopenings = 0
+        self._residuals = 0  # the most that a successful row has given
         self.results = 0  # that have come in, also for rows that have gone on since
         self.version = 0  # rises whenever a finished row changes
         self.order = np.zeros(0, np.int64)  # order[:finished] are the ids in the order they finished
@@ -137,8 +139,23 @@ class Table:
         self.order[self.finished : self.finished + len(ids)] = ids
         self.finished += len(ids)
         self.results += len(ids)
+        if COUNT in outcomes.extras:
+            self._fail_short_residuals(ids)
         if self.trainings:
             self.under_way()
+
+    def _fail_short_residuals(self, ids: Array) -> None:
+        """A solver that stops early gives fewer residuals, whose small sum must not pass for a good fit."""
+        before = self._residuals
+        self._residuals = most = int(np.fmax.reduce(self.numbers(COUNT, ids[self.status[ids] == OK]), initial=before))
+        if 0 < before < most:
+            ids, self.version = self.order[: self.finished], self.version + 1
+        for id in ids[(self.status[ids] == OK) & (self.numbers(COUNT, ids) < most)].tolist():
+            self.status[id], self.values[id], self.penalty[id] = FAILED, np.nan, np.inf
+            self.extras.setdefault("error", np.empty(len(self.status), object))[id] = (
+                f"it gave {self.extras[COUNT][id]:,} residuals, and another point {most:,}. "
+                "Every point must give the same number"
+            )
 
     def under_way(self) -> dict[int, Training]:
         """The pending rows that are running or have a saved state. It forgets those that have finished."""
@@ -152,7 +169,7 @@ class Table:
         penalty = np.where(status == OK, 0.0, np.inf)
         if self.space.limits:
             with np.errstate(over="ignore"):
-                penalty += np.fmin(np.maximum(self.excess(ids), 0).sum(axis=1), _UNMEASURED)
+                penalty += np.fmin(np.maximum(self.excess(ids), 0).sum(axis=1), UNMEASURED)
         for row in np.flatnonzero(status == PRUNED).tolist():  # the further it got, the better
             if curve := "curve" in self.extras and self.extras["curve"][ids[row]]:
                 penalty[row] = 1 / (2 + curve[-1][0])
@@ -241,11 +258,15 @@ class Table:
             return np.full(len(ids), np.nan)
         return np.array([v if type(v) is float or is_finite(v) else np.nan for v in self.extras[key][ids]], float)
 
+    def measured(self, name: str, ids: Array) -> Array:
+        """(n,) an objective or an output, NaN where a row has no number for it."""
+        is_objective = name in self.objectives
+        return self.values[ids, self.objectives.index(name)] if is_objective else self.numbers(OUTPUT + name, ids)
+
     def excess(self, ids: Array) -> Array:
         """(n, limits) how far rows are beyond each limit on outputs; NaN unless they succeeded."""
         limits, points = self.space.limits, self.points[ids]
-        outputs = {name: self.numbers(OUTPUT + name, ids) for limit in limits for name in limit.outputs}
-        outputs.update({name: self.values[ids, i] for i, name in enumerate(self.objectives) if name in outputs})
+        outputs = {name: self.measured(name, ids) for limit in limits for name in limit.outputs}
         excess = np.array([limit.excess(self.space, points, outputs) for limit in limits]).T
         excess[self.status[ids] != OK] = np.nan
         return excess
