@@ -14,12 +14,14 @@ import click
 from hone_ray import __version__, optimize
 from hone_ray.results import summary
 from hone_ray.results.result import Result
+from hone_ray.storage.bucket.urls import is_url, shown
 from hone_ray.storage.checkpoint import snapshot_name
 from hone_ray.storage.files import segments
+from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
-from hone_ray.storage.store import locate
 from hone_ray.tables.error_context import about
 
+Run = Path | str  # a URL is a string
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -42,23 +44,27 @@ def _harmless(line: str) -> str:
     return " " * (len(line) - len(line.lstrip())) + summary.plain(line, 2000)
 
 
-def _stored(context: click.Context, argument: click.Parameter, path: Path) -> Path:
+def _stored(context: click.Context, argument: click.Parameter, given: str) -> Run:
     """A study file stands for its checkpoint."""
+    if is_url(given):
+        return given
+    path = click.Path(exists=True, path_type=Path).convert(given, argument, context)
+    assert isinstance(path, Path)
     if path.suffix.lower() != ".toml":
-        return path
+        return path.resolve()
     from hone_ray.cli.study import checkpoint_of
 
     with _one_line(), about(path):
         return checkpoint_of(path)
 
 
-_RUN = click.argument("run", type=click.Path(exists=True, path_type=Path), callback=_stored)
+_RUN = click.argument("run", callback=_stored)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Tune any program, and look at runs. RUN is a checkpoint folder, also a live one, its study, or a saved result."""
+    """Tune any program, and look at runs. RUN is a checkpoint's folder or URL, its study, or a saved result."""
 
 
 @main.command("run")
@@ -88,16 +94,16 @@ def run_study(study: Path, **overrides: Any) -> None:
 @_RUN
 @click.option("--watch", is_flag=True, help="Show it again as it changes, until the run ends.")
 @click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
-def status(run: Path, watch: bool, interval: float) -> None:
+def status(run: Run, watch: bool, interval: float) -> None:
     """Print the summary of a run."""
-    reader = Reader(*locate(run))
-    shown, shown_lines = None, 0
+    seen, seen_lines = None, 0
     with _one_line(), contextlib.suppress(KeyboardInterrupt):
+        reader = Reader(*locate(run))
         while True:
             stored = reader.read_or_refuse()
-            changed = stored is not shown or stored.lines != shown_lines
+            changed = stored is not seen or stored.lines != seen_lines
             if changed:
-                shown, shown_lines = stored, stored.lines
+                seen, seen_lines = stored, stored.lines
                 result = Result(stored.study, stored.table, stored.notes)
             redraw = watch and sys.stdout.isatty()
             if redraw:
@@ -128,7 +134,7 @@ def _under_way(result: Result, reader: Reader) -> str:
 @main.command()
 @_RUN
 @click.argument("id", type=int)
-def logs(run: Path, id: int) -> None:
+def logs(run: Run, id: int) -> None:
     """Print what one evaluation has printed and logged."""
     with _one_line():
         click.echo(Result.load(run).log(id), nl=False)
@@ -137,7 +143,7 @@ def logs(run: Path, id: int) -> None:
 @main.command("export")
 @_RUN
 @click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
-def export_run(run: Path, output: Path) -> None:
+def export_run(run: Run, output: Path) -> None:
     """Write a run's rows as a table."""
     from hone_ray.tables.export import WRITERS, export
 
@@ -148,21 +154,21 @@ def export_run(run: Path, output: Path) -> None:
 @main.command()
 @_RUN
 @click.option("-o", "--output", type=_FILE, default="report.html", show_default=True, help="The page to write.")
-def report(run: Path, output: Path) -> None:
+def report(run: Run, output: Path) -> None:
     """Write one self-contained page about a run."""
     from hone_ray.results.report import page
 
     with _one_line():
         result = _load_for(run, output, [".html", ".htm"])
-        output.write_text(page(result, run.resolve().name), encoding="utf-8", errors="replace")
+        output.write_text(page(result, Path(shown(run)).resolve().name), encoding="utf-8", errors="replace")
 
 
-def _load_for(run: Path, output: Path, suffixes: Collection[str]) -> Result:
+def _load_for(run: Run, output: Path, suffixes: Collection[str]) -> Result:
     """The run, once it is clear that `output` can be written without harm to it or to a study."""
     if output.suffix.lower() not in suffixes:
         raise ValueError(f"The name {output.name!r} must end in {' or '.join(suffixes)}.")
     result = Result.load(run)
-    store, file = locate(run.resolve())
+    store, file = locate(run)
     if output.resolve() == store.path / (file or snapshot_name(store)):
         raise ValueError(f"{output} is part of the run itself. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)

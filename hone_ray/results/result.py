@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hone_ray.core.study import Study
-from hone_ray.core.table import OUTPUT
+from hone_ray.core.table import OUTPUT, PENDING
 from hone_ray.results import summary
 from hone_ray.results.view import Belongings, MaybeNone, RunView
 from hone_ray.storage import records
 from hone_ray.storage.folders import Folders
 from hone_ray.storage.logs import read_log
-from hone_ray.storage.store import Folder, locate
+from hone_ray.storage.places import file_at, folders_of, local_path, locate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +57,7 @@ class Result(RunView):
 
     def dir(self, id: int) -> Path:
         """An evaluation's `trial.dir`. It exists if the evaluation has used it, and `keep_files` has kept it."""
-        return self._folders(id).dir(int(id))
+        return self._folders(id).kept_dir(int(id), self.table.status[id] == PENDING)
 
     def log(self, id: int) -> str:
         """What an evaluation has printed and logged, so far."""
@@ -91,11 +91,14 @@ class Result(RunView):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to one file, which holds no pickle."""
-        path = Path(path).expanduser()
-        if path.is_dir() or path.suffix.lower() in (".csv", ".parquet", ".xlsx"):
-            raise ValueError(f"save writes one file of JSON Lines, not {path}. For a table, use result.df.to_csv.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        records.save(Folder(path.parent), path.name, self.study, self.table, self.ids, self.notes)
+        (store, name), local = file_at(path), local_path(path)
+        if (local and local.is_dir()) or name.lower().endswith((".csv", ".parquet", ".xlsx")):
+            raise ValueError(
+                f"save writes one file of JSON Lines, not {store.path / name}. For a table, use result.df.to_csv."
+            )
+        if local:
+            local.parent.mkdir(parents=True, exist_ok=True)
+        records.save(store, name, self.study, self.table, self.ids, self.notes)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> Result:
@@ -105,7 +108,7 @@ class Result(RunView):
         """
         reader = records.Reader(*locate(path), functions)
         stored = reader.read_or_refuse()
-        folders = None if reader.file else Folders.of(reader.store.path.absolute(), stored.notes)
+        folders = None if reader.file else folders_of(reader.store, stored.notes)
         return cls(stored.study, stored.table, stored.notes, False, functions, Belongings(folders))
 
     def rebuild_optimizer(self, functions: dict[str, Any] | None = None) -> Any:

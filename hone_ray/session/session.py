@@ -31,8 +31,10 @@ from hone_ray.scheduler.trainings import TrainingScheduler
 from hone_ray.session.related import trust_info
 from hone_ray.session.spec import RunSpec
 from hone_ray.storage import format_1
+from hone_ray.storage.bucket.urls import Url
 from hone_ray.storage.checkpoint import Checkpoint
 from hone_ray.storage.folders import Folders
+from hone_ray.storage.places import folders_of
 from hone_ray.storage.recorder import Recorder
 from hone_ray.trackers.tracking import Source, Tracking
 
@@ -53,7 +55,7 @@ class Session:
         kind = TrainingScheduler if spec.method_class.plans_steps else Scheduler
         self.scheduler = kind(study, table, spec.config, spec.method_class, spec.build)
         self.recorder: Recorder | None = None
-        self.path: Path | None = None  # of the checkpoint that holds all of it
+        self.path: Path | Url | None = None  # of the checkpoint that holds all of it
         self.belongings = Belongings(Folders.temporary())
         self.state_is_valid = True  # False while the shards are away from the driver, or if one failed in mid-step
         self._lock = threading.RLock()
@@ -254,8 +256,9 @@ class Session:
         """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
         if not checkpoint.lines and any(counters.steps for counters in self.scheduler.counters):
             self.scheduler.restart()  # its earlier steps were not kept
-        self._move_folders(Folders.of(checkpoint.path, self.notes if checkpoint.lines else {}))
-        self.recorder, self.path = Recorder(checkpoint, self.scheduler, self.notes, self._lock, epoch), checkpoint.path
+        self._move_folders(folders_of(checkpoint.store, self.notes if checkpoint.lines else {}))
+        self.recorder = Recorder(checkpoint, self.folders, self.scheduler, self.notes, self._lock, epoch)
+        self.path = checkpoint.path
 
     def leave_checkpoint(self) -> None:
         """Go on without the checkpoint that it had, and leave that as it is."""
@@ -272,8 +275,8 @@ class Session:
         if folders.root != self.folders.root:
             folders.copy_from(self.folders)
             self.belongings.folders = folders
-        if folders.root.exists() and not folders.is_temporary:
-            self.note(folder=folders.root.name)
+        if folders.root.exists() and self.folders.name.startswith("trials"):
+            self.note(folder=folders.name)
 
     def detach(self) -> None:
         recorder, self.recorder = self.recorder, None
@@ -288,7 +291,7 @@ class Session:
         name, store = f"hone-{key}", None
         if self.recorder:
             self.recorder.checkpoint.sync()
-            name, store = str(self.path).rstrip("/").rpartition("/")[2], self.recorder.checkpoint._store
+            name, store = str(self.path).rstrip("/").rpartition("/")[2], self.recorder.checkpoint.store
         tracking.begin(Source(key, name, self.result(live=True), self.still, store), only_catches_up)
 
     def on_tick(self, collect: Callable[[], Any] | None) -> None:

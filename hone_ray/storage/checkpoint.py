@@ -11,13 +11,15 @@ import socket
 import time
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import files
 from hone_ray.storage.files import Record
+from hone_ray.storage.places import checkpoint_store
 from hone_ray.storage.records import Reader, Stored
 from hone_ray.storage.replay import Trail
-from hone_ray.storage.store import GONE, Store, checkpoint_store, ignoring
+from hone_ray.storage.store import GONE, Folder, Store, ignoring
 from hone_ray.storage.writer import Writer
 
 log = logging.getLogger("hone_ray")
@@ -30,30 +32,30 @@ class Checkpoint:
     """Opening it is refused while another driver is known to live. Its first record takes over from any other."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._store = checkpoint_store(path)
-        self.path = self._store.path
+        self.store = checkpoint_store(path)
+        self.path = self.store.path
         self.trail = Trail([], None)
         self.in_fork = False
         self._failure: CheckpointError | None = None
         with self._writing(), contextlib.ExitStack() as undo:
-            undo.callback(self._store.close)
-            _lock(self._store)
-            self._writer = Writer(self._store)
+            undo.callback(self.store.close)
+            _lock(self.store)
+            self._writer = Writer(self.store)
             undo.pop_all()
         _open.add(self)
 
     def load(self) -> tuple[Stored | None, Record | None]:
         """The stored run, and its snapshot if the journal names that snapshot's checksum."""
         line = b""
-        with ignoring(GONE), self._store.read(snapshot_name(self._store)) as file:
+        with ignoring(GONE), self.store.read(snapshot_name(self.store)) as file:
             line = file.read()
         snapshot = files.from_line(line)
         since = snapshot["since"] if snapshot and type(snapshot.get("since")) is int else 0
-        stored = Reader(self._store, steps_from=since).read()
+        stored = Reader(self.store, steps_from=since).read()
         if not (stored and files.checksum(line) in stored.notes.get("snapshots", ())):
             snapshot = None
             if since:  # without the snapshot, all steps are needed
-                stored = Reader(self._store, steps_from=0).read()
+                stored = Reader(self.store, steps_from=0).read()
         if stored:
             self._writer.lines, self.trail = stored.lines, Trail(stored.steps, snapshot)
         return stored, snapshot
@@ -74,13 +76,30 @@ class Checkpoint:
     def sync(self) -> None:
         with self._writing():
             if self._writer.segment:
-                self._store.sync(self._writer.segment)
+                self.store.sync(self._writer.segment)
 
     def is_whole(self) -> bool:
         """Whether the folder still holds the run. Raises CheckpointError if a later driver has taken it over."""
         with self._writing():
-            self._store.lock(renew=True)
+            self.store.lock(renew=True)
             return self._writer.is_whole()
+
+    @property
+    def segment(self) -> int:
+        """The number of this driver's own."""
+        return files.number_of(self._writer.segment)
+
+    def holds(self, size: int) -> bool:
+        """As `is_whole`, once a bucket was sent so many bytes. A failed request does not end the writing."""
+        return self._writer.is_whole(size)
+
+    def store_aside(self, record: Record, folder: Path) -> None:
+        """Write a record that holds the whole run to a new local checkpoint."""
+        with contextlib.closing(Folder(folder)) as store:
+            writer = Writer(store)
+            writer.lines = self.lines
+            writer.begin_segment(record, [])
+            store.sync(writer.segment)
 
     def store_again(self, record: Record) -> None:
         """Write a record that holds the whole run. If another driver has the folder, put it aside and raise."""
@@ -103,12 +122,12 @@ class Checkpoint:
 
     def _write_whole_run(self, record: Record, subfolder: str = "") -> None:
         self._writer.begin_segment(record, [], subfolder)
-        self._store.sync(self._writer.segment)
+        self.store.sync(self._writer.segment)
 
     def write_snapshot(self, line: bytes) -> None:
         with self._writing(), ignoring(GONE):  # a folder that is gone is for `is_whole` to find
             self.sync()
-            self._store.replace(snapshot_name(self._store), [line])
+            self.store.replace(snapshot_name(self.store), [line])
 
     @contextlib.contextmanager
     def _writing(self, message: str = "") -> Iterator[None]:
@@ -132,7 +151,7 @@ class Checkpoint:
 
     def close(self) -> None:
         _open.discard(self)
-        self._store.close(self.in_fork)
+        self.store.close(self.in_fork)
 
 
 def _lock(store: Store) -> None:
@@ -144,7 +163,7 @@ def _lock(store: Store) -> None:
             if store.lock():
                 return
             time.sleep(_LOCK_WAIT / 20)
-        way_out = "Stop it (if its host is down, delete the file 'lock')"
+        way_out = "Stop it" + " (if its host is down, delete the file 'lock')" * isinstance(store, Folder)
     raise CheckpointError(
         f"Another driver is running on {store.path}. {way_out}, or use another folder. "
         "Result.load can read a live checkpoint."

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hone_ray.errors import CheckpointError
+from hone_ray.storage.bucket.urls import Url
 from hone_ray.storage.store import Store
 
 FORMAT = 2  # the one that is written; the earlier ones are read too
@@ -24,7 +25,7 @@ WAY_OUT = (
     "and all later segments from the copy."
 )
 Record = dict[str, Any]
-Line = tuple[int, Path, int, bytes]  # its position in the journal, its file, its number there, and its record
+Line = tuple[int, Path | Url, int, bytes]  # its position in the journal, its file, its number there, and its record
 
 log = logging.getLogger("hone_ray")
 _FRAME = b'{"crc":"%08x","record":%b}\n'
@@ -217,7 +218,7 @@ class Journal:
             number = offset = 0
 
 
-def _parsed(position: int, path: Path, number: int, body: bytes) -> Record:
+def _parsed(position: int, path: Path | Url, number: int, body: bytes) -> Record:
     if (record := _record(body)) is None:
         raise _damaged(path, number, "is not a hone_ray record")
     _check_format(record, path, number)
@@ -226,7 +227,7 @@ def _parsed(position: int, path: Path, number: int, body: bytes) -> Record:
     return record
 
 
-def _check_format(record: Record, segment: Path, number: int) -> None:
+def _check_format(record: Record, segment: Path | Url, number: int) -> None:
     if type(found := record.get("format", FORMAT)) is not int or found < 1:
         raise _damaged(segment, number, f"has the unknown format {found!r:.40}")
     if found > FORMAT:
@@ -236,5 +237,5 @@ def _check_format(record: Record, segment: Path, number: int) -> None:
         )
 
 
-def _damaged(segment: Path, number: int, what: str) -> CheckpointError:
+def _damaged(segment: Path | Url, number: int, what: str) -> CheckpointError:
     return CheckpointError(f"Line {number} of {segment} {what}. {WAY_OUT}")

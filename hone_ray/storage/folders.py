@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import secrets
 import shutil
@@ -15,7 +14,6 @@ from pathlib import Path
 
 from hone_ray import codec
 from hone_ray.core.curves import SavedState
-from hone_ray.core.notes import Notes
 from hone_ray.storage import files
 from hone_ray.storage.store import GONE, Folder, ignoring, sync_if_possible
 
@@ -26,8 +24,8 @@ class Folders:
     A state is a folder, and counts once the file beside it that describes it is there.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, name: str = "") -> None:
+        self.root, self.name = root, name or root.name  # the name that it has in the checkpoint
         self.is_temporary = False
 
     @classmethod
@@ -38,15 +36,13 @@ class Folders:
         weakref.finalize(folders, _remove_unless_fork, folders.root, os.getpid())
         return folders
 
-    @classmethod
-    def of(cls, checkpoint: Path, notes: Notes) -> Folders:
-        """Those that the notes name. New ones get the first name that is free, so a user's own folder is left alone."""
-        names = (f"trials.{n}" if n else "trials" for n in itertools.count())
-        return cls(checkpoint / (notes.get("folder") or next(n for n in names if not os.path.lexists(checkpoint / n))))
-
     def copy_from(self, other: Folders) -> None:
+        other.gather()
         if other.root.exists():
             shutil.copytree(other.root, self.root, symlinks=True, dirs_exist_ok=True)
+
+    def gather(self) -> None:
+        """Have all files below the root."""
 
     def make(self, folder: Path) -> Path:
         self.root.mkdir(0o700 if self.root.name.startswith("hone-") else 0o777, parents=True, exist_ok=True)
@@ -57,6 +53,10 @@ class Folders:
 
     def dir(self, id: int) -> Path:
         return self.root / str(id)
+
+    def kept_dir(self, id: int, is_pending: bool) -> Path:
+        """For the script to read."""
+        return self.dir(id)
 
     def with_dirs(self) -> set[int]:
         return _ids_in(self.root)
@@ -122,7 +122,7 @@ class Folders:
         for state in (each for each in self._whole(donor, donors_point) if each.step == step):
             folder = self.new_state(id, self._names(id))
             with contextlib.suppress(FileNotFoundError, shutil.Error):
-                shutil.copytree(self.state(donor, state.name), folder, True, None, _link, dirs_exist_ok=True)
+                link_tree(self.state(donor, state.name), folder)
                 if self.state(donor, f"{state.name}.json").exists():  # so none of it was being removed
                     self.commit(dataclasses.replace(state, id=id, name=folder.name, point=point), [])
                     return True
@@ -137,6 +137,16 @@ class Folders:
         self._remove(id, self._names(id))
         shutil.rmtree(self._states(id), ignore_errors=True)
 
+    # Logs
+
+    def wrote_log(self, name: str) -> None:
+        """A file in logs/ has changed."""
+
+    def read_log(self, name: str) -> bytes:
+        with ignoring(GONE):
+            return (self.root / "logs" / name).read_bytes()
+        return b""
+
     def tidy(self) -> None:
         """Remove our own folders where they are empty."""
         for folder in self.root / "states", self.root / "attempts", self.root:
@@ -144,8 +154,12 @@ class Folders:
                 folder.rmdir()
 
 
+def link_tree(source: Path, target: Path) -> None:
+    """A copy that shares its files. States are only read, so that is safe."""
+    shutil.copytree(source, target, symlinks=True, copy_function=_link, dirs_exist_ok=True)
+
+
 def _link(source: str, target: str) -> None:
-    """States are only read, so two can share a file."""
     try:
         os.link(source, target)
     except OSError:  # the file system has no hard links

@@ -22,8 +22,8 @@ from hone_ray.scheduler.seen import Seen
 from hone_ray.space import ChoiceParameter, SearchSpace
 from hone_ray.space.rules import innermost
 from hone_ray.space.stored import dump_space
+from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
-from hone_ray.storage.store import locate
 
 
 def as_stored(study: Study, config: OptimizerConfig) -> dict[str, Any]:

@@ -7,22 +7,23 @@ import io
 import json
 import logging
 import math
-import mmap
 import os
+import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from hone_ray.storage.folders import Folders
-from hone_ray.storage.store import GONE, Folder, ignoring
+from hone_ray.storage.store import Folder
 
 LIMIT, KEPT = 4 << 20, 1 << 20  # the most bytes of a log, and how many of each end a longer one keeps
 _SHORT = 2000  # characters of a quick evaluation's log that are not worth a file
 _BUFFER = 1 << 18  # characters of one log that wait for a write
 _PATIENCE = 0.8  # seconds
-_SHARED = "short.jsonl"
+_SHARING = 1000  # evaluations whose short logs share a file
 GAP = b"\n[... the middle of this log was cut ...]\n"
 
 log = logging.getLogger("hone_ray")
@@ -34,13 +35,13 @@ class _Waiting(NamedTuple):
 
 
 class Logs:
-    """Any thread may add to them. Short logs share one file, so that a million of them stay cheap."""
+    """Any thread may add to them. Short logs share files, so that a million of them stay cheap."""
 
     def __init__(self, folders: Folders, has_ended: Callable[[int], bool]) -> None:
         self._folders, self._has_ended = folders, has_ended
         self._folder = folders.root / "logs"
         self._waiting: dict[int, _Waiting] = {}
-        self._files = set(Folder(self._folder).names())
+        self._files = {*Folder(self._folder).names(), *(f"{id}.log" for id in folders.with_states())}
         self._lock = threading.RLock()  # a signal handler may print
         self._failed = False
 
@@ -74,23 +75,26 @@ class Logs:
         return self._has_ended(id) or now > waiting.due or waiting.text.tell() > _SHORT or f"{id}.log" in self._files
 
     def _store(self, texts: dict[int, str]) -> None:
-        short = []
-        if texts:
-            self._folders.make(self._folder)
+        added: dict[str, list[str]] = defaultdict(list)
         for id, text in texts.items():
             if len(text) <= _SHORT and self._has_ended(id) and f"{id}.log" not in self._files:
-                short.append(f"\n[{id},{json.dumps(text)}]")
+                added[_shared(id)].append(f"\n[{id},{json.dumps(text)}]")
             else:
                 self._files.add(f"{id}.log")
-                _append(self._folder / f"{id}.log", text.encode(errors="replace"))
-        if short:
-            with (self._folder / _SHARED).open("a") as file:
-                file.write("".join(short))
+                added[f"{id}.log"].append(text)
+        for name, parts in added.items():
+            limit = LIMIT if name.endswith(".log") else math.inf
+            _append(self._folders.make(self._folder) / name, "".join(parts).encode(errors="replace"), limit)
+            self._folders.wrote_log(name)
 
 
-def _append(path: Path, data: bytes) -> None:
+def _shared(id: int) -> str:
+    return f"short-{id // _SHARING}.jsonl"
+
+
+def _append(path: Path, data: bytes, limit: float) -> None:
     with path.open("a+b") as file:
-        if (size := file.tell()) + len(data) <= LIMIT:
+        if (size := file.tell()) + len(data) <= limit:
             file.write(data)
             return
         head = (os.pread(file.fileno(), KEPT, 0) + data[:KEPT])[:KEPT]
@@ -99,15 +103,8 @@ def _append(path: Path, data: bytes) -> None:
 
 
 def read_log(folders: Folders, id: int) -> str:
-    parts, folder = [], folders.root / "logs"
-    with ignoring(GONE), (folder / _SHARED).open("rb") as file:
-        if size := os.fstat(file.fileno()).st_size:
-            with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as lines:
-                while (at := lines.find(b"\n[%d," % id)) >= 0:
-                    lines.seek(at + 1)
-                    with contextlib.suppress(ValueError):  # a torn line
-                        parts.append(json.loads(line := lines.readline())[1])
-                    lines.seek(at + len(line))
-    with ignoring(GONE):
-        parts.append((folder / f"{id}.log").read_bytes().decode(errors="replace"))
-    return "".join(parts)
+    parts = []
+    for line in re.findall(rb"\n(\[%d,.*)" % id, folders.read_log(_shared(id))):
+        with contextlib.suppress(ValueError):  # a torn line
+            parts.append(json.loads(line)[1])
+    return "".join(parts) + folders.read_log(f"{id}.log").decode(errors="replace")

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 from hone_ray import codec
@@ -14,13 +17,17 @@ from hone_ray.codec import Array
 from hone_ray.core.table import PENDING, Outcomes
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.storage import files, live, records, replay
-from hone_ray.storage.checkpoint import Checkpoint
+from hone_ray.storage.bucket.folders import BucketFolders
+from hone_ray.storage.bucket.store import Bucket
+from hone_ray.storage.bucket.uploader import Uploader
+from hone_ray.storage.checkpoint import Checkpoint, snapshot_name
 from hone_ray.storage.files import DIGEST_EVERY, Record
+from hone_ray.storage.folders import Folders, link_tree
 
 _TICK = 0.02  # seconds between writes while the driver's thread is busy
 _SYNC = 1.0  # seconds between fsyncs
 _IDLE_CHECK, _LATEST_CHECK = 0.5, 2.0  # seconds between checks of the folder while nothing is written, and at most
-_SNAPSHOT = 1.0  # the least seconds between snapshots, and so about the longest replay
+_SNAPSHOT, _UPLOADED_SNAPSHOT = 1.0, 10.0  # the least seconds between snapshots, and so about the longest replay
 _DIGEST_ROWS = 100 * DIGEST_EVERY  # records that hold more rows than this are quick enough to read as they are
 
 Mark = tuple[int, int, int]  # how many rows are issued and finished, and how many workers are known
@@ -34,8 +41,13 @@ class Recorder:
     and now and then without one, it checks that the folder still holds the run, and otherwise stores all of it again.
     """
 
-    def __init__(self, checkpoint: Checkpoint, scheduler: Scheduler, notes: Any, lock: Any, epoch: int | None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, folders: Folders, scheduler: Scheduler, notes: Any, lock: Any, epoch: int | None
+    ) -> None:
         """`epoch` is that of the journal's last steps."""
+        self._folders, self._in_bucket = folders, isinstance(folders, BucketFolders)
+        self._unsent_snapshot: bytes | None = None
+        self._snapshot_every = _UPLOADED_SNAPSHOT if self._in_bucket else _SNAPSHOT
         self.checkpoint, self._scheduler, self._notes, self._lock = checkpoint, scheduler, notes, lock
         self.collect: Callable[[], None] = lambda: None  # called before each timed write, with the lock held
         new = not checkpoint.lines
@@ -46,14 +58,17 @@ class Recorder:
         self._digested = checkpoint.lines, self._written
         self._ahead: list[Outcomes] = []  # results that the journal may hold and the table not yet
         self._checked_lines, self._check_due = checkpoint.lines, 0.0
-        self.error: BaseException | None = None
+        self.error: BaseException | None = None  # after it, nothing more is written
         scheduler.events, scheduler.continuations = [], []
         if new:
             self.commit()
         self._snapshot_lines = self._saves_since = checkpoint.lines
-        self._snapshot_due = time.monotonic() + _SNAPSHOT
+        self._snapshot_due = time.monotonic() + self._snapshot_every
         self._stop = threading.Event()
-        jobs = (self._tick, _TICK), (checkpoint.sync, _SYNC)
+        self.uploader: Uploader | None = None
+        if isinstance(checkpoint.store, Bucket) and isinstance(folders, BucketFolders):
+            self.uploader = Uploader(checkpoint.store, folders, self, snapshot_name(checkpoint.store))
+        jobs = [(self._tick, _TICK), *[(checkpoint.sync, _SYNC)] * (not self.uploader)]
         self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
@@ -72,7 +87,7 @@ class Recorder:
         try:
             self._write_changes(reopened, in_any_case, exact_time=last)
             idle = self._checked_lines == self.checkpoint.lines
-            if last or time.monotonic() > self._check_due + idle * _IDLE_CHECK:
+            if not self._in_bucket and (last or time.monotonic() > self._check_due + idle * _IDLE_CHECK):
                 self._check_folder()
         except BaseException as error:  # what was written is unknown now, so nothing may follow
             self.error = error
@@ -116,20 +131,56 @@ class Recorder:
         began = time.monotonic()
         whole = self.checkpoint.is_whole()
         self._check_due = began + min(max(_TICK, 100 * (time.monotonic() - began)), _LATEST_CHECK)
+        self._after_check(whole)
+
+    def _after_check(self, whole: bool) -> None:
         self._ahead = [each for each in self._ahead if PENDING in self._scheduler.table.status[each.ids]]
         if not whole:
-            self._store_again()
+            self.checkpoint.store_again(self._whole_run())
+            self._digest(afresh=True)
+            for outcomes in self._ahead:
+                self._write_early(outcomes)
         self._checked_lines = self.checkpoint.lines
 
-    def _store_again(self) -> None:
+    def _whole_run(self) -> Record:
         """All changes have been written, so the trail holds every step."""
         scheduler = self._scheduler
         steps = replay.steps_record(scheduler, []) | {"earlier": self.checkpoint.trail.dump(scheduler.epoch)}
         rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
-        self.checkpoint.store_again(records.study_record(scheduler.study) | self._rows_since((0, 0, 0)) | rest)
-        self._digest(afresh=True)
-        for outcomes in self._ahead:
-            self._write_early(outcomes)
+        return records.study_record(scheduler.study) | self._rows_since((0, 0, 0)) | rest
+
+    # What an Uploader asks of the journal
+
+    def cut(self) -> tuple[int, int, bytes | None]:
+        assert isinstance(self.checkpoint.store, Bucket)
+        with self._lock:
+            snapshot, self._unsent_snapshot = self._unsent_snapshot, None
+            return self.checkpoint.segment, self.checkpoint.store.written, snapshot
+
+    def ending(self, id: int) -> Hashable | None:
+        table = self._scheduler.table
+        if id < table.issued and table.status[id] != PENDING:
+            return table.status[id], table.duration[id].tobytes()
+        return "ahead" if any(id in each.ids for each in self._ahead) else None
+
+    def check(self, size: int) -> bool:
+        whole = self.checkpoint.holds(size)
+        with self._lock:
+            if not whole:
+                self._commit()
+            self._after_check(whole)
+        return whole
+
+    def put_aside(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="hone-ray-unsent-", dir="." if os.access(".", os.W_OK) else None))
+        with self._lock:
+            self.checkpoint.store_aside(self._whole_run(), folder)
+        with contextlib.suppress(OSError):  # there may be no files, and the results matter more
+            link_tree(self._folders.root, folder / self._folders.name)
+        return folder.absolute()
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
 
     def _mark(self) -> Mark:
         table = self._scheduler.table
@@ -170,7 +221,7 @@ class Recorder:
         if snapshot:
             began = time.monotonic()
             self._write_snapshot(snapshot)
-            self._snapshot_due = began + max(_SNAPSHOT, 50 * (time.monotonic() - began))
+            self._snapshot_due = began + max(self._snapshot_every, 50 * (time.monotonic() - began))
 
     def _take_snapshot(self) -> Record | None:
         scheduler = self._scheduler
@@ -189,7 +240,9 @@ class Recorder:
             self._notes["snapshots"] = [*self._notes.get("snapshots", [])[-1:], files.checksum(line)]
             self._commit()
             self.checkpoint.trail.cut(snapshot)
-        self.checkpoint.write_snapshot(line)
+            self._unsent_snapshot = line if self._in_bucket else None
+        if not self._in_bucket:
+            self.checkpoint.write_snapshot(line)
 
     def _repeat(self, job: Callable[[], None], seconds: float) -> None:
         try:
@@ -206,12 +259,16 @@ class Recorder:
         for thread in self._threads:
             thread.join()
         _recording.discard(self)
-        self._commit(last=True)
-        lines = self.checkpoint.lines
-        self.checkpoint.sync()
-        if snapshot and lines > self._snapshot_lines and (saves := self._scheduler.save_now()):
-            self._write_snapshot(replay.snapshot_record(self._scheduler, saves, lines))
-            self._commit(last=True)  # a large snapshot takes long enough for the folder to change
+        with self.uploader or contextlib.nullcontext():
+            with self._lock:
+                self._commit(last=True)
+            lines = self.checkpoint.lines
+            if not self.uploader:
+                self.checkpoint.sync()
+            if snapshot and lines > self._snapshot_lines and (saves := self._scheduler.save_now()):
+                self._write_snapshot(replay.snapshot_record(self._scheduler, saves, lines))
+                with self._lock:
+                    self._commit(last=True)  # a large snapshot takes long enough for the folder to change
         self._scheduler.events = self._scheduler.saves = self._scheduler.continuations = None
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from hone_ray.errors import CheckpointError
+from hone_ray.storage.bucket.urls import Url
 
 GONE = {errno.ENOENT, errno.ENOTDIR, errno.ESTALE}  # ESTALE is how NFS reports a file that another host has removed
 _CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
@@ -25,7 +26,9 @@ class Stat(NamedTuple):
 class Store(Protocol):
     """Named files of bytes. Failures are OSErrors. One thread may call `sync` while another writes."""
 
-    path: Path  # for messages
+    @property
+    def path(self) -> Path | Url:
+        """For messages."""
 
     def names(self) -> list[str]:
         """The names of the files, in any order."""
@@ -34,7 +37,7 @@ class Store(Protocol):
         """None if the name is free. The answer may come from a cache."""
 
     def read(self, name: str, offset: int = 0) -> io.RawIOBase:
-        """A seekable stream of a file's bytes, positioned at `offset`."""
+        """A seekable stream of a file's bytes, positioned at `offset`. It has at least those of the last `names`."""
 
     def create(self, name: str, data: bytes) -> None:
         """Begin a new file. If the name is taken, even by a driver on another host, raise FileExistsError."""
@@ -43,7 +46,7 @@ class Store(Protocol):
         """Add to the file that was created last. It is no error if that file has been removed."""
 
     def sync(self, name: str) -> None:
-        """Make what was written to a file survive a power loss."""
+        """Make what was written to a file survive the loss of this host's power, and show it to other hosts."""
 
     def replace(self, name: str, lines: Iterable[bytes]) -> None:
         """Write a whole file, so that a reader or a crash finds either the old one or the new one."""
@@ -55,7 +58,7 @@ class Store(Protocol):
         """End writing and release the lock. A fork leaves the lock with its parent."""
 
 
-class Folder(Store):
+class Folder:
     """A folder on a local or shared file system."""
 
     def __init__(self, path: Path) -> None:
@@ -109,7 +112,7 @@ class Folder(Store):
                 sync_if_possible(self.path / name)
             elif self._unsynced:
                 self._unsynced = False
-                os.fsync(self._file)
+                _flush(self._file)
 
     def replace(self, name: str, lines: Iterable[bytes]) -> None:
         # No other file or driver has this name. With the file's own name in it, TensorBoard would read the draft too.
@@ -120,7 +123,7 @@ class Folder(Store):
             with draft.open("wb") as file:
                 file.writelines(lines)
                 file.flush()
-                os.fsync(file.fileno())
+                _flush(file.fileno())
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
@@ -130,6 +133,8 @@ class Folder(Store):
         path = self.path / "lock"
         if not renew:
             self.path.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                self._try_out()
         with contextlib.suppress(OSError):
             if self._lock_file is not None and os.path.samestat(os.fstat(self._lock_file), path.stat()):
                 return True
@@ -144,6 +149,27 @@ class Folder(Store):
             if not renew and not os.path.lexists(path):
                 raise
         return True
+
+    def _try_out(self) -> None:
+        """Refuse a mount that takes a file only once and in one go, as Mountpoint for S3 does."""
+        trial = self.path / f".{secrets.token_hex(8)}.draft"
+        with contextlib.ExitStack() as stack:
+            for each in trial, (renamed := trial.with_stem(f"{trial.stem}-2")):
+                stack.callback(_remove_if_possible, each)
+            file = stack.enter_context(trial.open("xb", buffering=0))
+            try:
+                for _ in range(2):
+                    file.write(b"\n")
+                    _flush(file.fileno())
+                file.close()
+                trial.replace(renamed)
+            except OSError as error:
+                if error.errno not in _CANNOT_SYNC | {errno.EXDEV}:
+                    raise
+                raise CheckpointError(
+                    f"{self.path} is on a mount that cannot append to a file or rename one ({error.strerror}). If that "
+                    'is a bucket, give its URL instead, such as checkpoint="s3://bucket/run" or "gs://bucket/run".'
+                ) from None
 
     def close(self, in_fork: bool = False) -> None:
         try:
@@ -167,25 +193,13 @@ class Folder(Store):
                     fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def checkpoint_store(path: str | os.PathLike[str]) -> Store:
-    """The store that a user's `checkpoint` argument names."""
-    if not isinstance(path, str | os.PathLike) or not str(path) or "://" in str(path):
-        raise CheckpointError(f"checkpoint must name a folder on a mounted file system, not {path!r}.")
-    folder = Path(path).expanduser().resolve()
-    if "/runtime_resources/working_dir_files/" in f"{folder}/":
-        raise CheckpointError(
-            f"{folder} is inside Ray's temporary copy of the job's folder, and would vanish with the job. "
-            "Give an absolute path on storage that lasts."
-        )
-    if folder.is_file():
-        raise CheckpointError(f"checkpoint must name a folder, and {folder} is a file.")
-    return Folder(folder)
-
-
-def locate(path: str | os.PathLike[str]) -> tuple[Store, str | None]:
-    """The store of a run to be read; and the name of its file, if it is a saved result rather than a checkpoint."""
-    path = Path(path).expanduser()
-    return (Folder(path), None) if path.is_dir() else (Folder(path.parent), path.name)
+def _flush(file: int) -> None:
+    """On macOS, fsync leaves the bytes in the drive's cache. A mounted bucket uploads a file only when it is closed."""
+    os.fsync(file)
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        with ignoring(_CANNOT_SYNC | {errno.ENOTTY}):
+            fcntl.fcntl(file, full)
+    os.close(os.dup(file))
 
 
 @contextlib.contextmanager
@@ -196,6 +210,11 @@ def ignoring(numbers: set[int]) -> Iterator[None]:
     except OSError as error:
         if error.errno not in numbers:
             raise
+
+
+def _remove_if_possible(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def sync_if_possible(path: Path) -> None:

@@ -69,16 +69,19 @@ class Writer:
             "ended, or use another folder."
         )
 
-    def is_whole(self) -> bool:
-        """Whether the store still holds all that this driver has read and written. Raises if another took over."""
+    def is_whole(self, size: int = 0) -> bool:
+        """Whether the store still holds all that this driver has read and written. Raises if another took over.
+
+        A store that is behind need only hold `size` bytes of this driver's own segment.
+        """
         found = self._stamps()
         for number in self._needed:
             now, known = found.get(number, Stamp(b"", 0)), self._known[number]
             is_own = self.segment and number == self._needed[-1]
-            has_all_bytes = now.size == self._size if is_own else now.size >= known.size
+            has_all_bytes = (now.size >= size if size else now.size == self._size) if is_own else now.size >= known.size
             if not (has_all_bytes and now.head.startswith(known.head)):
                 return False
-        if self.segment and max(found) > self._needed[-1]:
+        if self.segment and any(number > self._needed[-1] and stamp.size for number, stamp in found.items()):
             raise CheckpointError(
                 f"Another driver has taken over {self._store.path}, so this one stops. The stored run is whole up to "
                 "that moment, and goes on there. Results that this driver got later are not part of it."

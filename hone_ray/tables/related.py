@@ -17,6 +17,7 @@ from hone_ray.core.table import OK, PENDING, PRUNED
 from hone_ray.results.frame import column_names, to_frame
 from hone_ray.results.result import Result
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter, SearchSpace
+from hone_ray.storage.bucket.urls import shown
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.rows import status_of
@@ -61,7 +62,7 @@ def read_related(related: Any, space: SearchSpace, config: OptimizerConfig) -> t
             runs.append(source)
         elif is_path or isinstance(source, Result | pd.DataFrame | list | tuple) or hasattr(source, "get_dataframe"):
             with about(place):
-                runs.append(_read(os.fspath(source) if is_path else place, source, space, config, translate))
+                runs.append(_read(shown(os.fspath(source)) if is_path else place, source, space, config, translate))
         else:
             raise TypeError(
                 f"{place} must be a Result, a DataFrame, or the path of a stored run or a table, not {source!r:.80}."

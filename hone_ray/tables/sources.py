@@ -12,6 +12,7 @@ import pandas as pd
 
 from hone_ray.results.result import Result
 from hone_ray.space import SearchSpace
+from hone_ray.storage.bucket.urls import is_url
 from hone_ray.tables.error_context import about
 from hone_ray.tables.sheets import read_sheet
 from hone_ray.tables.tuners import tune_table
@@ -20,6 +21,8 @@ MAX_BYTES = 250_000_000
 
 
 def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Result | pd.DataFrame:
+    if is_url(history):
+        return Result.load(history)
     if isinstance(history, str | os.PathLike):
         path = Path(history).expanduser()
         with about(path):

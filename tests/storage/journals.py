@@ -1,7 +1,8 @@
 """A journal's files and records, by path."""
 
 from hone_ray.storage import files
-from hone_ray.storage.store import Folder, locate
+from hone_ray.storage.places import locate
+from hone_ray.storage.store import Folder
 
 
 def segments(folder):

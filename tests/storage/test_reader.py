@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from hone_ray import CheckpointError, Result, optimize
+from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
-from hone_ray.storage.store import Folder, locate
+from hone_ray.storage.store import Folder
 from tests.storage import test_fuzz
 from tests.storage.journals import segments
 from tests.storage.stored_runs import BUDGET, FOLDER, SCRIPTS

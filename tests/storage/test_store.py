@@ -1,76 +1,33 @@
 """What every Store must do. A new one joins by an entry in STORES."""
 
 import contextlib
-import io
+import errno
 import os
+import re
+import threading
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hone_ray import CheckpointError, Result, optimize
+from hone_ray.storage.places import checkpoint_store
 from hone_ray.storage.records import Reader
-from hone_ray.storage.store import Folder, Stat
+from hone_ray.storage.store import Folder
 from tests.support import assert_same_rows, box
 
-
-class Memory:
-    """Stores that are given the same dicts are clients of one place."""
-
-    path = Path("memory")
-
-    def __init__(self, files, locks):
-        self.files, self.locks = files, locks
-
-    def names(self):
-        return list(self.files)
-
-    def stat(self, name):
-        return Stat(len(self.files[name]), time.time()) if name in self.files else None
-
-    def read(self, name, offset=0):
-        if name not in self.files:
-            raise FileNotFoundError(2, "No such file", name)
-        file = io.BytesIO(self.files[name])
-        file.seek(offset)
-        return file
-
-    def create(self, name, data):
-        if name in self.files:
-            raise FileExistsError(name)
-        self.files[name] = self.last = bytearray(data)
-
-    def append(self, data):
-        self.last += data
-
-    def sync(self, name):
-        pass
-
-    def replace(self, name, lines):
-        self.files[name] = b"".join(lines)
-
-    def lock(self, renew=False):
-        return self.locks.setdefault("driver", self) is self
-
-    def close(self, in_fork=False):
-        if self.locks.get("driver") is self:
-            self.locks.clear()
-
-
-def in_memory(tmp_path):
-    files, locks = {}, {}
-    return lambda: Memory(files, locks)
-
-
-STORES = {"folder": lambda tmp_path: lambda: Folder(tmp_path / "new/run"), "memory": in_memory}
+STORES = {
+    "folder": lambda tmp_path: Folder(tmp_path / "new/run"),
+    "memory": lambda tmp_path: checkpoint_store(f"memory:/{tmp_path}/new/run"),
+    "local": lambda tmp_path: checkpoint_store(f"local://{tmp_path}/new/run"),
+}
 
 
 @pytest.fixture(params=STORES)
 def connect(request, tmp_path):
     """Each call gives another client of one place, which is empty at first."""
-    client = STORES[request.param](tmp_path)
     with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(contextlib.closing(client()))
+        yield lambda: stack.enter_context(contextlib.closing(STORES[request.param](tmp_path)))
 
 
 def content(store, name, offset=0):
@@ -116,11 +73,35 @@ def test_a_file_is_replaced_whole_or_not_at_all(connect):
         raise OSError("full")
 
     store = connect()
-    store.create("a", b"old")
+    store.lock()
+    store.replace("a", [b"old"])
     store.replace("a", [b"n", b"ew"])
     with pytest.raises(OSError, match="full"):
         store.replace("a", failing())
-    assert content(store, "a") == b"new" and store.names() == ["a"]
+    assert content(store, "a") == b"new" and [name for name in store.names() if not re.match("lock|driver", name)] == [
+        "a"
+    ]
+
+
+def test_a_file_in_a_subfolder_is_replaced_and_read(connect):
+    with pytest.raises(FileNotFoundError) as caught:
+        connect().read("deep/er/a")
+    connect().replace("deep/er/a", [b"new"])
+    assert content(connect(), "deep/er/a") == b"new" and caught.value.errno == errno.ENOENT
+
+
+def test_of_clients_that_create_a_name_at_once_at_most_one_does(connect):
+    def create(store, name):
+        barrier.wait()
+        with contextlib.suppress(FileExistsError):
+            store.create(name, data := b"%d" % id(store))
+            return data
+
+    stores, barrier = [connect() for _ in range(4)], threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        for name in "abcde":
+            winners = list(filter(None, pool.map(create, stores, name * 4)))
+            assert len(winners) <= 1 and all(content(connect(), name) == data for data in winners)
 
 
 def test_the_lock_is_held_until_closing(connect):

@@ -178,7 +178,8 @@ def test_one_print_among_many_quick_evaluations_is_found(executor, capfd):
     result = search(lambda x: (x > 0.9999 and print(x)) or x, max_evaluations=50_000, executor=executor)
     loud = result.df.x[result.df.x > 0.9999]
     assert len(loud) > 1 and [result.log(id) for id in loud.index] == [f"{x}\n" for x in loud]
-    assert not result.log(loud.index[0] - 1) and os.listdir(result.dir(0).parent / "logs") == ["short.jsonl"]
+    assert not result.log(loud.index[0] - 1)
+    assert set(os.listdir(result.dir(0).parent / "logs")) == {f"short-{id // 1000}.jsonl" for id in loud.index}
 
 
 def test_runs_in_threads_and_within_runs_keep_their_logs_apart(capfd):

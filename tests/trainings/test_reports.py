@@ -18,8 +18,8 @@ from hone_ray.executors.ray.cluster import slots
 from hone_ray.executors.ray.mailbox import Mailbox
 from hone_ray.scheduler.standings import Judge, Standings
 from hone_ray.storage import recorder
+from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
-from hone_ray.storage.store import locate
 from tests.support import assert_same_rows, box, wait_until
 from tests.trainings.support import everywhere, in_workers, search
 

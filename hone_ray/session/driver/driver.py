@@ -63,6 +63,8 @@ class Driver:
         self._idle = 0.0  # worker-seconds
         self._chores = Chores(session, executor, monitor, signals, options.grace)
         self._held: deque[Any] = deque()  # events that came during a callback
+        self._uploader = session.recorder.uploader if session.recorder else None
+        self._uploading: dict[Chunk, Returned] = {}  # results that wait for their files to reach the bucket
         self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
 
     def _new_hosts(self) -> list[Host]:
@@ -80,6 +82,9 @@ class Driver:
 
     def _drive(self, progress: Progress | None, tracking: Tracking) -> None:
         session, signals = self._session, self._signals
+        if uploader := self._uploader:
+            self._keeper.guard_folders()
+            signals.is_storing = lambda: uploader.is_sending_files
         signals.guarded, signals.on_sigterm = True, lambda: session.note(running=None)  # that death is not the point's
         try:
             self._begin(tracking)
@@ -129,7 +134,7 @@ class Driver:
         if self._recheck:
             self._recheck.before_search(self._measure)  # before the clock starts, since these calls cost no budget
         if session.path:
-            session.commit(folder=self._keeper.folders.root.name)
+            session.commit(folder=self._keeper.folders.name)
         self._keeper.begin(self._recheck is None or self._recheck.states_hold)
         if self._recheck and (saved := list(session.table.under_way())):
             self._recheck.doubt_if_changed(saved)
@@ -191,6 +196,8 @@ class Driver:
         session = self._session
         session.on_tick(None)
         self._collect()
+        self._held.extend(self._uploading.values())
+        self._uploading.clear()
         while self._held or not self._executor.inbox.empty():
             self._record(self._trusted(self._next_event()))
         if not session.state_is_valid:  # or it was refused before it began
@@ -230,6 +237,9 @@ class Driver:
 
     def _next_event(self) -> Any:
         inbox = self._executor.inbox
+        for chunk, event in self._uploading.items():
+            if self._uploader and self._uploader.has_sent(chunk.ids):
+                return event
         return self._held.popleft() if self._held else None if inbox.empty() else inbox.get()
 
     def _wait(self, seconds: float) -> Any:
@@ -254,6 +264,9 @@ class Driver:
         if type(event) is not Returned:
             return self._take(event)
         outcomes, chunk = event.outcomes, event.chunk
+        if self._uploader and outcomes and not self._uploading.pop(chunk, None) and self._uploader.delays(outcomes):
+            self._uploading[chunk] = event
+            return None
         all_well = outcomes and outcomes.status.tobytes().count(OK) == len(chunk.ids)
         if chunk.states and outcomes:  # the worker has counted back from now
             outcomes.start[0] = chunk.states[0].start

@@ -28,6 +28,7 @@ class Signals:
         self._executor = Executor()
         self._deferred = self._passed_on = False  # a signal waits for a training to save; the executor knows of one
         self.on_sigterm: Callable[[], None] = lambda: None  # called in another thread, even if this one is stuck
+        self.is_storing: Callable[[], bool] = lambda: False  # whether saved files are on their way to a bucket
         self.caught: int | None = None
         self.breakable: tuple[int, ...] = ()
         self.guarded = False  # an exception now could leave the table half changed, unless the code is breakable
@@ -104,7 +105,7 @@ class Signals:
             if number:
                 threading.Thread(target=self.on_sigterm, daemon=True).start()
                 deadline = Deadline(max(self._grace + _OWN_END, _STUCK), _STUCK)
-                while not deadline.passed(Interrupted.unwinding > 0 or self._executor.cleaning):
+                while not deadline.passed(Interrupted.unwinding > 0 or self._executor.cleaning or self.is_storing()):
                     time.sleep(0.05)  # with the socket open, since a wrapper such as uv sends the signal again
                 # A script that has caught the SystemExit lives on. One whose exit hangs in Ray's clean-up does not.
                 if not (self._restored and threading.main_thread().is_alive()):

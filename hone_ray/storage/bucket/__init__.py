@@ -1,0 +1,1 @@
+"""Checkpoints in object stores, which can only list, get, put and delete."""

@@ -1,0 +1,131 @@
+"""A local folder as objects: one for each file, and a manifest that is written last.
+
+Each copy has a name of its own, which begins with its driver's number. So no driver overwrites another's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from hone_ray.errors import CheckpointError
+from hone_ray.storage import files
+from hone_ray.storage.bucket.objects import BucketError, MissingObjectError, Objects, in_threads
+
+log = logging.getLogger("hone_ray")
+
+NAME = re.compile(r"copy-\d{6}-\d{9}")
+_LONGEST = 600  # characters of a file's key; S3 takes 1,024 in all
+_REQUEST = 64 << 10  # bytes that take about as long as one more request
+Entries = dict[str, list]  # by a file's name: its mode, size, time of change in nanoseconds, and a link's target
+
+
+@dataclass
+class Copy:
+    area: str  # the key of the folder that holds it
+    name: str
+    path: str  # of the local folder, in the run's folders
+    entries: Entries = field(default_factory=dict)
+    record: str = ""  # the line that describes a saved state
+
+    def key(self, name: str) -> str:
+        """Odd characters are escaped, since stores refuse some, and fsspec takes others for patterns."""
+        escaped = quote(os.fsencode(name), safe="/=,+@")
+        escaped = escaped if len(escaped) <= _LONGEST else hashlib.sha256(escaped.encode()).hexdigest()
+        return f"{self.area}/{self.name}/{escaped}"
+
+    def upload(self, objects: Objects, folder: Path, is_wanted: Callable[[], bool]) -> bool:
+        """Send what has changed. Returns False if it was given up."""
+        entries = entries_of(folder)
+
+        def send(name: str) -> None:
+            try:
+                if is_wanted():
+                    objects.upload(folder / name, self.key(name), is_wanted)
+            except BucketError:
+                raise
+            except OSError as error:
+                del entries[name]
+                if not isinstance(error, FileNotFoundError):
+                    log.warning("%s cannot be read, and so is not stored: %s.", folder / name, error.strerror)
+
+        in_threads(send, self.changed(entries))
+        if entries != self.entries and is_wanted():
+            manifest = {"path": self.path, "entries": entries, "record": self.record}
+            objects.put(f"{self.area}/{self.name}.json", files.to_line(manifest))
+            gone, self.entries = self.entries.keys() - entries.keys(), entries
+            with contextlib.suppress(BucketError):
+                in_threads(objects.delete, map(self.key, gone))
+        return entries == self.entries
+
+    def changed(self, entries: Entries) -> list[str]:
+        return [name for name, entry in entries.items() if stat.S_ISREG(entry[0]) and entry != self.entries.get(name)]
+
+    def download(self, objects: Objects, folder: Path) -> None:
+        """Links come last, so that nothing is written through one."""
+
+        def take(name: str) -> None:
+            mode, _, changed, _ = self.entries[name]
+            try:
+                objects.download(self.key(name), folder / name)
+            except MissingObjectError as error:
+                if self.record:
+                    raise
+                return log.warning("%s The rest of its folder is there.", error)
+            (folder / name).chmod(mode & 0o777 | stat.S_IWUSR)
+            os.utime(folder / name, ns=(changed, changed))
+
+        for name, entry in self.entries.items():
+            if stat.S_ISDIR(entry[0]):
+                (folder / name).mkdir(parents=True, exist_ok=True)
+        in_threads(take, [name for name, entry in self.entries.items() if stat.S_ISREG(entry[0])])
+        for name, (mode, _, _, target) in self.entries.items():
+            if stat.S_ISLNK(mode) and (folder / name).parent.resolve().is_relative_to(folder.resolve()):
+                (folder / name).symlink_to(target)
+
+    @classmethod
+    def read(cls, objects: Objects, area: str, name: str) -> Copy | None:
+        """None if it has been deleted, or is half written."""
+        with contextlib.suppress(MissingObjectError):
+            match files.from_line(objects.get(f"{area}/{name}.json")):
+                case {"path": str(path), "entries": dict(entries), "record": str(record)}:
+                    return cls(area, name, inside(path), {inside(key): each for key, each in entries.items()}, record)
+        return None
+
+
+def inside(name: str) -> str:
+    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+        raise CheckpointError(f"A stored folder names {name!r:.200}, which lies outside it.")
+    return name
+
+
+def entries_of(top: Path) -> Entries:
+    """Its folders, regular files and links. A link that points into the tree must do so in a copy too."""
+    entries: Entries = {}
+    for folder, folders, names in os.walk(top):
+        for path in [folder, *(os.path.join(folder, name) for name in folders + names)]:
+            with contextlib.suppress(FileNotFoundError):
+                found, name = os.lstat(path), os.path.relpath(path, top)
+                if stat.S_ISDIR(found.st_mode):
+                    entries[name] = [stat.S_IFDIR, 0, 0, ""]
+                elif stat.S_ISREG(found.st_mode):
+                    entries[name] = [found.st_mode, found.st_size, found.st_mtime_ns, ""]
+                elif stat.S_ISLNK(found.st_mode):
+                    link = os.readlink(path)
+                    link = os.path.relpath(link, folder) if link.startswith(f"{top}{os.sep}") else link
+                    entries[name] = [stat.S_IFLNK, 0, 0, link]
+    return entries
+
+
+def weight(folder: Path, copy: Copy | None) -> int:
+    """How much there is to upload, in bytes."""
+    entries = entries_of(folder)
+    return sum(entries[name][1] + _REQUEST for name in (copy or Copy("", "", "")).changed(entries))
