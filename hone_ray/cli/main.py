@@ -55,7 +55,7 @@ def _stored(context: click.Context, argument: click.Parameter, given: str) -> Ru
     from hone_ray.cli.study import checkpoint_of
 
     with _one_line(), about(path):
-        return checkpoint_of(path)
+        return stored if isinstance(stored := checkpoint_of(path), str) else stored.resolve()
 
 
 _RUN = click.argument("run", callback=_stored)

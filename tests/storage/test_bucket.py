@@ -1,6 +1,7 @@
 """Runs in an object store. Here fsspec's local file system stands in for one; tests/integrations has them on S3."""
 
 import contextlib
+import functools
 import os
 import pickle
 import re
@@ -20,6 +21,7 @@ from hone_ray import CheckpointError, RandomSearch, Result, optimize
 from hone_ray.cli.main import main
 from hone_ray.storage.bucket import folders, store, uploader
 from hone_ray.storage.places import checkpoint_store
+from hone_ray.storage.records import Reader
 from tests.support import assert_same_rows, box
 
 
@@ -29,7 +31,14 @@ class Place:
     def __init__(self, url):
         self.url, self.requests, self.is_away = url, 0, False
 
-    @property
+    @functools.cached_property
+    def _reader(self):
+        return Reader(checkpoint_store(self.url))
+
+    def rows(self):
+        return stored.table.finished if (stored := self._reader.read()) else 0
+
+    @functools.cached_property
     def system(self):
         return fsspec.url_to_fs(self.url, skip_instance_cache=True)[0]
 
@@ -82,13 +91,7 @@ def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def stored_rows(url):
-    with contextlib.suppress(CheckpointError):
-        return Result.load(url).evaluations
-    return 0
+        time.sleep(0.05)
 
 
 def test_a_run_resumes_exactly_and_opens_through_every_door(place, tmp_path):
@@ -148,7 +151,7 @@ def test_a_store_that_is_away_loses_nothing(place, caplog):
         if trial.id == 15:
             until(lambda: "The run goes on" in caplog.text)
             place.is_away = False
-            until(lambda: stored_rows(place.url) == 15)
+            until(lambda: place.rows() == 15)
         return writes(x0, x1, trial)
 
     result, loaded = search(place.url, 20, objective, on_error="raise"), Result.load(place.url)
@@ -191,7 +194,7 @@ def test_a_driver_that_was_overtaken_harms_neither_the_rows_nor_the_files(place,
 
     def first(x0, x1, trial):
         if trial.id == 4:
-            until(lambda: stored_rows(place.url) == 4)
+            until(lambda: place.rows() == 4)
             with monkeypatch.context() as patch, frozen:
                 patch.setattr("socket.gethostname", lambda: "another host")
                 results.append(search(place.url, 10, second, keep_results=True))
@@ -215,7 +218,7 @@ def test_a_driver_that_was_overtaken_harms_neither_the_rows_nor_the_files(place,
 def test_an_emptied_bucket_gets_the_run_again(place, caplog, monkeypatch):
     def objective(x0, x1, trial):
         if trial.id == 6 and not caplog.text:
-            until(lambda: stored_rows(place.url) == 6)
+            until(lambda: place.rows() == 6)
             for key in place.names():
                 with contextlib.suppress(FileNotFoundError):
                     place.system.rm_file(f"{place.url}/{key}")
@@ -256,8 +259,8 @@ def test_a_run_moves_between_a_folder_and_a_bucket(place, tmp_path):
     place.system.get(place.url + "/", "back", recursive=True)
     result = search("back", 14, writes)
     assert_same_rows(result, search(None, 14, writes))
+    loaded = Result.load("back")
     for id in 2, 8, 12:
-        loaded = Result.load("back")
         assert (loaded.dir(id) / "model").read_text() == str(result.df.x0[id]) and loaded.log(id) == f"trained {id}\n"
 
 
@@ -297,15 +300,17 @@ optimize(train, [RangeParameter("x", 0, 1)], method="random", seed=0, max_evalua
 )
 def test_a_training_goes_on_from_the_bucket_alone(place, number, executor, size):
     def has_saved_step_3():
+        manifests = [f"{place.url}/{name}" for name in place.names() if re.fullmatch(r".*states/1/[^/]*json", name)]
         with contextlib.suppress(FileNotFoundError):
-            return b'"path":"states/1/000000003' in place.stored() and "step 4" in Result.load(place.url).log(1)
+            saved = any(b"states/1/000000003" in place.system.cat_file(each) for each in manifests)
+            return saved and b"step 4" in place.system.cat_file(f"{place.url}/trials/logs/1/000001")
 
     Path("script.py").write_text(TRAINING)
     Path("hold").touch()
     command = [sys.executable, "script.py", place.url, executor, str(size)]
     with subprocess.Popen(command) as driver:
         try:
-            until(lambda: stored_rows(place.url) == 1 and has_saved_step_3())
+            until(lambda: place.rows() == 1 and has_saved_step_3())
         finally:
             driver.send_signal(number)
             time.sleep(0.5)
@@ -331,7 +336,7 @@ def test_a_result_with_heavy_files_holds_up_no_other(place, monkeypatch):
 
     def upload(self, file, key, is_wanted):
         if key.startswith("trials/0/"):
-            until(lambda: stored_rows(place.url) == 3)
+            until(lambda: place.rows() == 3)
             seen.append(Result.load(place.url).df.index.tolist())
         real(self, file, key, is_wanted)
 
