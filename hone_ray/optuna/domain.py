@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from optuna.distributions import CategoricalDistribution, IntDistribution
 
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
 from hone_ray.space.objects import is_number
+from hone_ray.space.parameters import MAX_INTEGER
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,10 +91,10 @@ class Domain:
     def outward(self, number: float, rng: np.random.Generator) -> Iterator[float]:
         """A number and then others: all the steps, the nearest first, or a few continuous ones."""
         yield number
-        if not self.step:
+        if self.count > MAX_INTEGER:  # no float lies one step away
             yield from map(self.at, np.clip(rng.normal(self.quantile(number), 0.1, 20), 0, 1).tolist())
             return
-        for distance in itertools.takewhile(lambda d: d < self.count, itertools.count(1)):
+        for distance in range(1, int(self.count)):
             for sign in rng.permutation([-1, 1]).tolist():
                 yield self.nearest(number + sign * distance * self.step)
 

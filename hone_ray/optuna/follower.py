@@ -17,12 +17,10 @@ _OVERTAKEN = 10  # later trials for each running one, after which it was probabl
 
 
 class _Running(NamedTuple):
-    """A trial may end with the parameters that it has, or go on to those that it claims."""
-
     version: object
     record: Record
-    so_far: Path
-    claimed: Path
+    path: Path  # of the parameters that it has, and then of those that it claims
+    answered: int
 
 
 class Follower:
@@ -67,11 +65,11 @@ class Follower:
         self._live = []
         for number, each in reversed(running.items()):
             if number > reader - _OVERTAKEN * len(running):
-                self.visited.add(each.so_far)
+                self.visited.add_running(each.path, each.answered)
                 self._live += [each.record] if each.record.numbers or each.record.claimed else []
             elif not self.inferred.expected(each.record) <= each.record.claimed.keys() | each.record.numbers.keys():
                 continue  # it was killed between two calls, and must not close a branch
-            self.visited.add(each.claimed)
+            self.visited.add(each.path)
 
     def _read_running(self, trial: FrozenTrial) -> _Running:
         version = len(trial.params), trial.system_attrs.get(CLAIM)
@@ -79,8 +77,9 @@ class Follower:
             return known
         record = Record.of(trial)
         rest = {name: number for name, number in record.claimed.items() if name not in record.numbers}
-        domains = self.inferred.latest | record.domains
-        return _Running(version, record, path_of(record.numbers, domains), path_of(record.numbers | rest, domains))
+        domains = self.inferred.settled | record.domains
+        answered = sum(domain.count > 1 for domain in record.domains.values())
+        return _Running(version, record, path_of(record.numbers | rest, domains), answered)
 
     def _learn(self, records: list[Record]) -> None:
         before = self._surprises.bit_length(), len(self._records).bit_length()
@@ -95,12 +94,11 @@ class Follower:
                 self.inferred, self._surprises, self._visited, records = inferred, 0, Visited(), self._records
                 settings = self._config, self.seed, self._budget, 1 + len(self._running)
                 self._search = Search(inferred, *settings) if inferred.space else None
-        current = {name: each for name, each in self.inferred.latest.items() if name not in self.inferred.computed}
         for record in filter(self.inferred.is_whole, self.inferred.inside(records)):
-            self._visited.add(path_of(record.numbers, record.domains | current))
+            self._visited.add(path_of(record.numbers, record.domains | self.inferred.settled))
         if self._search:
             self._search.tell(records)
 
     def propose(self, number: int) -> dict[str, float]:
-        """By name, the numbers for a trial, or the quantiles of computed domains."""
+        """By name, the numbers for a trial, or the quantiles of the relative parameters."""
         return self._search.propose(number, self._live) if self._search else {}

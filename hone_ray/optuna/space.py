@@ -18,6 +18,7 @@ from hone_ray.space import Output, RangeParameter, SearchSpace
 from hone_ray.space.rules import Condition
 
 _QUICK = 3  # bounds that change twice within so many trials are computed by the objective, and not edited by hand
+_SHARED = 0.4  # of a parameter's computed domains, which all must share for it to be searched by value
 _GONE = 8  # complete trials without a parameter that all earlier ones had, after which it has left the objective
 _OPENING = 20  # trials, among which an enqueued one is a hint
 
@@ -25,13 +26,16 @@ _OPENING = 20  # trials, among which an enqueued one is a hint
 class InferredSpace:
     """Each parameter has its latest domain. Trials that lie outside it are left out.
 
-    A parameter with a computed domain, as in `suggest_int("high", low, 9)`, is searched by its quantile. One whose
-    absence no rule explains is always on, and the search finds that it makes no difference where it is absent.
+    Domains may also be computed, as in `suggest_int("high", low, 9)`. If they mostly overlap, their hull is searched
+    and a value is clipped; otherwise the column holds a quantile. A parameter whose absence no rule explains is always
+    on, and the search finds that it makes no difference where it is absent.
 
     Attributes:
-        latest: the latest domain of every parameter so far, also of those that are not searched.
+        latest: the latest domain or the hull of every parameter so far, also of those that are not searched.
         domains: those of the space's parameters, in the order of its columns.
-        computed: the parameters whose column holds a quantile.
+        computed: the parameters with computed domains.
+        settled: the domains of the others.
+        relative: the parameters whose column holds a quantile.
         hinted: the enqueued trials that the search takes as hints.
         space: None if no parameter varies. Its names are the `repr` of Optuna's, which need not be strings.
     """
@@ -42,6 +46,10 @@ class InferredSpace:
         self.latest = {name: own[-1].domains[name] for name, own in having.items()}
         self._first = {name: own[0].number for name, own in having.items()}
         self.computed = {name for name, own in having.items() if _is_computed(name, own)}
+        self.settled = {name: domain for name, domain in self.latest.items() if name not in self.computed}
+        hulls = {name: _hull([record.domains[name] for record in having[name]]) for name in self.computed}
+        self.latest |= {name: hull for name, hull in hulls.items() if hull}
+        self.relative = {name for name, hull in hulls.items() if not hull}
         self.pinned = {
             name: own[-1].pinned[name]
             for name, own in having.items()
@@ -51,19 +59,17 @@ class InferredSpace:
         self.domains = {
             name: self.latest[name]
             for name in _by_parameter(records)
-            if name not in self.pinned and (name in self.computed or self.latest[name].count > 1)
+            if name not in self.pinned and (name in self.relative or self.latest[name].count > 1)
         }
+        parameters = {name: self.domains[name].parameter(repr(name)) for name in self.domains.keys() - self.relative}
+        self.relative |= {name for name, parameter in parameters.items() if parameter is None}
         self.tests = self._learn_tests(records)
         self.limits = sorted({key for record in records for key in record.constraints})
         self.hinted = list(filter(_is_hint, records))
-        parameters = [
-            None if name in self.computed else domain.parameter(repr(name)) for name, domain in self.domains.items()
-        ]
-        self.computed |= {name for name, each in zip(self.domains, parameters, strict=True) if each is None}
         self.space = None
-        if parameters:
+        if self.domains:
             self.space = SearchSpace(
-                [each or RangeParameter(repr(name), 0, 1) for name, each in zip(self.domains, parameters, strict=True)],
+                [parameters.get(name) or RangeParameter(repr(name), 0, 1) for name in self.domains],
                 [Output(key) <= 0 for key in self.limits],
                 [Condition(test, (repr(name),)) for name, test in self.tests.items()],
             )
@@ -89,14 +95,14 @@ class InferredSpace:
                 tests[name] = Unless(cases)
             elif cases is None and (own := asked[complete])[: own.sum()].all() and (~own).sum() >= _GONE:
                 del self.domains[name]
-            if cases is not None and domain.step and name not in self.computed:
+            if cases is not None and domain.step and name not in self.computed | self.relative:
                 parents[repr(name)] = domain, column
         return tests
 
     def same_as(self, other: InferredSpace) -> bool:
         def summary(each: InferredSpace) -> object:
-            latest = {name: name in each.computed or domain for name, domain in each.latest.items()}
-            return list(each.domains), latest, each.pinned, each.tests, each.limits, each.hinted
+            latest = {name: name in each.relative or domain for name, domain in each.latest.items()}
+            return list(each.domains), latest, each.computed, each.pinned, each.tests, each.limits, each.hinted
 
         return summary(self) == summary(other)
 
@@ -120,7 +126,7 @@ class InferredSpace:
         name, number = item
         if name in self.pinned:
             return number == self.pinned[name]
-        return not np.isnan(number) if name in self.computed else self.latest[name].holds(number)
+        return not np.isnan(number) if name in self.relative else self.latest[name].holds(number)
 
     def is_outdated_by(self, record: Record) -> bool:
         return (
@@ -149,10 +155,12 @@ class InferredSpace:
         assert self.space
         point = np.full(len(self.domains), np.nan) if proposed is None else proposed.copy()
         for column, (name, domain) in enumerate(self.domains.items()):
-            if name in self.computed:  # a proposed quantile is kept, since many stand for one integer
-                if name in record.enqueued or np.isnan(point[column]):
-                    own = record.domains.get(name)
-                    point[column] = own.quantile(record.numbers[name]) if own else 0.5
+            varies = name in self.computed or name in self.relative
+            if varies and not np.isnan(point[column]) and name not in record.enqueued:
+                continue  # many proposals stand for one value, and the method must learn of the one that it made
+            if name in self.relative:
+                own = record.domains.get(name)
+                point[column] = own.quantile(record.numbers[name]) if own else 0.5
             elif name in record.numbers:
                 if np.isnan(point[column]) or domain.nearest(point[column]) != record.numbers[name]:
                     point[column] = min(max(record.numbers[name], domain.low), domain.high)
@@ -176,7 +184,7 @@ def _is_computed(name: str, records: list[Record]) -> bool:
     """Whether the objective computes a range's bounds: they change in quick succession, or go with a branch."""
     domains = [record.domains[name] for record in records]
     changes = np.flatnonzero([one != other for one, other in itertools.pairwise(domains)])
-    if not len(changes) or domains[-1].choices:
+    if not len(changes) or any(domain.choices or domain.log != domains[-1].log for domain in domains):
         return False
 
     def decides(parent: str) -> bool:
@@ -187,6 +195,13 @@ def _is_computed(name: str, records: list[Record]) -> bool:
     earlier = itertools.takewhile(lambda item: item[0] != name, records[-1].domains.items())
     branches = (parent for parent, domain in earlier if domain.choices or 1 < domain.count <= FEW)
     return bool((np.diff(changes) <= _QUICK).any()) or any(map(decides, branches))
+
+
+def _hull(domains: list[Domain]) -> Domain | None:
+    """None unless they mostly overlap."""
+    lows, highs = sorted(each.low for each in domains), sorted(each.high for each in domains)
+    hull = replace(domains[-1], low=lows[0], high=highs[-1])
+    return hull if hull.quantile(highs[0]) - hull.quantile(lows[-1]) >= _SHARED else None
 
 
 def _is_hint(record: Record) -> bool:

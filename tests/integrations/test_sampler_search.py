@@ -28,12 +28,18 @@ def ordered_pair(trial):
     return (x - 2) ** 2 + (trial.suggest_float("y", x, 10) - 7) ** 2
 
 
+def swaying(trial):
+    return bowl(trial, -5 - 3 * (trial.number % 3), 5 + trial.number % 2)
+
+
 def threshold(trial):
     x = trial.suggest_float("x", 0, 1)
     return (x - 0.7) ** 2 + ((trial.suggest_float("y", 0, 1) - 0.2) ** 2 if x > 0.5 else 0.1)
 
 
-@pytest.mark.parametrize(("objective", "goal"), [(layers, 0.1), (ordered_pair, 0.01), (threshold, 1e-4)])
+@pytest.mark.parametrize(
+    ("objective", "goal"), [(layers, 0.1), (ordered_pair, 0.01), (swaying, 1e-3), (threshold, 1e-4)]
+)
 @mostly
 def test_loops_computed_bounds_and_thresholds(objective, goal, seed):
     return study_of(objective, 30, seed).best_value < goal

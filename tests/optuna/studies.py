@@ -48,4 +48,4 @@ def fail():
 
 def table_of(study):
     """What the search knew at the latest trial."""
-    return study.sampler._studies[study._storage][study._study_id]._follower._search._table
+    return study.sampler._studies[study._storage][study._study_id].follower._search._table

@@ -33,6 +33,10 @@ def depths(trial):
     return trial.suggest_int("depth", 1, {"tree": 8, "forest": 3}[trial.suggest_categorical("m", ["tree", "forest"])])
 
 
+def overlapping(trial):
+    return -trial.suggest_int("n", 0, 7 + trial.suggest_int("more", 0, 2))
+
+
 def parity(trial):
     """No rule is learned for it."""
     return 0.5 if trial.suggest_int("a", 0, 9) % 2 == 0 else trial.suggest_int("b", 0, 1)
@@ -52,7 +56,8 @@ def test_the_conditions_are_learned(objective):
 
 
 @pytest.mark.parametrize(
-    ("objective", "size"), [(models, 13), (either, 18), (triangle, 21), (depths, 11), (parity, 15), (invalid, 11)]
+    ("objective", "size"),
+    [(models, 13), (either, 18), (triangle, 21), (depths, 11), (overlapping, 27), (parity, 15), (invalid, 11)],
 )
 def test_no_point_repeats_before_all_are_tried_and_then_the_study_goes_on(objective, size):
     study = study_of(objective, size)

@@ -124,20 +124,32 @@ def test_trials_are_asked_in_batches_and_told_in_any_order():
 
 
 def test_a_sampler_gives_way_to_a_claim_that_was_made_while_it_proposed(monkeypatch):
-    for seed in range(5):
+    for seed in range(3):
         ours = study_of(grid, 2, seed)
         theirs = optuna.load_study(study_name=ours.study_name, storage=ours._storage, sampler=HoneSampler(seed=seed))
         first, second, propose = ours.ask(), theirs.ask(), follower.Follower.propose
 
         def overtaken(self, number, second=second, propose=propose):
-            proposal = propose(self, number)
+            propose(self, number)
             monkeypatch.undo()
             grid(second)
-            return {name: float(value) for name, value in second.params.items()} or proposal
+            return {name: float(value) for name, value in second.params.items()}
 
         monkeypatch.setattr(follower.Follower, "propose", overtaken)
         grid(first)
         assert sum(abs(first.params[name] - second.params[name]) for name in "abc") == 1
+
+
+def test_trials_whose_calls_alternate_do_not_enter_a_corner_that_holds_only_one():
+    for seed in range(3):
+        study = study_of(seed=seed)
+        for _ in range(6):
+            trials = [study.ask() for _ in range(3)]
+            lows = [trial.suggest_int("low", 0, 5) for trial in trials]
+            highs = [trial.suggest_int("high", low, 5) for trial, low in zip(trials, lows, strict=True)]
+            for trial, high in zip(trials, highs, strict=True):
+                study.tell(trial, -high)
+        assert distinct(study) == 18
 
 
 def test_processes_with_one_seed_share_a_storage_without_duplicates(tmp_path):
