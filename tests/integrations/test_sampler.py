@@ -1,8 +1,24 @@
-"""HoneSampler inside the libraries that take an Optuna sampler."""
+"""HoneSampler on a database, and inside the libraries that take an Optuna sampler."""
 
+import optuna
 import pytest
 
 from hone_ray.optuna import HoneSampler
+from tests.optuna.studies import bowl, layers, models, params, study_of
+
+
+def test_a_study_in_sqlite_goes_on_exactly(tmp_path):
+    for _ in range(3):
+        study = study_of(layers, 5, storage=f"sqlite:///{tmp_path}/study.db", study_name="s", load_if_exists=True)
+    assert params(study) == params(study_of(layers, 15))
+
+
+def test_one_sampler_serves_several_studies(tmp_path):
+    sampler, url = HoneSampler(seed=0), optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/study.db")
+    for objective in models, bowl:
+        study = study_of(objective, 4, sampler=sampler, storage=url, study_name="s")
+        assert params(study) == params(study_of(objective, 4)) == params(study_of(objective, 4, sampler=sampler))
+        optuna.delete_study(study_name="s", storage=url)
 
 
 def test_in_ray_tune(shared_ray, tmp_path):
@@ -48,7 +64,6 @@ def test_ray_tune_saves_and_restores_a_searcher_with_branches(tmp_path):
 
 def test_in_the_hugging_face_trainer(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    import optuna
     from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
 
     def model(trial):

@@ -63,16 +63,16 @@ def mixed(trial):
     return fail() if trial.number == 4 else value
 
 
-def test_a_study_goes_on_exactly_after_loading_pickling_and_copying(tmp_path):
+def test_a_study_goes_on_exactly_after_loading_pickling_and_copying():
     def started(**options):
         study = study_of(**options)
         study.enqueue_trial({"model": "svm", "x": 0.0})
         return study
 
-    whole, url = started(), f"sqlite:///{tmp_path}/study.db"
+    whole, storage = started(), optuna.storages.InMemoryStorage()
     whole.optimize(mixed, n_trials=14, catch=[RuntimeError])
-    started(storage=url, study_name="s").optimize(mixed, n_trials=7, catch=[RuntimeError])
-    study = optuna.load_study(study_name="s", storage=url, sampler=HoneSampler(seed=0))
+    started(storage=storage, study_name="s").optimize(mixed, n_trials=7, catch=[RuntimeError])
+    study = optuna.load_study(study_name="s", storage=storage, sampler=HoneSampler(seed=0))
     for clone in copy.copy, lambda each: pickle.loads(pickle.dumps(each)):
         study.optimize(mixed, n_trials=2)
         study = clone(study)
@@ -88,14 +88,6 @@ def test_a_new_sampler_goes_on_beside_a_killed_trial(seed):
     study.sampler = HoneSampler(seed=seed)
     study.optimize(bowl, n_trials=4)
     assert distinct(study) == 11 and table_of(study).finished == 9
-
-
-def test_one_sampler_serves_several_studies(tmp_path):
-    sampler, url = HoneSampler(seed=0), optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/study.db")
-    for objective in models, bowl:
-        study = study_of(objective, 4, sampler=sampler, storage=url, study_name="s")
-        assert params(study) == params(study_of(objective, 4)) == params(study_of(objective, 4, sampler=sampler))
-        optuna.delete_study(study_name="s", storage=url)
 
 
 def grid(trial):
