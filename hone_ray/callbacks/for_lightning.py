@@ -62,7 +62,7 @@ class LightningCallback(*_BASES):  # type: ignore[misc]
         self._on_sigterm = None
         if restored := self._restored:
             # The state is from between two epochs, so the next begins like any other, and not as a restart.
-            loop.restarting = False
+            loop.epoch_loop.restarting = False
             loop.on_iteration_done()
             loop._last_train_dl_reload_epoch = restored["reloaded"]
             trainer.callback_metrics.update(restored["metrics"])

@@ -58,12 +58,11 @@ class MLflow:
             return memo
         client = self._client
         run = self._running.pop(row.id, None) or (memo and _Run(client, client.get_run(memo)))
-        if run and not run.params.items() <= _texts(row.params).items():  # MLflow lets no parameter change
-            client.delete_run(run.id)
-            run = None
-        if not run:
+        if not (run and run.params.items() <= _texts(row.params).items()):  # MLflow lets no parameter change
             tags, name = {MLFLOW_PARENT_RUN_ID: self._parent.id, _ID: str(row.id)}, f"{self._name}-{row.id}"
             run = _Run(client, client.create_run(self._experiment, _milliseconds(row.start), tags, name))
+            if memo:  # only now, or after a crash it would pass for one that the user has deleted
+                client.delete_run(memo)
         run.update(row, {_STAMP: row.stamp})
         if row.status == RUNNING:
             self._running[row.id] = run
@@ -90,7 +89,8 @@ class _Run:
             if repr(self._latest.get(key := _key(name))) != repr(value):  # as text, where NaN equals NaN
                 metrics.append(Metric(key, value, time, max(row.step, steps.get(key, 0))))
         params = [Param(key, text) for key, text in _texts(row.params).items() if key not in self.params]
-        texts = dict.fromkeys({"error"} & self._tags.keys(), "") | _texts(row.texts) | last_tags
+        earlier = {key: "" for key in self._tags if key == "error" or key.startswith("best.")}
+        texts = earlier | _texts(row.texts) | last_tags
         tags = [RunTag(key, text) for key, text in texts.items() if self._tags.get(key) != text]
         status = _STATUSES.get(row.status, "FAILED")
         if status != self._status or (status != "RUNNING" and last_tags):

@@ -27,6 +27,7 @@ log = logging.getLogger("hone_ray")
 
 # In seconds. A run's end waits for a tracker that works, but not for one that is silent, and hardly after a signal.
 LONGEST_WAIT, SILENCE, AFTER_SIGNAL = 30.0, 10.0, 1.5
+_PER_ROW = 0.2  # more of waiting that each row earns, so that a tracker of the usual speed gets all rows of a quick run
 _TURN, _LONGEST_RETRY = 1.0, 60.0
 _LAST_TRIES = 3
 
@@ -61,6 +62,7 @@ class Feed:
         self._mirror: Mirror | None = None
         self._failed_at: dict[int, float] = {}  # by id
         self._status, self._summarized, self._failures = RUNNING, "", 0
+        self.late_rows = 0  # written since the run has ended
         self._ending, self._abandoned = threading.Event(), False
         self._heard, self._cpu_seconds = time.monotonic(), 0.0
         self.has_begun = self.is_complete = False  # it has opened the tracker, or failed to; it has sent everything
@@ -115,6 +117,7 @@ class Feed:
             self._ledger[id] = row.stamp, self._tracker.write(row, self._ledger.get(id, ("", None))[1])
             del self._failed_at[id]
             self._heard, written = time.monotonic(), written + 1
+            self.late_rows += ending
             if self._heard > began + _TURN or self._abandoned:
                 break
         if written and self._store:
@@ -187,7 +190,9 @@ def _wandb(source: Source) -> Feed:
     )
     variables = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
     own = getattr(getattr(sys.modules.get("wandb"), "run", None), "settings", None)
+    own = own or getattr(getattr(sys.modules.get("wandb.sdk.wandb_setup"), "_singleton", None), "_settings", None)
     settings = {name: each for name in ("mode", "entity", "project", "root_dir") if (each := getattr(own, name, None))}
+    settings = {name: each for name, each in settings.items() if (name, each) != ("mode", "online")}
     arguments, variables = (source.key, source.name, settings), {"WANDB_ERROR_REPORTING": "false", **variables}
     tracker = TrackerProcess("hone_ray.trackers.for_wandb:Wandb", arguments, variables)
     feed = Feed("Weights & Biases", source, tracker, source.store, f"wandb-{source.key}.json")
@@ -232,11 +237,10 @@ class Tracking:
             return
         is_done = self._source.view.stop_reason not in (None, "interrupted")
         status = "failed" if isinstance(error, Exception) else "ok" if is_done else STOPPED
-        seconds = AFTER_SIGNAL if isinstance(error, KeyboardInterrupt) else self._longest_wait
         try:
             for feed in self._feeds:
                 feed.end(status)
-            self._wait(lambda feed: True, seconds)
+            self._wait(lambda feed: True, self._longest_wait, hurried=isinstance(error, KeyboardInterrupt))
         finally:
             for feed in self._feeds:
                 feed.close()
@@ -247,14 +251,15 @@ class Tracking:
             way = "Run it again to send the rest." if self._source.store else "With a checkpoint, it could catch up."
             log.warning("A part of this run is missing in %s. %s", behind, way)
 
-    def _wait(self, awaited: Callable[[Feed], bool], seconds: float) -> None:
-        began, told = time.monotonic(), False
-        while (feeds := [each for each in self._feeds if awaited(each) and each.is_working]) and (
-            (waited := time.monotonic() - began) < seconds
-        ):
-            if self._hurried():
-                seconds = min(seconds, waited + AFTER_SIGNAL)
-            elif waited > SILENCE / 2 and not told:
+    def _wait(self, awaited: Callable[[Feed], bool], seconds: float, hurried: bool = False) -> None:
+        began, deadline, told = time.monotonic(), math.inf, False
+        while (now := time.monotonic()) < deadline:
+            feeds = [each for each in self._feeds if awaited(each) and each.is_working]
+            if not (feeds := [f for f in feeds if now < began + seconds + _PER_ROW * min(f.late_rows, FIRST_ROWS)]):
+                return
+            if hurried or self._hurried():
+                deadline = min(deadline, now + AFTER_SIGNAL)
+            elif now > began + SILENCE / 2 and not told:
                 log.warning("Waiting for %s.", " and ".join(feed.name for feed in feeds))
                 told = True
-            time.sleep(0.02)
+            time.sleep(0.03)
