@@ -18,9 +18,8 @@ from hone_ray.callbacks.reporter import Reporter, by_name
 from hone_ray.callbacks.torch_training import apply_changes, rank, report_together, settings_of
 
 # One framework has two packages, whose trainers each take only their own callbacks.
-_PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if name in sys.modules] or [
-    "lightning.pytorch"
-]
+_NAMES = ["lightning.pytorch", "pytorch_lightning"]
+_PACKAGES = [name for name in _NAMES if name in sys.modules] or _NAMES[:1]
 _BASES: Any = [importlib.import_module(name).Callback for name in _PACKAGES]
 _seed = importlib.import_module(_PACKAGES[0] + ".utilities.seed")
 _CHECKPOINT = "lightning.ckpt"

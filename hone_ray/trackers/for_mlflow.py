@@ -13,7 +13,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.utils import validation
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from hone_ray.trackers.mirror import RUNNING, STOPPED, Ledger, Row
+from hone_ray.trackers.mirror import CURVE, RUNNING, STOPPED, Ledger, Row
 
 _KEY, _ID, _STAMP = "hone_ray.run", "hone_ray.id", "hone_ray.stamp"  # tags
 _STATUSES = {"ok": "FINISHED", RUNNING: "RUNNING", "pruned": "KILLED", STOPPED: "KILLED"}
@@ -121,7 +121,8 @@ def _key(name: str) -> str:
     is_valid = validation.validate_param_and_metric_name(name) and not validation.path_not_unique(name)
     if is_valid and len(name) <= validation.MAX_ENTITY_KEY_LENGTH and not name.startswith(("mlflow.", "hone_ray.")):
         return name
-    return re.sub(r"[^\w -]", "_", name)[:200] + f"_{zlib.crc32(name.encode()):08x}"
+    mended = CURVE * name.startswith(CURVE) + re.sub(r"[^\w -]", "_", name.removeprefix(CURVE))
+    return f"{mended[:200]}_{zlib.crc32(name.encode()):08x}"
 
 
 def _texts(values: dict[str, Any]) -> dict[str, str]:

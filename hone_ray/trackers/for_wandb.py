@@ -42,6 +42,8 @@ class Wandb:
         self._offline: dict[str, list[Path]] = defaultdict(list)  # by id, the folders of earlier writes
         for file in Path(settings.wandb_dir).glob(f"offline-run-*/run-{self._key}-*.wandb"):
             self._offline[file.stem.removeprefix("run-")].append(file.parent)
+        if settings.mode == "offline":  # its folders may have stayed on another machine
+            ledger = {id: entry for id, entry in ledger.items() if f"{self._key}-{id}" in self._offline}
         return {id: entry for id, entry in ledger.items() if entry[1] == self._place}
 
     def write(self, row: Row, memo: Any) -> Any:

@@ -96,8 +96,8 @@ class Mirror:
             known, count, _, sent_at = self._sent.get(id, (None, 0, 0, 0.0))
             has_news, age = known is not training or count < len(training.curve), now - training.start
             if training.worker and has_news and age >= WORTH_A_RUN and now - sent_at >= min(age / 10, longest_wait):
-                running.append(id)
-        return running + finished
+                running.append((sent_at, id))
+        return finished + [id for _, id in sorted(running)]
 
     def _best(self) -> list[int]:
         view = self._view

@@ -8,6 +8,7 @@ import json
 import logging
 import math
 import os
+import re
 import sys
 import threading
 import time
@@ -107,20 +108,21 @@ class Feed:
         if summary.stamp != self._summarized:
             self._tracker.summarize(summary)
             self._summarized = summary.stamp
-        began, written = time.monotonic(), 0
+        began, written, changed = time.monotonic(), 0, False
         # A row that has failed must not hold up the others, in case the fault is its own.
         due = [id for id in due if ending or began > self._failed_at.get(id, -math.inf) + _LONGEST_RETRY / 4]
         for id in sorted(due, key=lambda id: self._failed_at.get(id, 0)):
             with source.still():
                 row = mirror.row(id, ending)
-            self._failed_at[id] = began
-            self._ledger[id] = row.stamp, self._tracker.write(row, self._ledger.get(id, ("", None))[1])
+            self._failed_at[id], before = began, self._ledger.get(id, ("", None))
+            self._ledger[id] = row.stamp, self._tracker.write(row, before[1])
+            changed |= self._ledger[id] != before
             del self._failed_at[id]
             self._heard, written = time.monotonic(), written + 1
             self.late_rows += ending
             if self._heard > began + _TURN or self._abandoned:
                 break
-        if written and self._store:
+        if changed and self._store:
             self._store.replace(self._ledger_name, [json.dumps(self._ledger).encode()])
         self._failures = 0 if written or not self._failed_at else self._failures
         return written < len(due) or written >= FIRST_ROWS
@@ -179,16 +181,8 @@ def _tensorboard(source: Source) -> Feed:
 
 def _wandb(source: Source) -> Feed:
     """The variables that name one run, or the script's own service, are not for these runs."""
-    theirs = (
-        "WANDB_SERVICE",
-        "WANDB_RUN_ID",
-        "WANDB_NAME",
-        "WANDB_RESUME",
-        "WANDB_FORK",
-        "WANDB_SWEEP",
-        "WANDB_LAUNCH",
-    )
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    theirs = "WANDB_(SERVICE|RUN_ID|NAME|RESUME|FORK|SWEEP|LAUNCH)"
+    variables = {name: value for name, value in os.environ.items() if not re.match(theirs, name)}
     own = getattr(getattr(sys.modules.get("wandb"), "run", None), "settings", None)
     own = own or getattr(getattr(sys.modules.get("wandb.sdk.wandb_setup"), "_singleton", None), "_settings", None)
     settings = {name: each for name in ("mode", "entity", "project", "root_dir") if (each := getattr(own, name, None))}

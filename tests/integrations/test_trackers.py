@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -222,7 +223,7 @@ def test_pauses_and_a_kill_leave_one_run_for_each_evaluation(mlflow, caplog):
     before = {run.info.run_id for run in mlflow_runs()[1]}
     assert_mirrored(result := run(30), "run")
     assert set(result.df.status) == {"ok", "pruned", "failed"} and before < {r.info.run_id for r in mlflow_runs()[1]}
-    next(Path("run").glob("wandb-*.json")).unlink()  # as if it had been killed before it could note what it wrote
+    shutil.rmtree(next(Path("wandb").glob("offline-run-*-2")))
     assert_mirrored(run(45), "run")
     stored = b"".join(
         file.read_bytes() for folder in ("run", "wandb") for file in Path(folder).rglob("*") if file.is_file()
@@ -282,3 +283,25 @@ def test_a_server_that_hangs_or_is_down_harms_nothing_and_catches_up(mlflow, ser
         assert run(f"127.0.0.1:{closed.getsockname()[1]}").evaluations == 3
     assert "Cannot write to MLflow" in caplog.text and "Run it again" in caplog.text and SECRET not in caplog.text
     assert_mirrored(run(server), "run", ["mlflow"])
+
+
+def test_a_tracker_that_crashes_or_has_more_than_its_ledger_says_gets_no_duplicates(caplog):
+    def train(trial, x):
+        if trial.id == 1:
+            wait_until(lambda: list(Path("run").glob("wandb-*.json")))
+            (process,) = (each for each in psutil.Process().children() if "trackers.process" in str(each.cmdline()))
+            process.kill()
+        trial.report(1, x)
+        return x
+
+    def run(budget):
+        options = {"checkpoint": "run", "track": ALL[1:], "keep_results": True}
+        return optimize(train, X, method="random", max_evaluations=budget, **options)
+
+    run(2)
+    earlier = {file: file.read_bytes() for pattern in ("wandb-*", "*/*.json") for file in Path("run").glob(pattern)}
+    run(4)
+    for file, data in earlier.items():
+        file.write_bytes(data)
+    assert_mirrored(run(4), "run", ALL[1:])
+    assert len(earlier) == 2 and "ended with status -9" in caplog.text and not processes_here()
