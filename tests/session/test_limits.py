@@ -214,8 +214,20 @@ def test_methods_take_the_same_steps_however_the_limits_are_written(method):
 
 @pytest.mark.parametrize(
     "limit",
-    [abs(GAP) >= 2, abs(GAP) < 1, 1 / GAP <= 1, GAP**0.5 <= 1, GAP**2 <= -1, GAP**3 < X, GAP**-2 <= 1, 2**GAP <= 3]
-    + [abs(GAP) / (X - 0.5) <= 3, abs(GAP) + abs(LOAD - 5) <= 4, abs(GAP) * GAP <= 1, (X > 0.5) >> (abs(GAP) <= 1)],
+    [
+        abs(GAP) >= 2,
+        abs(GAP) < 1,
+        1 / GAP <= 1,
+        GAP**0.5 <= 1,
+        GAP**2 <= -1,
+        GAP**3 < X,
+        GAP**-2 <= 1,
+        2**GAP <= 3,
+        abs(GAP) / (X - 0.5) <= 3,
+        abs(GAP) + abs(LOAD - 5) <= 4,
+        abs(GAP) * GAP <= 1,
+        (X > 0.5) >> (abs(GAP) <= 1),
+    ],
     ids=repr,
 )
 def test_a_margin_has_the_sign_of_its_limit(limit):
