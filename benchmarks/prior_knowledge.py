@@ -16,9 +16,9 @@ from benchmarks.bbob import SOURCE, remember
 from benchmarks.regret import FLOOR, interval
 from benchmarks.report import publish, table
 from benchmarks.tuners import PEERS, kept, run
-from benchmarks.tuning import ONE
+from benchmarks.tuning import HEBO, ONE
 
-SEEDS, RELATED, ROWS = 6, 5, 50
+SEEDS, RELATED, ROWS = range(6, 9), 5, 50
 MAKERS = ["optuna-gp", "optuna-tpe", "uniform"]  # of the related runs, in turn by seed
 MOMENTS, SPARE = [10, 25, 50], 1.2
 LONG = round(SPARE * MOMENTS[-1])
@@ -81,7 +81,7 @@ def guided(name, task, seed, budget, known, source):
 def peer_runs(name, task):
     """HEBO is left out unless it is installed or its runs are kept."""
     for solver in PEERS:
-        seeds, budget = ONE[solver]
+        seeds, budget = (ONE | HEBO)[solver]
         try:
             yield from [(solver, kept(solver, name, task, seed, budget, 1, None)) for seed in range(seeds)]
         except ImportError as error:
@@ -94,7 +94,7 @@ def measure(tasks):
     for number, (name, task) in enumerate(tasks.items()):
         runs = list(peer_runs(name, task))
         rows = pd.concat([each for _, each in runs], ignore_index=True)
-        for seed in range(SEEDS):
+        for seed in SEEDS:
             related = related_runs(name, tasks, seed)
             for case in "nothing", *HELPFUL, *MISLEADING:
                 rng = np.random.default_rng([number, seed])
@@ -140,8 +140,8 @@ def page(folder):
         "prior_knowledge",
         "Related runs and hints",
         f"The default method on the {len(answered) + len(tuning_tasks.KEPT_ASIDE)} [real tuning tasks](tuning.md), on "
-        f"which nothing was tuned, with {SEEDS} seeds and one evaluation at a time. Regret, its geometric mean and the "
-        "peers' runs are as on that page. A ratio has a 95% interval that is paired by task.",
+        f"which nothing was tuned, with {len(SEEDS)} seeds and one evaluation at a time. Regret, its geometric mean "
+        "and the peers' runs are as on that page. A ratio has a 95% interval that is paired by task.",
         f"A related run has {ROWS} evaluations. For YAHPO Gym's tasks it is on another data set, by Optuna's GP, its "
         "TPE or uniform draws. For a real fit it is by TPE, on another draw of rows from the same data. A hint is the "
         "best point that a peer found in any run, with each range moved at random by up to a tenth.",

@@ -11,6 +11,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from benchmarks import tuning_tasks, yahpo
 from benchmarks.bbob import SOURCE, remember
@@ -23,6 +24,8 @@ MOMENTS = [10, 25, 50, 100]
 ONE = {"auto": (5, 100), "optuna-gp": (3, 100), "optuna-tpe": (3, 100), "uniform": (3, 100)}
 HEBO = {"hebo": (1, 50)}  # on YAHPO's tasks
 EIGHT = {"auto": (4, 100), "optuna-gp": (1, 100), "optuna-tpe": (1, 100)}
+FIRST_SEED = 10  # of our own runs
+SPLIT_SOLVERS, SPLIT_MOMENTS = ["auto", "optuna-gp", "optuna-tpe"], MOMENTS[:3]
 
 
 @remember(ignore=["task"])
@@ -36,7 +39,7 @@ def measure(tasks, plan, in_flight):
     for solver, (seeds, budget) in plan.items():
         try:
             for name, task in tasks.items():
-                for seed in range(seeds):
+                for seed in range(seeds) if solver in PEERS else range(FIRST_SEED, FIRST_SEED + seeds):
                     run = kept(solver, name, task, seed, budget, in_flight, None if solver in PEERS else SOURCE)
                     for n in (n for n in MOMENTS if n <= budget):
                         best = run.loc[run.loss[:n].idxmin()]
@@ -79,6 +82,36 @@ def by_family(runs):
     return table(["Tasks", "Solver", *map(str, MOMENTS)], sorted(rows, key=lambda row: row[0]))
 
 
+def on_other_splits(tasks):
+    """A row for each solver, split of a task's data and moment, with both losses in the task's unit of regret."""
+    rows = []
+    for name, task in tasks.items():
+        uniform = kept("uniform", name, task, 1000, 100, 1, None).loss
+        for split, each in tuning_tasks.redrawn(name, task).items():
+            for solver in SPLIT_SOLVERS:
+                run = kept(solver, split, each, each.draw, SPLIT_MOMENTS[-1], 1, None if solver in PEERS else SOURCE)
+                for n in SPLIT_MOMENTS:
+                    best = run.loc[run.loss[:n].idxmin()]
+                    losses = np.array([best.loss, test_loss(split, each, best.params)])
+                    rows.append((solver, split, n, *losses / (uniform.median() - uniform.min())))
+    return pd.DataFrame(rows, columns=["solver", "split", "n", "validation", "test"])
+
+
+def differences(runs):
+    """Our loss less each peer's, with a 95% interval that is paired by split."""
+    losses, rows = runs.pivot(index=["n", "split"], columns="solver"), []
+
+    def cell(gaps):
+        low, high = scipy.stats.ttest_1samp(gaps, 0).confidence_interval()
+        return f"{gaps.mean():+.3f} ({low:+.3f} to {high:+.3f})"
+
+    for peer in SPLIT_SOLVERS[1:]:
+        gaps = losses.xs("auto", axis=1, level=1) - losses.xs(peer, axis=1, level=1)
+        groups = [*gaps.groupby("n"), ("mean", gaps.groupby("split").mean())]
+        rows += [[peer, n, cell(each.validation), cell(each.test)] for n, each in groups]
+    return table(["Peer", "Evaluations", "Validation loss, ours less theirs", "Test loss, ours less theirs"], rows)
+
+
 def cpu(runs):
     means = 1e3 * runs[runs.n == MOMENTS[-1]].groupby(["in_flight", "solver"]).cpu.mean().unstack()
     rows = [
@@ -91,6 +124,7 @@ def page(folder):
     modelled = yahpo.tasks(folder, "report")
     tasks = modelled | tuning_tasks.KEPT_ASIDE
     parts = measure(tasks, ONE, 1), measure(tasks, EIGHT, 8), measure(modelled, HEBO, 1)
+    redrawn = on_other_splits(tuning_tasks.KEPT_ASIDE)
     runs = with_regrets(pd.concat([part for part in parts if len(part)], ignore_index=True), tasks)
     with_hebo, eight = runs[runs.in_flight == 1], runs[runs.in_flight == 8]
     one = with_hebo[with_hebo.solver != "hebo"]
@@ -124,8 +158,13 @@ def page(folder):
         comparison(eight),
         "## On a test split",
         "The real fits, one evaluation at a time. The point with the best validation loss so far is scored on rows "
-        "that the search never saw. 0 is the best test loss of any such point, and the unit is the same as above. "
-        "The target is that the gain holds.",
+        "that the search never saw. The target is that the gain holds.",
+        f"Each task's rows are split in five ways, which gives {redrawn.split.nunique()} runs of each solver. A loss "
+        "is in units of the gap between the median and the best of 100 uniform points. Below zero, we are better.",
+        differences(redrawn),
+        "Next are the runs of the first section, as regrets with 0 at the best test loss of any chosen point. All "
+        "their seeds share one split, so a solver that always finds the same best point always gets that point's luck "
+        "on the test rows, and more seeds do not average it out.",
         comparison(one.dropna(subset="test"), "test_regret"),
         "## CPU time",
         "Milliseconds for an ask and a tell, over runs of 100 evaluations. The target is a ratio of at most 0.25.",
