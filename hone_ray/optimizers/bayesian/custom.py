@@ -9,6 +9,7 @@ import numpy as np
 from hone_ray.codec import Array, Label, label
 from hone_ray.optimizers.bayesian.gp import Sample
 
+_AGREEMENT = 1 / 3  # of the spread of a forest's members, which stray far more than their mean errs
 _WAYS = "Use a kernel, a forest, or a regressor whose predict takes return_std=True or returns (mean, spread)"
 
 
@@ -68,7 +69,7 @@ class CustomModel:
         elif hasattr(model, "bootstrap"):  # a forest or another bagged ensemble
             subsets = getattr(model, "estimators_features_", [slice(None)] * len(model.estimators_))
             votes = [each.predict(x[:, at]) for each, at in zip(model.estimators_, subsets, strict=True)]
-            mean, sd = np.mean(votes, axis=0), np.std(votes, axis=0)
+            mean, sd = np.mean(votes, axis=0), _AGREEMENT * np.std(votes, axis=0)
         elif isinstance(answer := model.predict(x), tuple):
             mean, sd = answer
         else:

@@ -27,7 +27,7 @@ RANKED = Prior(mean=(-2, -6, -1, -24, -5, -24, 1, 0), sd=(1, 1, 1, 1, 2, 1, 1, 1
 _CLEARLY = 0.8, 1.5
 _COMPARED = 12, 1.15  # the views are compared at so many rows, and whenever their number has grown by this factor
 _CODE = 16  # the most features of one choice
-_STEPS = 10
+_STEPS, _REFIT = 10, 1 / 12  # of a fit; and the share of new rows that it waits for, where regions do the fine work
 _ENDS = 0.15  # the share of proposals that look for one objective's own optimum, when there are several
 # Each proposal draws its boldness from these.
 _CAUTIOUS = (0.01, 0.01, 0.5, 0.5, 1)  # with several objectives, where most rows should land on the front
@@ -95,7 +95,7 @@ class GlobalSearch:
     def refit(self, model: GlobalModel, archive: Archive, settled: bool) -> None:
         """Move the hyperparameters on, if enough rows are new, and now and then choose the view."""
         n, leaders = len(archive), self._leaders(archive)
-        if n - model.fitted < (min(n, self.size) / 50) ** 2:
+        if n - model.fitted < max((min(n, self.size) / 50) ** 2, min(n, self.size) * _REFIT * bool(model.spare)):
             return
         if model.spare and archive.variances.any():  # ranks would give a lucky value a say, however uncertain
             model.fits[0], model.spare, model.ranked = model.spare if model.ranked else model.fits[0], None, False
@@ -176,10 +176,11 @@ class GlobalSearch:
         several = data.objectives > 1
         boldness = rng.choice(_CAUTIOUS if several else _BOLD) if several or self.noisy else 1
         end = int(rng.integers(data.objectives)) if several and rng.random() < _ENDS else None
-        score = acquisition(data, models, pending, self.noisy or bool(archive.variances.any()), boldness, end)
+        noisy = self.noisy or bool(archive.variances.any())
+        score = acquisition(data, models, pending, noisy, boldness, end)
         if custom:
             score = spaced(score, data, pending, gap=None)
-        elif archive.plateaus and not several and not self.noisy:
+        elif archive.plateaus and not several and not noisy:
             # The longer there has been no gain, the further a row must lie from all others to hope for a new value.
             idle = min((len(archive) - leaders[0]) / 10, 3)
             score = spaced(score, data, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))

@@ -17,7 +17,6 @@ from hone_ray.space import SearchSpace
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
 FIRST_RADIUS = 0.3
 _FULL_METRIC = 20  # dimensions up to which the metric can rotate
-_FREE_METRIC = 10  # dimensions up to which it may rotate from the first rows on
 _STEPS = 10  # of each fit
 _RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
 
@@ -68,7 +67,7 @@ class LocalSearch:
         fits = first_fits(archive, PRIOR, np.diag(scales) if len(columns) <= _FULL_METRIC else scales)
         region = TrustRegion(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
         if len(columns):
-            self._training_set(region, archive).refit(fits, _prior(len(columns), len(archive)), 2 * _STEPS)
+            self._refit(region, archive, 2 * _STEPS)
         return region
 
     def tell(self, region: TrustRegion, archive: Archive, rows: Array, workers: int = 1) -> None:
@@ -91,8 +90,12 @@ class LocalSearch:
         region.unfitted += len(rows)
         self._check_convergence(region, archive)
         if region.unfitted >= (min(len(archive), _modelled_rows(d)) / 65) ** 2 and not region.converged:
-            self._training_set(region, archive).refit(region.fits, _prior(d, len(archive)), _STEPS)
-            region.unfitted = 0
+            self._refit(region, archive, _STEPS)
+
+    def _refit(self, region: TrustRegion, archive: Archive, steps: int) -> None:
+        rows = int(self.same_choices(archive.unit, archive.unit[region.centre]).sum())
+        self._training_set(region, archive).refit(region.fits, _prior(len(region.columns), rows), steps)
+        region.unfitted = 0
 
     def _check_convergence(self, region: TrustRegion, archive: Archive) -> None:
         best = archive.values[region.centre] / 2
@@ -174,11 +177,11 @@ class LocalSearch:
 
 
 def _prior(d: int, rows: int) -> Prior:
-    """In many dimensions, a full metric stays near a sphere and near the axes until there are about d² rows.
+    """A full metric stays near a sphere and near the axes until about d² rows have the region's choices.
 
     With fewer, it would explain them all by one short axis along the slope, and leave the region no room to descend.
     """
-    if not _FREE_METRIC < d <= _FULL_METRIC:
+    if d > _FULL_METRIC:
         return PRIOR
     trust = min(rows / d**2, 1) ** 2
     return replace(PRIOR, anisotropy=PRIOR.anisotropy * max(trust, 0.2), independence=1 / trust)

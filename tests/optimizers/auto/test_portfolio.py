@@ -99,7 +99,7 @@ def test_a_short_search_of_many_ranges_improves_on_the_middle():
     result = optimize(
         lambda **params: sum((x - 2) ** 2 for x in params.values()), box(200), max_evaluations=200, seed=0
     )
-    assert result.df["value"][0] < 820 and result.best_value < 650
+    assert result.df["value"][0] == 800 and result.best_value < 650
 
 
 def test_a_plateau_is_not_taken_for_a_sum():

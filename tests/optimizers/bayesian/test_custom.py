@@ -47,17 +47,17 @@ def test_the_model_decides_for_the_run_or_for_one_call():
 
 
 @pytest.mark.parametrize(
-    ("model", "bar"),
+    "model",
     [
-        (RBF(0.5), 3),
-        (ExtraTreesRegressor(8), 7),  # its median over many seeds is 4
-        (make_pipeline(PolynomialFeatures(), BayesianRidge(alpha_init=1e3, lambda_init=1e-3)), 3),
+        RBF(0.5),
+        ExtraTreesRegressor(8),
+        make_pipeline(PolynomialFeatures(), BayesianRidge(alpha_init=1e3, lambda_init=1e-3)),
     ],
     ids=repr,
 )
-def test_kernels_forests_and_regressors_guide_the_search(model, bar):
+def test_kernels_forests_and_regressors_guide_the_search(model):
     runs = [optimize(bowl, box(2), method="bayesian", model=model, max_evaluations=24, seed=seed) for seed in range(3)]
-    assert sum(run.df.value.tail(10).median() < bar for run in runs) >= 2  # 18 for random points
+    assert sum(run.df.value.tail(10).median() < 3 for run in runs) >= 2  # 18 for random points
 
 
 def test_a_run_with_a_forest_resumes_exactly(tmp_path):

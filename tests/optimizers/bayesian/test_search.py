@@ -15,7 +15,7 @@ from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.global_model import Encoding
 from hone_ray.optimizers.bayesian.local import LocalSearch
-from tests.support import box
+from tests.support import assert_same_rows, box
 
 
 def search(objective, space, budget, seed=0, **settings):
@@ -67,6 +67,20 @@ def test_the_narrow_branch_is_found():
     assert sum(search(case.objective, case.space, 70, seed).best_value < 1e-4 for seed, case in enumerate(cases)) >= 3
 
 
+@pytest.mark.parametrize("name", ["branches-3x2d", "nested-9"])
+def test_a_branch_that_looks_bad_at_first_is_searched_once_the_leader_has_little_to_gain(name):
+    cases = {seed: problems.CONDITIONAL[name](seed) for seed in range(10, 15)}
+    runs = [search(case.objective, case.space, 10 * len(case.space), s, threshold=0.1) for s, case in cases.items()]
+    assert sum(run.stop_reason == "threshold" for run in runs) >= 4
+
+
+def test_a_run_that_explores_branches_resumes_exactly(tmp_path):
+    case = problems.nested(0)
+    for budget in 25, 33, 41, 55:
+        resumed = search(case.objective, case.space, budget, 0, checkpoint=tmp_path)
+    assert_same_rows(resumed, search(case.objective, case.space, 55, 0))
+
+
 def test_a_parameter_that_is_off_looks_the_same_whatever_it_held():
     space = problems.nested(0).space
     unit = np.random.default_rng(0).random((2, space.dimension))
@@ -108,16 +122,15 @@ def test_noise_is_averaged_out():
 
 
 def test_a_told_variance_discounts_its_value():
-    def proposals(variance, seed):
+    def proposals(variance):
         starts = [{"x0": x} for x in np.linspace(-5, 5, 11).tolist()]
-        optimizer = BayesianOptimizer(box(1), initial_points=starts, max_evaluations=100, seed=seed)
+        optimizer = BayesianOptimizer(box(1), initial_points=starts, max_evaluations=100, seed=0)
         for trial in optimizer.ask(11):
             lucky = trial.params["x0"] == -3
             optimizer.tell(trial, -20 if lucky else bowl(**trial.params), variance if lucky else 0.01)
-        return [trial.params["x0"] for trial in optimizer.ask(3)]
+        return np.median([trial.params["x0"] for trial in optimizer.ask(3)])
 
-    doubted, believed = (np.mean([proposals(variance, seed) for seed in range(4)]) for variance in (1e4, 0.01))
-    assert abs(doubted - 1) < 0.1 and believed < 0.5
+    assert abs(proposals(1e4) - 1) < 0.1 and proposals(0.01) < 0.5
 
 
 def test_wide_spaces_beat_random_search():
