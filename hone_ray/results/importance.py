@@ -1,58 +1,89 @@
 """How much each parameter matters: total Sobol indices of a model of the rows."""
 
+import logging
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, PRUNED, Table
 from hone_ray.results.column import Column
+from hone_ray.results.evidence import MOST_COLUMNS, beats_chance, columns_to_model, even_sample
+from hone_ray.results.sobol import Probes
+from hone_ray.results.surrogate import Surrogate
 from hone_ray.results.trend import Trend
 from hone_ray.results.view import RunView
 from hone_ray.space import SearchSpace
 
+log = logging.getLogger("hone_ray")
+
 _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the model learns from
-_COLUMNS, _BINS = 100, 8  # the most columns that it gets, and into how many parts each is cut to choose them
-_MOST_READ = 4_000_000  # numbers, among which its rows are chosen
+_FOLDS, _FEWEST = 5, 10  # of the test for noise, and the fewest rows that can pass it
+_TESTED_ROWS, _TESTED_COLUMNS = 1000, 20  # the most that its models learn from
 _PROBES = 1024
 _MANY_FAILURES = 0.2  # the share of the rows beyond which the others alone give a false picture
 _ONE_HOT = 50  # the most choices that get a feature each
 
 
 def importance(result: RunView, name: str | None = None) -> pd.Series:
-    """Shares that sum to 1, or are all 0 if the value never changes. An interaction counts for all its parameters."""
-    from sklearn.ensemble import GradientBoostingRegressor
-
+    """Shares that sum to 1, or are all 0 for a constant or pure noise. An interaction counts for all its parameters."""
     table, space, rng = result.table, result.search_space, np.random.default_rng(0)
-    ids, costs = _training_rows(Column(table, name), np.sort(result.ids), rng)
+    column = Column(table, name)
+    ids, costs = _training_rows(column, np.sort(result.ids), rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
-    kept = _columns_to_model(space.to_unit(table.points[ids]), costs)
+    kept = columns_to_model(space.to_unit(table.points[ids]), costs)
+    shares = pd.Series(0.0, pd.Index([each.name for each in space if each.width], name="parameter"), name="importance")
+    # Trees are quick to confirm an effect, but with few rows they miss some that the Gaussian process finds.
+    if _is_noise(table, ids, costs) and not _process_ranks(column, result.ids):
+        log.warning("The parameters predict %r no better than chance, so they are not ranked.", column.name)
+        return shares
     ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
-    # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
-    model = GradientBoostingRegressor(max_depth=4, subsample=0.7 if len(ids) >= 10 else 1, random_state=0)
-    features = _features(space, kept, table.points[ids], table.contexts[ids])
-    tuned = features.shape[1] - table.contexts.shape[1]  # contexts come last, and have no fixed scale
-    trend = Trend(features[:, :tuned], costs)
-    model.fit(features, costs - trend(features))
-
-    def predict(unit: Array) -> Array:
-        features = _features(space, kept, space.from_unit(unit), contexts)
-        return trend(features) + model.predict(features)
-
-    probes = _PROBES if space.dimension <= _COLUMNS else _PROBES // 8
-    unit, other = rng.random((2, probes, space.dimension))
-    contexts = table.contexts[rng.choice(ids, probes)]
-    base = predict(unit)
-    effects = {parameter.name: 0.0 for parameter in space if parameter.width}
-    switches = {name for test in space.tests.values() for name in test.names}
-    for name in effects:  # Jansen's estimator: draw this parameter again, and hold the others
-        columns = space.columns[name]
-        if name in switches or ((kept >= columns.start) & (kept < columns.stop)).any():
-            moved = unit.copy()
-            moved[:, columns] = other[:, columns]
-            effects[name] = np.mean((predict(moved) - base) ** 2)
-    shares = pd.Series(effects, name="importance").rename_axis("parameter")
+    probes = Probes(space, table.points[ids[:8]], _PROBES if space.dimension <= MOST_COLUMNS else _PROBES // 8, rng)
+    contexts = table.contexts[rng.choice(ids, len(probes.points))]
+    model = _fitted(_features(space, kept, table.points[ids], table.contexts[ids]), costs, table.contexts.shape[1])
+    found = probes.indices(lambda points: model(_features(space, kept, points, contexts)), kept)
+    shares[:] = [total for _, total in found.values()]
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
+
+
+def _fitted(features: Array, costs: Array, contexts: int, trees: int = 100) -> Callable[[Array], Array]:
+    """The last features are `contexts`, which have no fixed scale."""
+    from sklearn.ensemble import GradientBoostingRegressor
+
+    trend = Trend(features[:, : features.shape[1] - contexts], costs)
+    # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
+    subsample = 0.7 if len(costs) >= 10 else 1
+    model = GradientBoostingRegressor(n_estimators=trees, max_depth=4, subsample=subsample, random_state=0)
+    model.fit(features, costs - trend(features))
+    return lambda features: trend(features) + model.predict(features)
+
+
+def _is_noise(table: Table, ids: Array, costs: Array) -> bool:
+    """Whether smaller models cannot predict rows that they have not seen. Folds are tested until one thing is clear."""
+    if len(ids) < _FEWEST or not costs.any():
+        return False
+    space, fold, predicted = table.space, np.arange(len(ids)) % _FOLDS, np.zeros(len(ids))
+    unit = space.to_unit(table.points[ids])
+    for held in range(_FOLDS):
+        kept = columns_to_model(unit[fold != held], costs[fold != held], _TESTED_COLUMNS)
+        features = _features(space, kept, table.points[ids], table.contexts[ids])
+        taught, tested = np.flatnonzero(fold != held)[:_TESTED_ROWS], fold <= held
+        model = _fitted(features[taught], costs[taught] - costs[taught].mean(), table.contexts.shape[1], 15)
+        predicted[fold == held] = model(features[fold == held])
+        guess = predicted[tested] - predicted[tested].mean()
+        match = max(guess @ costs[tested], 0) / (len(guess) * guess.std() * costs[tested].std() + 1e-300)
+        if beats_chance(match**2, tested.sum() / 2):  # a higher bar, since each fold is another try
+            return False
+    return True
+
+
+def _process_ranks(column: Column, ids: Array) -> bool:
+    try:
+        return Surrogate(column, ids).ranks
+    except ValueError:  # too few rows are left without the failed and the outdated ones
+        return False
 
 
 def _training_rows(column: Column, ids: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -62,7 +93,7 @@ def _training_rows(column: Column, ids: Array, rng: np.random.Generator) -> tupl
         raise ValueError(
             f"Importance needs at least 2 rows with a number for {column.name!r}, and there are {valued.sum()}."
         )
-    rows = _even_sample(table.space, table.points, ids[valued], _ROWS, rng)
+    rows = even_sample(table.space, table.points, ids[valued], _ROWS, rng)
     costs = column.costs(rows)
     ceiling = np.quantile(costs, 0.98, method="higher")
     if ceiling > costs.min():  # a few runs that diverged would be all that the model sees
@@ -85,39 +116,14 @@ def _foreseeable_failures(table: Table, ids: Array, rng: np.random.Generator) ->
     from sklearn.model_selection import cross_val_predict
     from sklearn.tree import DecisionTreeRegressor
 
-    ids = _even_sample(table.space, table.points, ids, _ROWS, rng)
+    ids = even_sample(table.space, table.points, ids, _ROWS, rng)
     failed = 1.0 * ~np.isin(table.status[ids], (OK, PRUNED))
-    kept = _columns_to_model(table.space.to_unit(table.points[ids]), (failed - failed.mean()) / (failed.std() or 1))
+    kept = columns_to_model(table.space.to_unit(table.points[ids]), failed)
     features = _features(table.space, kept, table.points[ids], table.contexts[ids])
     tree = DecisionTreeRegressor(max_depth=4, min_samples_leaf=3, random_state=0)
     chance = cross_val_predict(tree, features, failed, cv=min(4, len(ids)))
     explained = np.mean((chance - failed) ** 2) < 0.75 * failed.var()
     return ids[(failed == 1) & (chance > 0.5) & explained]
-
-
-def _even_sample(space: SearchSpace, points: Array, ids: Array, most: int, rng: np.random.Generator) -> Array:
-    """At most `most` rows. A search piles up rows near its optimum, which would bias the model.
-
-    So the sample takes one row from each cell of a coarse grid, and then at most as many others.
-    """
-    early, late = ids[:most], rng.permutation(ids[most:])[: min(20 * most, _MOST_READ // space.dimension)]
-    ids = rng.permutation(np.concatenate([early, late]))
-    cells = np.nan_to_num(space.to_unit(points[ids]) * 16, nan=-1).astype(np.int8)
-    repeat = np.ones(len(ids), bool)
-    repeat[np.unique(cells.view(f"V{space.dimension}"), return_index=True)[1]] = False
-    return ids[np.argsort(repeat, kind="stable")[: min(most, max(2 * np.count_nonzero(~repeat), 100))]]
-
-
-def _columns_to_model(unit: Array, costs: Array) -> Array:
-    """The columns to model. Of very many, those whose parts differ most in their mean cost."""
-    if unit.shape[1] <= _COLUMNS:
-        return np.arange(unit.shape[1])
-    explained = []
-    for parts in np.nan_to_num(np.minimum(unit * _BINS, _BINS - 1), nan=_BINS).astype(np.int8).T:
-        counts = np.bincount(parts)
-        # Each part explains about one row's variance by chance.
-        explained.append((np.bincount(parts, costs) ** 2 / np.maximum(counts, 1)).sum() - np.count_nonzero(counts))
-    return np.sort(np.argsort(explained, kind="stable")[-_COLUMNS:])
 
 
 def _features(space: SearchSpace, kept: Array, points: Array, contexts: Array) -> Array:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from hone_ray.core.study import Study
 from hone_ray.core.table import OUTPUT, PENDING
 from hone_ray.results import summary
+from hone_ray.results.column import Column
 from hone_ray.results.view import Belongings, MaybeNone, RunView
 from hone_ray.storage import records
 from hone_ray.storage.folders import Folders
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from hone_ray.results.plots import Plots
+    from hone_ray.results.surrogate import Surrogate
 
 log = logging.getLogger("hone_ray")
 
@@ -81,6 +83,28 @@ class Result(RunView):
         from hone_ray.results.importance import importance
 
         return importance(self, output or objective)
+
+    def predict(self, points: Any, output: str = "value") -> pd.DataFrame:
+        """A model's `mean` and `sd` for the value or any output, at a dict, a list of dicts or a DataFrame of points.
+
+        `attrs["r2"]` is the model's cross-validated fit. A poor one is logged.
+        """
+        from hone_ray.results.surrogate import read_points
+
+        where = read_points(self.table, points)
+        return self._surrogate(output).predict(*where)
+
+    def sensitivity(self, output: str = "value") -> pd.DataFrame:
+        """Sobol's `first` and `total` index of each parameter, on the model of `predict`; NaN for pure noise."""
+        return self._surrogate(output).sensitivity()
+
+    def _surrogate(self, output: str) -> Surrogate:
+        from hone_ray.results.surrogate import Surrogate
+
+        self._forget_if_rewritten()
+        if self._models.get(output, (None,))[0] != (rows := len(ids := self.ids)):
+            self._models[output] = rows, Surrogate(Column(self.ranked, output), ids)
+        return self._models[output][1]
 
     @property
     def plot(self) -> Plots:

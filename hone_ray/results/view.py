@@ -59,6 +59,7 @@ class RunView:
         self._scanned, self._spending = 0, Spending(study, table)
         self._functions = functions or {}  # the objects behind stored labels
         self._frame: pd.DataFrame | None = None
+        self._models: dict[str, Any] = {}  # by output: how many rows its model was fitted to, and the model
 
     @property
     def ids(self) -> Array:
@@ -79,7 +80,7 @@ class RunView:
         """A live table can lose rows, which run again after an outage."""
         stamp = self.table.version, id(self.notes.get("outdated"))
         if stamp != self._stamp:
-            self._stamp, self._leader, self._scanned, self._frame = stamp, None, 0, None
+            self._stamp, self._leader, self._scanned, self._frame, self._models = stamp, None, 0, None, {}
 
     @property
     def search_space(self) -> SearchSpace:
