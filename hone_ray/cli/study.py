@@ -20,6 +20,7 @@ from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.scheduler.pruning import ASHA, MedianPruner
 from hone_ray.session.options import RunOptions
 from hone_ray.space import ChoiceParameter, FixedParameter, Parameter, RangeParameter, SearchSpace
+from hone_ray.storage.bucket.urls import is_url
 from hone_ray.tables.error_context import about
 
 _OF_COMMAND = ["templates", "outputs", "delimiters", "cwd"]
@@ -64,9 +65,11 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
     return study
 
 
-def checkpoint_of(path: Path) -> Path:
-    """The folder where a study has been run."""
-    folder = path.parent / Path(_read_keys(path)["checkpoint"]).expanduser()
+def checkpoint_of(path: Path) -> Path | str:
+    """The folder or the URL where a study has been run."""
+    if is_url(named := _read_keys(path)["checkpoint"]):
+        return named
+    folder = path.parent / Path(named).expanduser()
     if not folder.exists():
         raise ValueError(f"it has not been run: there is no {folder}")
     return folder

@@ -5,6 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from hone_ray.storage.bucket.urls import shown
+
 MAX_CHARACTERS, MAX_NESTING = 1_000_000, 32
 # tomllib takes time and memory by the square of a dotted key's length.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}""")
@@ -31,6 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        line = re.sub(r"\b[a-z][a-z\d]{0,20}://\S+", lambda url: shown(url[0]), line)  # it may hold credentials
         start = max(int(place[2]) - 80, 0) if place else 0
         hint = next((f". {words}" for pattern, words in _HINTS.items() if re.search(pattern, line[:1000])), "")
         raise ValueError(f"it is not valid TOML: {error}: {line[start:].strip()[:120]!a}{hint}") from None

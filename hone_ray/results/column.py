@@ -5,7 +5,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.core.table import OK, OUTPUT, PRUNED, Table
 from hone_ray.errors import suggest
-from hone_ray.results.limits import Limit, measured
+from hone_ray.results.limits import Limit
 from hone_ray.results.projection import final_costs
 from hone_ray.space.programs import run
 
@@ -40,10 +40,10 @@ class Column:
     def known(self, ids: Array) -> Array:
         """(n,) which rows have a number for it. A pruned row has one only for an objective."""
         counted = np.isin(self.table.status[ids], (OK,) if self.objective is None else (OK, PRUNED))
-        return counted & np.isfinite(measured(self.table, self.name, ids))
+        return counted & np.isfinite(self.table.measured(self.name, ids))
 
     def costs(self, ids: Array) -> Array:
         """(n,) of known rows, in the sign that makes lower better, with an estimate for each pruned row."""
         if self.objective is None:
-            return measured(self.table, self.name, ids) * self.sign
+            return self.table.measured(self.name, ids) * self.sign
         return final_costs(self.table, ids, self.objective)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.core.table import OUTPUT, Table
+from hone_ray.core.limits import margins
+from hone_ray.core.table import Table
 from hone_ray.space.programs import Program, run, text_of
 from hone_ray.space.rules import Constraint, innermost
 
@@ -40,7 +41,7 @@ class Limit(NamedTuple):
         def read(kind: str, item: Any) -> Any:
             if kind == "parameter":
                 return table.space.numbers(item, table.points[ids])
-            return item if kind == "number" else measured(table, item, ids)
+            return item if kind == "number" else table.measured(item, ids)
 
         with np.errstate(all="ignore"):
             return float(np.mean(run(self.measured, read))), float(np.mean(run(self.bound, read)))
@@ -50,20 +51,13 @@ def _text(program: Program) -> str:
     return text_of(tuple(("parameter" if kind == "output" else kind, item) for kind, item in program))
 
 
-def measured(table: Table, name: str, ids: Array) -> Array:
-    """(n,) an objective or an output, NaN where a row has no number for it."""
-    if name in table.objectives:
-        return table.values[ids, table.objectives.index(name)]
-    return table.numbers(OUTPUT + name, ids)
-
-
-def closest(table: Table, ids: Array, excess: Array) -> Array:
+def closest(table: Table, ids: Array) -> Array:
     """Successful rows, from the one that comes closest to all limits. The rows of one point count by their mean.
 
-    Each column of `excess` (n, limits) is taken in units of its own median size, so that no limit's units matter.
+    Each limit's margin is taken in units of its own median size, so that no limit's units matter.
     """
     total, group = np.zeros(len(ids)), np.unique(table.first_id[ids], return_inverse=True)[1]
-    for column in excess.T:
+    for column in margins(table, ids).T:
         sizes = np.abs(column[np.isfinite(column) & (column != 0)])
         with np.errstate(all="ignore"):
             means = (np.bincount(group, column) / np.bincount(group))[group]

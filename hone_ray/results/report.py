@@ -110,7 +110,7 @@ def _best_rows(result: Result) -> str:
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
     heading = f"Front: {len(ids):,} rows" if several else "Best single rows" if noisy else "Best rows"
     if not len(ids) and table.space.limits and len(tried := table.contenders(result.ids)):
-        heading, ids = "No feasible row: the closest", closest(table, tried, table.excess(tried))
+        heading, ids = "No feasible row: the closest", closest(table, tried)
     elif several and len(ids) > _MOST_ROWS:
         heading += f", {_MOST_ROWS} of them from end to end"
         ids = ids[np.linspace(0, len(ids) - 1, _MOST_ROWS).astype(int)]

@@ -12,7 +12,7 @@ from hone_ray.codec import Array
 from hone_ray.core.curves import FOLD, STEP, Training
 from hone_ray.core.ranking import evidence
 from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
-from hone_ray.results.limits import Limit, closest, measured
+from hone_ray.results.limits import Limit, closest
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter
 
@@ -144,11 +144,11 @@ def _closest(result: RunView) -> list[tuple[str, str]]:
         why = "no row is feasible under all the limits"
     if not len(ids) or not table.space.limits:
         return [("best", f"none: {why}")]
-    id = int(closest(table, ids, excess := table.excess(ids))[0])
+    id = int(closest(table, ids)[0])
     values = ", ".join(
-        f"{plain(name)} {measured(table, name, _repeats(result, id)).mean():.6g}" for name in table.objectives
+        f"{plain(name)} {table.measured(name, _repeats(result, id)).mean():.6g}" for name in table.objectives
     )
-    return [("best", f"none: {why}"), ("closest", f"row {id}, with {values}"), *_design(result, id, excess)]
+    return [("best", f"none: {why}"), ("closest", f"row {id}, with {values}"), *_design(result, id, table.excess(ids))]
 
 
 def _repeats(result: RunView, id: int) -> Array:
@@ -185,7 +185,7 @@ def _design(result: RunView, id: int, excess: Array | None = None) -> list[tuple
     listed = {limit.name for limit in limits}
     names = [key.removeprefix(OUTPUT) for key in table.extras if key.startswith(OUTPUT)]
     with np.errstate(over="ignore"):
-        means = {name: measured(table, name, rows).mean() for name in sorted(names) if name not in listed}
+        means = {name: table.measured(name, rows).mean() for name in sorted(names) if name not in listed}
     if others := [f"{plain(name, 40)} {mean:.6g}" for name, mean in means.items() if np.isfinite(mean)]:
         facts.append(("outputs", ", ".join(others[:_MOST_OUTPUTS]) + ", ..." * (len(others) > _MOST_OUTPUTS)))
     return facts

@@ -174,3 +174,11 @@ def test_a_run_without_a_feasible_row_shows_the_closest_and_fails():
     printed = hone_ray("run", "s.toml", status=3)
     assert f"{Result.load('s.run').df['size'].max():.6g}, needs >= 9; met in 0 of 5 rows" in printed
     assert hone_ray("status", "s.toml") in printed
+
+
+def test_a_checkpoint_may_be_a_url_whose_credentials_are_never_shown(tmp_path):
+    Path("s.toml").write_text(f"{HEAD}checkpoint = 'memory://{tmp_path.name}/run'\n{X}")
+    hone_ray("run", "s.toml")
+    assert "5 evaluations" in hone_ray("status", "s.toml") and [path.name for path in Path().iterdir()] == ["s.toml"]
+    Path("s.toml").write_text(f"{HEAD}checkpoint = s3://key:hidden@bucket/run\n{X}")
+    assert "checkpoint = s3://bucket/run" in hone_ray("run", "s.toml", status=1)

@@ -12,7 +12,6 @@ from hone_ray.codec import Array
 from hone_ray.core.table import OK, PRUNED
 from hone_ray.errors import suggest
 from hone_ray.results.column import Column
-from hone_ray.results.limits import measured
 from hone_ray.results.summary import plain, shown
 from hone_ray.results.view import RunView
 from hone_ray.space import RangeParameter
@@ -48,7 +47,7 @@ class Rows:
         table, ids = result.ranked, np.sort(result.ids)
         self.table, self.column, self._count = table, Column(table, name), len(ids)
         self.name, self.sign, objective = literal(self.column.name), self.column.sign, self.column.objective
-        self.values = drawable(measured(table, self.column.name, np.arange(table.issued)))
+        self.values = drawable(table.measured(self.column.name, np.arange(table.issued)))
         status, met, known = table.status[ids], table.penalty[ids] == 0, ~np.isnan(self.values[ids])
         self.feasible, self.infeasible = ids[met & known], ids[(status == OK) & ~met & known]
         self.shaded = table.contenders(ids[known]) if objective is None else self.feasible
