@@ -167,20 +167,19 @@ def _with_relatives(pids: set[int], sessions: set[int], foreign: set[int]) -> se
             table[pid] = psutil.Process(pid).ppid(), os.getsid(pid)
     while True:
         sessions |= {table[pid][1] for pid in pids & table.keys()} - foreign
-        if not (
-            more := {pid for pid, (parent, session) in table.items() if parent in pids or session in sessions} - pids
-        ):
+        relatives = {pid for pid, (parent, session) in table.items() if parent in pids or session in sessions}
+        if relatives <= pids:
             return pids
-        pids = pids | more
+        pids = pids | relatives
 
 
 def _mark_of(pid: int) -> int:
     import psutil
 
     with contextlib.suppress(psutil.Error, OSError, ValueError):
-        return (
-            resource.prlimit(pid, _LIMIT)[0] if _by_limit() else int(psutil.Process(pid).environ().get(_VARIABLE, -1))
-        )
+        if _by_limit():
+            return resource.prlimit(pid, _LIMIT)[0]
+        return int(psutil.Process(pid).environ().get(_VARIABLE, -1))
     return -1
 
 

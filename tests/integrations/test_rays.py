@@ -119,7 +119,7 @@ def test_a_node_without_virtualenv_is_named(host, tmp_path):
 
 @pytest.mark.skipif(" " in sys.executable, reason="Ray's client server cannot start from a path with a space")
 def test_a_fixed_kuberay_cluster_through_ray_client(host, tmp_path):
-    """The driver is on no node, and the nodes see none of its files."""
+    """The driver sees none of the head's processes, and the head none of the driver's files."""
     start_head(host, "--ray-client-server-port=10001", env=KUBERAY)
     (tmp_path / "inside").mkdir()
     source = """
@@ -161,7 +161,7 @@ def test_a_fixed_kuberay_cluster_through_ray_client(host, tmp_path):
 
         assert len(search(in_bundle, executor=RayExecutor(address="127.0.0.1:6379", bundles=[{"CPU": 1}])).curves) == 1
     """
-    hidden = "unshare", "--mount", "sh", "-ec", 'mount -t tmpfs none inside; exec "$@"', "sh"
+    hidden = "unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", 'mount -t tmpfs none inside; "$@"', "sh"
     output = run(host, tmp_path, source, *hidden, RAY_ADDRESS="ray://127.0.0.1:10001")
     result = Result.load(tmp_path / "run")
     assert list(result.df.status) == ["ok", "pruned", "pruned"] and list(result.curves.step) == [1, 2, 3, 1, 1]
