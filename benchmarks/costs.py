@@ -4,26 +4,76 @@ import os
 import warnings
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
 from benchmarks import yahpo
 from benchmarks.bbob import SOURCE, remember
+from benchmarks.curves import KNOWN, knowledge
 from benchmarks.peers import optuna_study
 from benchmarks.regret import ratio, regrets
 from benchmarks.report import geometric_mean, publish, table
 from benchmarks.tuners import SAMPLERS
 from benchmarks.tuning_tasks import suggest
+from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import ChoiceParameter, optimize
+from hone_ray.sklearn import HoneSearchCV
 
 POINTS, SEEDS, MOST = 10, 4, 300  # the whole budget in uniform points' mean costs; and the most evaluations of a run
+VARIANTS, PEERS = ["HoneSearchCV, `max_time`", *KNOWN], [*SAMPLERS, "blendsearch"]
 
 
-def ours(task, seed, budget):
+def ours(task, seed, budget, **known):
     def objective(**params):
         return dict(zip(("value", "cost"), task.with_seconds(**params), strict=True))
 
-    options = {"callback": lambda result: result.evaluations >= MOST, "progress": False}
+    options = {"callback": lambda result: result.evaluations >= MOST, "progress": False, **known}
     return optimize(objective, task.space, max_total_cost=budget, seed=seed, **options).df[["value", "cost"]].to_numpy()
+
+
+class _Model(BaseEstimator):
+    """A task as an estimator, which notes what its fit would have taken."""
+
+    def __init__(self, task):
+        self.task = task
+
+    def __sklearn_clone__(self):
+        return self
+
+    def set_params(self, **params):
+        self.loss_, self.seconds_ = self.task.with_seconds(**params)
+        return self
+
+    def fit(self, X, y=None):
+        return self
+
+    def score(self, X, y=None):
+        return -self.loss_
+
+
+def by_search_cv(task, seed, budget):
+    """`max_time`, on a simulated clock."""
+
+    class Timed(VirtualExecutor):
+        def submit(self, chunk):
+            rows.update(
+                zip(chunk.ids.tolist(), (task.with_seconds(**p) for p in task.space.decode(chunk.points)), strict=True)
+            )
+            super().submit(chunk)
+
+    rows, settings = {}, {"callback": lambda result: result.evaluations >= MOST}
+    options = {"executor": Timed(1, lambda id: rows[id][1]), "cv": [([0], [1])], "refit": False, "random_state": seed}
+    HoneSearchCV(_Model(task), task.space, max_time=budget, settings=settings, **options).fit(np.zeros((2, 1)))
+    return np.array(list(rows.values()))
+
+
+@remember(ignore=["task", "others"])
+def variant(case, name, task, others, seed, budget, source):
+    """As `run`, for one of VARIANTS."""
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        if case in KNOWN:
+            return ours(task, seed, budget, **knowledge(case, task, others, seed))
+        return by_search_cv(task, seed, budget)
 
 
 def by_optuna(sampler, task, seed):
@@ -80,30 +130,36 @@ def run(solver, name, task, seed, budget, source=None):
 
 def main():
     tasks = {name: task for name, task in yahpo.tasks(os.environ["YAHPO"], "report").items() if "xgboost" in name}
-    entries = [("auto", 0.25), ("auto", 0.5), ("auto", 1), *((peer, 1) for peer in (*SAMPLERS, "blendsearch"))]
+    entries = [("auto", 0.25), ("auto", 0.5), ("auto", 1), *((each, 0.25) for each in VARIANTS)]
+    entries += [(peer, 1) for peer in PEERS]
     found, counts, spent = (np.zeros((len(entries), len(tasks), SEEDS)) for _ in range(3))
     for t, (name, task) in enumerate(tasks.items()):
         uniform = np.array([task.with_seconds(**params) for params in task.space.sample(5000, 0)])
         for e, (solver, share) in enumerate(entries):
             budget = share * POINTS * uniform[:, 1].mean()
             for seed in range(SEEDS):
-                losses, costs = run(solver, name, task, seed, budget, SOURCE if solver == "auto" else None).T
+                if solver in VARIANTS:
+                    others = [each for each in tasks.values() if each is not task]
+                    losses, costs = variant(solver, name, task, others, seed, budget, SOURCE).T
+                else:
+                    losses, costs = run(solver, name, task, seed, budget, SOURCE if solver == "auto" else None).T
                 paid = costs.cumsum() <= budget
                 found[e, t, seed] = losses[paid].min() if paid.any() else np.median(uniform[:, 0])
                 counts[e, t, seed], spent[e, t, seed] = paid.sum(), costs.sum() / budget
         found[:, t] = regrets(found[:, t], uniform[:, 0])
-    best = min(found[3:], key=geometric_mean)
+    best = min(found[-len(PEERS) :], key=geometric_mean)
     rows = [
         [
             *entry,
             geometric_mean(each),
             ratio(each, best),
             float(np.median(count)),
-            *np.quantile(share, [0.5, 0.9]).tolist(),
+            *np.quantile(share, [0.5, 0.9, 1]).tolist(),
         ]
         for entry, each, count, share in zip(entries, found, counts, spent, strict=True)
     ]
     header = ["Search", "Share of the budget", "Regret", "Over the best peer's", "Evaluations", "Spent, median", "90%"]
+    header.append("Most")
     publish(
         "costs",
         "A budget in cost",
@@ -114,6 +170,9 @@ def main():
         "with that evaluation, as a share of its budget.",
         "Regret is as for the [real tasks](tuning.md). The ratio has a 95% interval that is paired by task. The target "
         "is a ratio of at most 0.7 at half the budget.",
+        "The rows between ours and the peers' are ours too. `HoneSearchCV` runs on a simulated clock, on which an "
+        "evaluation is not stopped. A related run is 50 uniform points on other data. A hint is the best or the worst "
+        "of 50 uniform points on the task itself, and is evaluated whatever it costs.",
         table(header, rows),
         packages=["optuna", "flaml"],
     )

@@ -1,8 +1,6 @@
 """Regret by steps trained: the default with `steps_per_trial`, beside Optuna's samplers and pruners. Set YAHPO."""
 
-import heapq
 import os
-import sys
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -13,31 +11,28 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import pruning, yahpo
 from benchmarks.bbob import SOURCE, remember
-from benchmarks.peers import optuna_study
-from benchmarks.regret import gaps, interval, regrets
+from benchmarks.curve_peers import FINISHED, PRUNERS, peer
+from benchmarks.regret import gaps, interval, ratio, regrets
 from benchmarks.report import publish, table
-from benchmarks.tuners import SAMPLERS
-from benchmarks.tuning_tasks import clusters, log, suggest, whole
+from benchmarks.tuning_tasks import clusters, log, whole
 from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import RangeParameter, SearchSpace, optimize
 
 BUDGETS = [5, 10, 20, 40]  # in full trainings
-SEEDS, GP_SEEDS = 2, 1
-PRUNERS = {
-    "": "NopPruner",
-    "median": "MedianPruner",
-    "halving": "SuccessiveHalvingPruner",
-    "hyperband": "HyperbandPruner",
+WORKERS, MOST_SEEDS = (1, 8), 6
+PEERS = [(sampler, pruner) for sampler in ("optuna-tpe", "optuna-gp") for pruner in (*PRUNERS, "rung")]
+PEERS += [("uniform", "halving"), ("uniform", "rung")]
+# The seeds at each budget, with one worker and with eight. With a pruner, Optuna's GP takes minutes for a long run.
+SEEDS = {
+    "auto": [[6, 6, 3, 3]] * 2,
+    ("optuna-gp", ""): [[6, 6, 3, 3], [6, 6, 1, 1]],
+    ("optuna-gp", "median"): [[4, 4, 0, 0]] * 2,
+    ("optuna-gp", "halving"): [[4, 4, 1, 1], [4, 4, 1, 0]],
+    ("optuna-gp", "hyperband"): [[4, 4, 1, 1], [4, 4, 1, 0]],
+    ("optuna-gp", "rung"): [[1, 0, 0, 0], [0, 0, 0, 0]],
 }
-PEERS = [
-    *(("optuna-tpe", each) for each in PRUNERS),
-    ("uniform", "halving"),
-    ("uniform", "rung"),
-    ("optuna-tpe", "rung"),
-]
-SLOW = "--slow" in sys.argv  # with a pruner, Optuna's GP takes minutes for one run
-PEERS += [("optuna-gp", each) for each in (PRUNERS if SLOW else [""])]
-FINISHED = 3  # by "one short rung", or fewer if that would take over 60% of the budget
+USUAL_SEEDS = [[6, 6, 2, 2]] * 2
+KNOWN = ["three related runs", "a good hint", "a bad hint"]
 ROUNDS = 25
 
 
@@ -63,11 +58,14 @@ def _network(kind, params):
     return pruning.losses(kind, **params)
 
 
+def networks_in(folder):
+    return {name: each for name, each in yahpo.tasks(folder, "report").items() if "lcbench" in name}
+
+
 def tasks(folder):
     boosted = [log("learning_rate", 0.003, 1), whole("num_leaves", 2, 16, log=True), log("lambda_l2", 1e-3, 100)]
     boosted += [whole("min_data_in_leaf", 2, 80, log=True), RangeParameter("feature_fraction", 0.1, 1)]
-    networks = {name: each for name, each in yahpo.tasks(folder, "report").items() if "lcbench" in name}
-    return {name: Task(each.space, yahpo.EPOCHS, each.curve) for name, each in networks.items()} | {
+    return {name: Task(each.space, yahpo.EPOCHS, each.curve) for name, each in networks_in(folder).items()} | {
         "digits-sgd": Task(pruning.SPACES["SGD"], pruning.EPOCHS, partial(_network, "SGD")),
         "lightgbm": Task(SearchSpace(boosted), ROUNDS, _boosted),
     }
@@ -82,7 +80,7 @@ class _Steps(VirtualExecutor):
         super().submit(chunk)
 
 
-def ours(task, seed, budget, workers):
+def ours(task, seed, budget, workers, **known):
     def train(trial, **params):
         if not trial.step:
             curves[trial.id] = iter(task.curve(params))
@@ -91,63 +89,24 @@ def ours(task, seed, budget, workers):
         return loss
 
     curves, options = {}, {"steps_per_trial": task.steps, "max_total_steps": budget * task.steps, "progress": False}
-    return optimize(train, task.space, seed=seed, executor=_Steps(workers), **options).best_value
+    return optimize(train, task.space, seed=seed, executor=_Steps(workers), **options, **known).best_value
 
 
-def _study(sampler, pruner, task, seed):
-    import optuna
+def knowledge(case, task, others, seed):
+    """The keywords for one of KNOWN. A run is 50 uniform points, and a hint is the best or the worst of one."""
 
-    rungs = {"min_resource": max(round(task.steps / 17), 1), "reduction_factor": 3}
-    settings = {"halving": rungs, "hyperband": {**rungs, "max_resource": task.steps}}.get(pruner, {})
-    pruner = getattr(optuna.pruners, PRUNERS.get(pruner, "NopPruner"))(**settings)
-    return optuna_study(SAMPLERS[sampler], seed, pruner=pruner, study_name=str(seed))
+    def rows(each):
+        return [params | {"value": each(**params)} for params in each.space.sample(50, seed)]
 
-
-def pruned(sampler, pruner, task, seed, workers):
-    """The best finished loss at each budget. Workers take steps in turn, after a staggered start."""
-    import optuna
-
-    study, best, found = _study(sampler, pruner, task, seed), np.inf, []
-    running = [(worker / workers, worker, None, None, 0) for worker in range(workers)]
-    for spent in range(1, BUDGETS[-1] * task.steps + 1):
-        now, worker, trial, curve, step = heapq.heappop(running)
-        if trial is None:
-            curve, step = iter(task.curve(suggest(task.space, trial := study.ask()))), 0
-        trial.report(loss := next(curve), step := step + 1)
-        if step == task.steps:
-            best, trial = min(best, loss), study.tell(trial, loss) and None
-        elif trial.should_prune():
-            trial = study.tell(trial, state=optuna.trial.TrialState.PRUNED) and None
-        heapq.heappush(running, (now + 1, worker, trial, curve, step))
-        found += [best] * (spent / task.steps in BUDGETS)
-    return found
-
-
-def one_rung(sampler, task, seed, workers):
-    """Screens points at a short rung, and then finishes the top few from there."""
-    study, rung, rows, found = _study(sampler, "", task, seed), max(round(task.steps / 17), 1), [], []
-    for budget in BUDGETS:
-        top = min(FINISHED, int(0.6 * budget))
-        count = (budget * task.steps - top * (task.steps - rung)) // rung
-        while len(rows) < count:
-            for trial in [
-                (trial := study.ask(), suggest(task.space, trial)) for _ in range(min(workers, count - len(rows)))
-            ]:
-                early = next(loss for step, loss in enumerate(task.curve(trial[1]), 1) if step == rung)
-                study.tell(trial[0], early)
-                rows.append((early, len(rows), trial[1]))
-        found.append(min(list(task.curve(params))[-1] for _, _, params in heapq.nsmallest(top, rows)))
-    return found
+    if case == KNOWN[0]:
+        return {"related": [rows(others[(seed + n) % len(others)]) for n in range(3)]}
+    return {"initial_points": (min if case == KNOWN[1] else max)(task.space.sample(50, seed), key=lambda p: task(**p))}
 
 
 @remember(ignore=["task"])
-def run(solver, name, task, seed, workers, source=None):
-    """The best finished loss at each budget; inf if there is none."""
+def run(name, task, seed, budget, workers, source, **known):
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        if solver == "auto":
-            return [ours(task, seed, budget, workers) for budget in BUDGETS]
-        sampler, pruner = solver
-        return one_rung(sampler, task, seed, workers) if pruner == "rung" else pruned(*solver, task, seed, workers)
+        return ours(task, seed, budget, workers, **known)
 
 
 @remember(ignore=["task"])
@@ -157,33 +116,54 @@ def uniform(name, task):
     )
 
 
+def losses(solver, name, task, w, seed):
+    """The best finished loss at each budget: inf if there is none, and NaN if it is not measured."""
+    budgets = [budget for budget, n in zip(BUDGETS, SEEDS.get(solver, USUAL_SEEDS)[w], strict=True) if seed < n]
+    if solver == "auto":
+        found = [run(name, task, seed, budget, WORKERS[w], SOURCE) for budget in budgets]
+    else:
+        found = peer(*solver, name, task, seed, WORKERS[w], budgets) if budgets else []
+    return found + [np.nan] * (len(BUDGETS) - len(found))
+
+
 def measure(every):
-    """Regrets by workers, solver, task, seed and budget."""
-    solvers = ["auto", *PEERS]
-    found = np.full((2, len(solvers), len(every), SEEDS, len(BUDGETS)), np.nan)
+    """Regrets by workers, solver, task, seed and budget. The last solvers are ours with each of KNOWN."""
+    solvers, networks = ["auto", *PEERS], networks_in(os.environ["YAHPO"])
+    found = np.full((2, len(solvers) + len(KNOWN), len(every), MOST_SEEDS, len(BUDGETS)), np.nan)
     for t, (name, task) in enumerate(every.items()):
-        for w, s, seed in np.ndindex(2, len(solvers), SEEDS):
-            if seed < GP_SEEDS or "optuna-gp" not in solvers[s]:
-                found[w, s, t, seed] = run(solvers[s], name, task, seed, (1, 8)[w], None if s else SOURCE)
+        for w, s, seed in np.ndindex(2, len(solvers), MOST_SEEDS):
+            found[w, s, t, seed] = losses(solvers[s], name, task, w, seed)
+        others = [each for other, each in networks.items() if other != name]
+        for k, seed in np.ndindex(len(KNOWN), MOST_SEEDS * (name in networks)):
+            known = knowledge(KNOWN[k], networks[name], others, seed)
+            found[0, len(solvers) + k, t, seed, 0] = run(name, task, seed, BUDGETS[0], 1, SOURCE, **known)
         found[:, :, t] = np.minimum(regrets(found[:, :, t], uniform(name, task)), 1)
     return found
 
 
-def comparison(found):
-    means, names = np.exp(np.nanmean(np.log(found), axis=2).mean(axis=1)), ["auto", *(" ".join(each) for each in PEERS)]
-    best = 1 + means[1:].argmin(axis=0)
+def comparison(found, w):
+    means, rows = np.exp(np.nanmean(np.log(found), axis=2).mean(axis=1)), []
+    for solver, row in zip(["auto", *PEERS], means, strict=True):
+        cells = [f"{mean:.3g} ({n})" * bool(n) for mean, n in zip(row, SEEDS.get(solver, USUAL_SEEDS)[w], strict=True)]
+        overall = float(np.exp(np.log(row).mean())) if all(cells) else ""
+        rows += [[solver if solver == "auto" else " ".join(solver).strip(), *cells, overall]] * any(cells)
+    best = 1 + np.nanargmin(means[1:], axis=0)
     each = [gaps(found[0, ..., b], found[best[b], ..., b]) for b in range(len(BUDGETS))]
-    rows = [[name, *row.tolist(), float(np.exp(np.log(row).mean()))] for name, row in zip(names, means, strict=True)]
     rows.append(["auto over the best peer", *map(interval, each), interval(np.mean(each, axis=0))])
     return table(["Full trainings' worth", *map(str, BUDGETS), "Geometric mean"], rows)
 
 
 def main():
+    warnings.filterwarnings("ignore", "Mean of empty slice")
     every = tasks(os.environ["YAHPO"])
-    found = measure(every)
+    found, guided = np.split(measure(every), [-len(KNOWN)], axis=1)
     means = np.exp(np.nanmean(np.log(found[0]), axis=2))
     real = [
-        [name, *map("{:.2g} / {:.2g}".format, means[0, t], means[1:, t].min(axis=0))] for t, name in enumerate(every)
+        [name, *map("{:.2g} / {:.2g}".format, means[0, t], np.nanmin(means[1:, t], axis=0))]
+        for t, name in enumerate(every)
+    ]
+    gains = [
+        [case, ratio(each[:-2, :, 0], found[0, 0, :-2, :, 0])] for case, each in zip(KNOWN, guided[0], strict=True)
     ]
     publish(
         "curves",
@@ -191,20 +171,24 @@ def main():
         f"{len(every)} tasks on which nothing was tuned: eight networks of LCBench (Zimmer et al. 2021), answered by "
         "the models of YAHPO Gym (Pfisterer et al. 2022), and the real curves of a small network and of LightGBM. "
         "In those two, low rates start slowly and win late. Only finished trainings count. Regret is as for the "
-        f"[real tasks](tuning.md), and 1 without a finished training. There are {SEEDS} seeds, and "
-        f"{GP_SEEDS} for Optuna's GP.",
+        "[real tasks](tuning.md), and 1 without a finished training. The number of seeds is in brackets.",
         "The peers are Optuna's samplers, alone or with a pruner whose first rung is at a seventeenth of the steps. "
         f'"rung" screens at that step, and finishes the top {FINISHED}. The ratio is to whichever peer is best at that '
         "budget, with a 95% interval that is paired by task. The targets are a ratio of at most 1 at each budget, and "
-        "of at most 0.7 as their geometric mean."
-        + " Optuna's GP with pruners takes hours, and needs `--slow`."
-        * (not SLOW),
+        "of at most 0.7 as their geometric mean.",
+        "An empty cell, or a missing row, was not measured: Optuna's GP is fitted anew for each of hundreds of short "
+        "trials. It draws uniform points until ten trainings have finished, so with a pruner it has yet to be used at "
+        "budgets of 5 and 10.",
         "## One worker",
-        comparison(found[0]),
-        "The real curves, with the best peer for that task and budget after the stroke:",
+        comparison(found[0], 0),
+        "The real curves, with whichever peer did best on that task at that budget after the stroke:",
         table(["Task", *map(str, BUDGETS)], real[-2:]),
         "## Eight workers",
-        comparison(found[1]),
+        comparison(found[1], 1),
+        "## Related runs and hints",
+        f"The eight networks, with one worker, {BUDGETS[0]} trainings' worth and {MOST_SEEDS} seeds. A related run is "
+        "50 uniform points on other data. A hint is the best or the worst of 50 uniform points on the task itself.",
+        table(["Given", "Regret over that without it"], gains),
         packages=["optuna", "lightgbm"],
     )
 

@@ -24,6 +24,7 @@ _GROWTH = 0.12  # an evaluation may cost this share of what has been spent, or o
 _CAUTION = 2.0  # deviations by which it should stay below a share of what is left
 _SHARE = 0.25  # that share, since costs have cliffs
 _SURE = 0.9  # the quantile of the model's past errors that an evaluation must have room for
+MODELLED = 150  # rows, the latest
 _FEW = 8  # rows
 _MANY = 100  # evaluations for each worker, beyond which their number hardly holds a search back
 

@@ -9,9 +9,8 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.spending import costs_of
 from hone_ray.core.study import Study
 from hone_ray.core.table import Table
-from hone_ray.optimizers.costs import CostModel, Prices
+from hone_ray.optimizers.costs import MODELLED, CostModel, Prices
 
-_ROWS = 150  # the latest, which are modelled
 _PROPOSAL = 0.02  # about the seconds that one takes, below which no evaluation is any cheaper
 
 
@@ -34,7 +33,7 @@ class Pricing:
         ids = np.sort(table.evaluated(table.order[: table.finished]))
         ids = ids[~np.isin(ids, unknown)]
         costs = table.duration[ids] if self.in_seconds else costs_of(table, ids)
-        known = np.flatnonzero(np.isfinite(costs))[-_ROWS:]
+        known = np.flatnonzero(np.isfinite(costs))[-MODELLED:]
         if (rows := ids[known].tobytes()) != self._fitted:
             self._model.fit(table.space.to_unit(table.points[ids[known]]), costs[known])
             self._fitted = rows

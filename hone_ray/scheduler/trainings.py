@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Set
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from hone_ray.core.curves import Continuation, Curve, Metrics, reports
 from hone_ray.core.spending import costs_of, steps_of
 from hone_ray.core.table import OK, PENDING, PRUNED
 from hone_ray.optimizers.base import Proposal, Request
+from hone_ray.optimizers.costs import MODELLED, CostModel
 from hone_ray.optimizers.trainings import view
 from hone_ray.optimizers.trainings.view import NEW, Move, Purse, Reports, Trainings
 from hone_ray.scheduler.allowance import FREE_ROWS
@@ -146,19 +149,24 @@ class TrainingScheduler(Scheduler):
         promised = np.where(target > 0, target + table.repeated[: table.issued], 0)
         kept, steps = 1 - SHARE * self._finals.held, steps_of(self.study, table, ended)
 
-        def prices(amounts: Array) -> Array:
-            each = np.full(table.issued + 1, np.nan)
+        def prices(amounts: Array) -> tuple[Array, CostModel | None]:
+            each, model = np.full(table.issued + 1, np.nan), None
             each[ended] = amounts / np.maximum(steps - table.repeated[ended], 1)
-            known = each[self.study.imported :][np.isfinite(each[self.study.imported :])]
-            return np.nan_to_num(each, nan=float(np.median(known)) if len(known) else 0.0)
+            known = self.study.imported + np.flatnonzero(np.isfinite(each[self.study.imported :]))[-MODELLED:]
+            if not self.method.shares_states and len(known) and np.ptp(each[known]) > 1e-6 * each[known].max():
+                model, unit = copy.copy(self._cost_model), table.space.to_unit(table.points[: table.issued])
+                model.fit(unit[known], each[known])
+                unknown = np.flatnonzero(np.isnan(each[:-1]))
+                each[unknown] = np.maximum(model(unit[unknown]), each[known].min())
+            return np.nan_to_num(each, nan=float(np.median(each[known])) if len(known) else 0.0), model
 
         purses = []
         if spent and config.max_total_steps:
             total = max(kept * config.max_total_steps, config.steps_per_trial or 1)
             purses.append(Purse(total - spent.steps - promised.sum(), np.ones(table.issued + 1)))
         if spent and config.max_total_cost:
-            each = prices(costs_of(table, ended))
-            purses.append(Purse(kept * config.max_total_cost - spent.cost - promised @ each[:-1], each))
+            each, model = prices(costs_of(table, ended))
+            purses.append(Purse(kept * config.max_total_cost - spent.cost - promised @ each[:-1], each, model=model))
         if config.max_time and config.max_time < math.inf:
             seconds = table.duration[ended]
             # Pauses and decisions take time too, which a training that is finished at the end must be left.
@@ -166,8 +174,13 @@ class TrainingScheduler(Scheduler):
             left = config.max_time * (kept - self._time_spent) - _PAUSES * max(beside, 0) / max(
                 self.counters[0].steps, 1
             )
-            purses.append(Purse(left, _SLACK * prices(seconds), shared=False))
+            each, model = prices(_SLACK * seconds)
+            purses.append(Purse(left, each, shared=False, model=model))
         return purses
+
+    @cached_property
+    def _cost_model(self) -> CostModel:
+        return CostModel(self.space)
 
     def _admit(self, counters: Counters, proposal: Proposal, rejected: int, request: Request) -> tuple[Array, Array]:
         table, moves = self.table, proposal.moves

@@ -25,6 +25,7 @@ from hone_ray.sklearn.related import translated
 from hone_ray.sklearn.validation import FOLDS, CrossValidation, original_error
 from hone_ray.space.starts import as_list
 from hone_ray.storage import format_1
+from hone_ray.storage.bucket.urls import shown
 
 _ARGUMENTS = {"seed": "random_state", "workers": "n_jobs", "on_error": "error_score", "objectives": "scoring"}
 _ARGUMENTS |= {key: key for key in ("method", "max_evaluations", "executor", "checkpoint")}
@@ -222,8 +223,8 @@ class HoneSearchCV(BaseSearchCV):
 
     def _other_search(self) -> CheckpointError:
         return CheckpointError(
-            f"{self.checkpoint} holds a search with other data, folds, estimator or scoring. Use a new folder "
-            "for each, and give a cv that shuffles a random_state."
+            f"{shown(self.checkpoint)} holds a search with other data, folds, estimator or scoring. Use a new "
+            "folder for each, and give a cv that shuffles a random_state."
         )
 
     def _folds(self, result: Result, n_splits: int) -> list[dict[str, Any]]:

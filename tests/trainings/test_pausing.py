@@ -214,6 +214,17 @@ def test_other_budgets():
     )
 
 
+def test_one_dear_training_does_not_end_a_budget_in_cost():
+    def train(trial, rounds, x0):
+        for step in range(trial.step + 1, LAST + 1):
+            trial.report(step, x0**2 + 9 / step, save=lambda folder: None, cost=step * rounds)
+        return {"value": x0**2, "cost": LAST * rounds}
+
+    for seed in range(3):
+        result = search(train, COSTED, max_total_steps=None, max_total_cost=5000, max_evaluations=25, seed=seed)
+        assert result.evaluations > 10 and result.total_cost <= 5000 and result.best_value < 1
+
+
 def test_under_a_pruner_by_hand_and_with_noise():
     train = Training()
     pruned = search(train, pruner=ASHA(max_step=LAST))

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 
 from hone_ray.codec import Array
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.optimizers.base import Request
-from hone_ray.optimizers.bayesian.acquisition import log_improvement
+from hone_ray.optimizers.bayesian.acquisition import Score, log_improvement
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.optimizers.bayesian.candidates import Candidates, mutate
 from hone_ray.optimizers.guidance.guesses import Guesses
@@ -18,10 +19,14 @@ from hone_ray.optimizers.trainings.forecast import Forecast
 from hone_ray.optimizers.trainings.view import FINISHED, NEW, PAUSED, RUNNING, STOPPED, Move, Planner, Trainings
 
 _FACTOR = 3  # between rungs
-_OPENING = 5  # trainings before the model takes over
+_OPENING, _SCREENED = 5, 16  # trainings before the model takes over: at least, and if they cost little
 _CONTINUE = 0.5  # a paused training goes on if its expected improvement is at least this share of a new one's
 _FINISHED = 0.3  # the least share of all steps that goes to finished trainings, so that there is a good one at any time
 _HOPE = 0.02  # the expected improvement, in standard deviations, that is worth steps which no budget limits
+# Of the moves after so many trainings' worth of steps, a share looks only for a gain of a standard deviation or more.
+# The others would polish the first good basin for ever.
+_SETTLED, _BOLD = 5, 0.3
+_NEVER = 20  # comes off the score of a point that could not be trained to the end for what is left
 MOST_PAUSED = 32  # beyond one for each worker
 
 
@@ -42,11 +47,11 @@ class CurveSearch(Planner[OptimizerConfig]):
 
     @cached_property
     def _design(self) -> Array:
-        """Near the middle, and then a Latin hypercube."""
-        rng, d, n = np.random.default_rng(self.problem.seed), self.space.dimension, _OPENING - 1
+        """Near the middle, and then two Latin hypercubes."""
+        rng, d = np.random.default_rng(self.problem.seed), self.space.dimension
         middle = np.where(self.space.categorical, rng.random(d), rng.uniform(0.45, 0.55, d))
-        cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
-        return self.space.linear.spread(np.vstack([middle, (cells + rng.random((n, d))) / n]), rng)
+        cubes = [scipy.stats.qmc.LatinHypercube(d, seed=rng).random(n) for n in (_OPENING - 1, _SCREENED - _OPENING)]
+        return self.space.linear.spread(np.vstack([middle, *cubes]), rng)
 
     def moves(self, trainings: Trainings, request: Request, rng: np.random.Generator) -> tuple[list[Move], Any]:
         candidates = Candidates(self.space, keys(trainings.unit[: 0 if self.config.noise else None]))
@@ -70,9 +75,9 @@ class CurveSearch(Planner[OptimizerConfig]):
         """The most promising move that leaves enough to finish the leader; else one that finishes a training."""
         endings = [Move(id, now.last_step) for id in _contenders(now, forecast)]
         leader = next((move.id for move in endings if now.allows(move, None)), None)
-        best = self._opening(now, forecast, candidates, rng) or (
-            forecast and self._best(now, forecast, candidates, rng)
-        )
+        best = self._opening(now, forecast, candidates, rng)
+        if forecast and not (best and now.allows(best, leader)):
+            best = self._best(now, forecast, candidates, rng) or best
         moves = [move for move in endings if now.state[move.id] == PAUSED]
         moves = [best, *moves, *[best._replace(target=now.last_step)] * (best.id == NEW)] if best else moves
         return next((move for move in moves if now.allows(move, leader)), None)
@@ -81,12 +86,14 @@ class CurveSearch(Planner[OptimizerConfig]):
         self, now: Trainings, forecast: Forecast | None, candidates: Candidates, rng: np.random.Generator
     ) -> Move | None:
         count, start = len(now.unit), self.next_start(now)
-        unit = candidates.usable(self._design[count : count + 1] if start is None else start[None])
+        target = round(now.last_step**0.28) if now.pauses else now.last_step
+        cheap = count * target < min(now.last_step, now.steps_left / 3) and count < now.rows_left / 3
+        design = self._design[: _SCREENED if cheap and not self.problem.related else _OPENING]
+        unit = candidates.usable(design[count : count + 1] if start is None else start[None])
         if not now.rows_left or (forecast and not len(unit) and count >= _OPENING):
             return None
         if start is None and not len(unit):
             unit = candidates.usable(candidates.random(rng)[None])
-        target = round(now.last_step**0.28) if now.pauses else now.last_step
         return Move(NEW, target, unit[0] if start is None else start) if len(unit) or start is not None else None
 
     def _best(
@@ -95,13 +102,20 @@ class CurveSearch(Planner[OptimizerConfig]):
         ids, states = forecast.ids, now.state[forecast.ids]
         top = int(np.argmin(np.where(forecast.chance > np.log(0.5), forecast.mean, np.inf)))
         finishing = (now.state == FINISHED) | ((now.state == RUNNING) & (now.target >= now.last_step))
-        spent = np.maximum(now.step, now.target)[now.imported :].sum()
-        if states[top] == PAUSED and finishing[now.imported :].sum() * now.last_step < _FINISHED * spent:
+        if states[top] == PAUSED and finishing[now.imported :].sum() * now.last_step < _FINISHED * now.steps_spent:
             return self._continued(now, int(ids[top]))
-        unit, gain = self._new_point(now, forecast, candidates, rng) if now.rows_left else (None, -np.inf)
+        bold = min(now.steps_spent, now.steps_left) > _SETTLED * now.last_step and rng.random() < _BOLD
+        bar = forecast.best - bold
+
+        def score(unit: Array) -> Array:
+            mean, sd, chance = forecast.new(unit)
+            return log_improvement(bar - mean, sd) + chance + _thrift(now, unit, 0)
+
+        unit, gain = self._new_point(now, forecast, score, candidates, rng) if now.rows_left else (None, -np.inf)
         if unit is None:
             return None
-        gains = log_improvement(forecast.best - forecast.mean, forecast.sd) + forecast.chance
+        gains = log_improvement(bar - forecast.mean, forecast.sd) + forecast.chance
+        gains += _thrift(now, now.unit[ids], now.step[ids])
         paused = np.flatnonzero(states == PAUSED)
         if len(paused) and gains[paused].max() >= gain + np.log(_CONTINUE):
             return self._continued(now, int(ids[paused[gains[paused].argmax()]]))
@@ -117,14 +131,9 @@ class CurveSearch(Planner[OptimizerConfig]):
         return Move(id, self._rungs[min(rung, len(self._rungs) - 1)])
 
     def _new_point(
-        self, now: Trainings, forecast: Forecast, candidates: Candidates, rng: np.random.Generator
+        self, now: Trainings, forecast: Forecast, score: Score, candidates: Candidates, rng: np.random.Generator
     ) -> tuple[Array | None, float]:
-        """The one with the highest expected improvement at the last step, and the logarithm of that."""
-
-        def score(unit: Array) -> Array:
-            mean, sd, chance = forecast.new(unit)
-            return log_improvement(forecast.best - mean, sd) + chance
-
+        """The one with the highest score, and that score."""
         leaders = now.unit[forecast.ids[np.lexsort((forecast.mean, forecast.chance < np.log(0.5)))[:5]]]
         parents = np.vstack([leaders[rng.integers(len(leaders), size=100)], self._guess.favourites])
         unit = np.vstack(
@@ -162,3 +171,12 @@ def _given_up(now: Trainings, forecast: Forecast | None, workers: int) -> list[M
     if forecast:
         promise[forecast.ids] = log_improvement(forecast.best - forecast.mean, forecast.sd) + forecast.chance
     return [Move(int(id), 0) for id in paused[np.argsort(-promise[paused], kind="stable")][MOST_PAUSED + workers :]]
+
+
+def _thrift(now: Trainings, unit: Array, step: Array | int) -> Array | float:
+    """Where cost or time will run out first, what the price of points at a step does to their log improvement."""
+    purse, left = now.tightest, now.steps_left
+    if not (purse and purse.model and 0 < left < now.rows_left * now.last_step):
+        return 0.0
+    prices = purse.model(unit)
+    return -left / (left + now.steps_spent) * np.log(prices) - _NEVER * (prices * (now.last_step - step) > purse.left)

@@ -4,9 +4,10 @@ Between training i at u and training j at u', the kernel is
 
     (a M(u, u') + b [i = j] + G(u)·G(u')) exp(g (s + s') - r |s - s'|) + c exp(-|s - s'|) + 1
 
-M is the Matérn-5/2 correlation with a scale for each feature, b is each training's own luck, and G are any guesses from
-related runs and hints. s falls from 1 at the first step to 0 at the last, as a power p of the step, so r and p say how
-far early steps can be trusted. The c term is the fall that all curves share.
+M is the Matérn-5/2 correlation with a scale for each feature, b is each training's own luck, and G are trends: the
+distance from the middle, and any guesses from related runs and hints. s falls from 1 at the first step to 0 at the
+last, as a power p of the step, so r and p say how far early steps can be trusted. The c term is the fall that all
+curves share.
 """
 
 from dataclasses import dataclass
@@ -18,8 +19,9 @@ from hone_ray.codec import Array
 
 # After the log scales: log r, p, log a, log b, log c, log noise and g. These are their priors' means and sds.
 _MEAN, _SD = np.array([0.4, 0.3, 0, -3, 0, -6, 0]), np.array([1, 0.7, 0.7, 1.5, 1, 1.5, 0.5])
-_REACH, _SCALE_SD = 2.6, 0.8  # the diagonal of the unit cube in length scales; and the sd of a log scale
+_REACH, _SCALE_SD = 3.3, 0.8  # the diagonal of the unit cube in length scales; and the sd of a log scale
 _GUESSED, _GUESS_SD = 0.5, 0.5  # the expected sum of the guesses' weights, and its sd
+_BOWL_SD = 0.4  # between the middle of the space and a uniform point, either way
 _ITERATIONS = 8
 
 
@@ -53,8 +55,9 @@ def _expected(guessed: Array) -> Array:
     return _GUESSED * guessed.sum(axis=1) / max(guessed.shape[1], 1)
 
 
-def _agreement(one: Array, other: Array) -> Array:
-    return _GUESS_SD**2 * one @ other.T / max(one.shape[1], 1)
+def _trends(x: Array, guessed: Array) -> Array:
+    bowl = 12 * (x * x).mean(axis=1) - 1
+    return np.column_stack([_BOWL_SD * bowl, _GUESS_SD * guessed / np.sqrt(max(guessed.shape[1], 1))])
 
 
 class CurveModel:
@@ -69,6 +72,7 @@ class CurveModel:
         )
         self._rate, _, self._smooth, self._luck, self._shared, self._noise = np.exp(hyperparameters[d:-1])
         self._z, self._s = data.x * self._scales, _earliness(data.steps, data.last_step, self._power)
+        self._trends = _trends(data.x, data.guessed)
         matern, self._slope = _matern(self._z, self._z)
         pairs, self._gaps = np.ix_(data.training, data.training), self._s[:, None] - self._s
         self._in_time = np.exp(self._growth * (self._s[:, None] + self._s) - self._rate * abs(self._gaps))
@@ -76,7 +80,7 @@ class CurveModel:
             self._smooth * matern[pairs] * self._in_time,
             self._luck * (data.training[:, None] == data.training) * self._in_time,
             self._shared * np.exp(-abs(self._gaps)),
-            _agreement(data.guessed, data.guessed)[pairs] * self._in_time,
+            (self._trends @ self._trends.T)[pairs] * self._in_time,
         )
         kernel = sum(self._terms) + 1 + self._noise * np.eye(len(self._s))
         self._root = scipy.linalg.lapack.dtrtri(scipy.linalg.cholesky(kernel, lower=True), lower=True)[0]
@@ -100,14 +104,14 @@ class CurveModel:
 
     def _whitened(self, x: Array, guessed: Array, s: Array, own: Array | None) -> Array:
         data, gaps = self._data, abs(s[:, None] - self._s)
-        alike = self._smooth * _matern(x * self._scales, self._z)[0] + _agreement(guessed, data.guessed)
+        alike = self._smooth * _matern(x * self._scales, self._z)[0] + _trends(x, guessed) @ self._trends.T
         alike = alike[:, data.training] + (0 if own is None else self._luck * (own[:, None] == data.training))
         in_time = np.exp(self._growth * (s[:, None] + self._s) - self._rate * gaps)
         return (alike * in_time + self._shared * np.exp(-gaps) + 1) @ self._root.T
 
-    def _covariance(self, guessed: Array, s: Array, other: Array) -> Array:
+    def _covariance(self, x: Array, guessed: Array, s: Array, other: Array) -> Array:
         """Before any observation, between two steps of one training."""
-        size = self._smooth + self._luck + _GUESS_SD**2 * (guessed**2).sum(axis=1) / max(guessed.shape[1], 1)
+        size = self._smooth + self._luck + (_trends(x, guessed) ** 2).sum(axis=1)
         gaps = abs(s - other)
         return size * np.exp(self._growth * (s + other) - self._rate * gaps) + self._shared * np.exp(-gaps) + 1
 
@@ -115,15 +119,15 @@ class CurveModel:
         """The mean and the sd at the last step: of new trainings, or of those at the positions `own`."""
         end = np.zeros(len(x))
         white = self._whitened(x, guessed, end, own)
-        variance = self._covariance(guessed, end, end) - (white * white).sum(axis=1)
+        variance = self._covariance(x, guessed, end, end) - (white * white).sum(axis=1)
         return _expected(guessed) + white[:, : len(self._white)] @ self._white, np.sqrt(np.maximum(variance, 1e-10))
 
     def revealed(self, x: Array, guessed: Array, steps: Array) -> Array:
         """For one new training (1, d), the share of the doubt about its last step that each of some steps would end."""
         s = _earliness(np.append(steps, self._data.last_step), self._data.last_step, self._power)
         white = self._whitened(x, guessed, s, None)
-        variances = np.maximum(self._covariance(guessed, s, s) - (white * white).sum(axis=1), 1e-10)
-        covariances = self._covariance(guessed, s, s[-1:]) - white @ white[-1]
+        variances = np.maximum(self._covariance(x, guessed, s, s) - (white * white).sum(axis=1), 1e-10)
+        covariances = self._covariance(x, guessed, s, s[-1:]) - white @ white[-1]
         return (covariances**2 / ((variances + self._noise) * variances[-1]))[:-1]
 
 

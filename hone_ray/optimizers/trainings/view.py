@@ -15,6 +15,7 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.optimizers.base import Config, Method, Proposal, Request, Told
 from hone_ray.optimizers.bayesian.archive import keys
+from hone_ray.optimizers.costs import CostModel
 
 RUNNING, PAUSED, FINISHED, STOPPED, FAILED = range(5)  # a STOPPED training was pruned, and cannot go on
 NEW = -1  # in place of an id
@@ -45,6 +46,13 @@ class Purse:
     left: float  # once all that is under way has reached its target
     prices: Array  # (n + 1,) of a step of each training, and last of a new one
     shared: bool = True  # False for time, which passes for all workers at once
+    model: CostModel | None = None  # of the price of a step at any point
+
+    def price(self, id: int, unit: Array | None) -> float:
+        """A new point is never taken to be cheaper than all so far."""
+        if id != NEW or unit is None or not self.model:
+            return float(self.prices[id])
+        return float(max(self.model.margin * self.model(unit[None])[0], self.prices.min()))
 
 
 @dataclass
@@ -99,17 +107,32 @@ class Trainings:
             move.id != NEW and move.target >= self.last_step and not np.isin(self.state, (RUNNING, FINISHED)).any()
         )
         for purse, need in itertools.product((each for each in self.purses if each.shared or not last_try), needs):
-            amounts = [count * purse.prices[id] for id, count in need.items()]
+            amounts = [count * purse.price(id, move.unit) for id, count in need.items()]
             side_by_side = not purse.shared and leader is not None and self.state[leader] == RUNNING
             if (amounts[0] if side_by_side else sum(amounts)) > purse.left * (1 + 1e-9):
                 return False
         return move.id != NEW or self.rows_left > 0
 
+    @property
+    def tightest(self) -> Purse | None:
+        """The budget that pays for the fewest steps."""
+        priced = [purse for purse in self.purses if purse.prices[NEW]]
+        return min(priced, key=lambda purse: purse.left / purse.prices[NEW], default=None)
+
+    @property
+    def steps_left(self) -> float:
+        """At the usual price, and in time for each worker."""
+        return purse.left / purse.prices[NEW] if (purse := self.tightest) else np.inf
+
+    @property
+    def steps_spent(self) -> float:
+        return float(np.maximum(self.step, self.target)[self.imported :].sum())
+
     def take(self, move: Move) -> None:
         id, steps = move.id, self._steps_of(move) * bool(move.target)
         for purse in self.purses:
-            purse.left -= purse.shared * steps * purse.prices[id]
-            purse.prices = np.append(purse.prices, purse.prices[NEW]) if id == NEW else purse.prices
+            purse.left -= purse.shared * steps * (price := purse.price(id, move.unit))
+            purse.prices = np.insert(purse.prices, NEW, price) if id == NEW else purse.prices
         if id == NEW:
             assert move.unit is not None
             id, self.unit, self.rows_left = len(self.unit), np.vstack([self.unit, move.unit]), self.rows_left - 1
