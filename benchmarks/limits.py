@@ -9,21 +9,12 @@ import scipy
 from threadpoolctl import threadpool_limits
 
 from benchmarks.bbob import SOURCE, Over, remember
-from benchmarks.limits_problems import PROBLEMS
+from benchmarks.limits_problems import PROBLEMS, limited
 from benchmarks.report import geometric_mean, publish, table
-from hone_ray import Output, RangeParameter, SearchSpace, optimize
+from hone_ray import optimize
 
 FLOOR, SEEDS, SHORT, LONG = 1e-5, 3, 300, 1000
 TOLERANCE = 1e-6  # by which a peer may break a limit, since scipy's methods come to one from outside
-
-
-def limited(problem):
-    """The objective and the space, with each limit on an output."""
-    count = len(problem.function(*np.mean(problem.bounds, axis=1) + 0.01)) - 1
-    names = ["value", *(f"g{i}" for i in range(count))]
-    ranges = [RangeParameter(f"x{i}", *ends) for i, ends in enumerate(problem.bounds)]
-    space = SearchSpace(ranges, [Output(name) <= 0 for name in names[1:]])
-    return lambda **params: dict(zip(names, problem.function(*params.values()), strict=True)), space
 
 
 def by_scipy(method, measure, d, rng):

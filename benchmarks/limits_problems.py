@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hone_ray import Output, RangeParameter, SearchSpace
+
 
 class Problem(NamedTuple):
     function: Callable
@@ -27,6 +29,15 @@ def problem(bounds, optimum, aside=False):
         return function
 
     return register
+
+
+def limited(problem):
+    """The objective and the space, with each limit on an output."""
+    count = len(problem.function(*np.mean(problem.bounds, axis=1) + 0.01)) - 1
+    names = ["value", *(f"g{i}" for i in range(count))]
+    ranges = [RangeParameter(f"x{i}", *ends) for i, ends in enumerate(problem.bounds)]
+    space = SearchSpace(ranges, [Output(name) <= 0 for name in names[1:]])
+    return lambda **params: dict(zip(names, problem.function(*params.values()), strict=True)), space
 
 
 def _equalities(*differences):

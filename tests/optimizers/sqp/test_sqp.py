@@ -5,8 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.limits import limited
-from benchmarks.limits_problems import PROBLEMS
+from benchmarks.limits_problems import PROBLEMS, limited
 from benchmarks.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.sqp import method
