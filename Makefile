@@ -39,7 +39,7 @@ install-integrations: .venv/.integrations .venv/ray-oldest .venv/ray-first-with-
 	@touch $@
 
 demo: install
-	$(RUN) examples/choose_a_model.py
+	$(RUN) examples/train_a_network.py
 
 test: install
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile

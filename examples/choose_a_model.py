@@ -1,4 +1,4 @@
-"""Choose a classifier and its settings on Ray. Stop it at any time; run it again, and it resumes."""
+"""Choose a classifier and its settings, in a space with conditions and a constraint."""
 
 import warnings
 
@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from hone_ray import ChoiceParameter, NotPrivateError, RangeParameter, SearchSpace, optimize
+from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
 
 X, y = load_breast_cancer(return_X_y=True)
 
@@ -47,13 +47,7 @@ def accuracy(model, kernel=None, C=None, gamma="scale", degree=3, trees=None, de
         return cross_val_score(make_pipeline(StandardScaler(), classifier), X, y, cv=5).mean()
 
 
-options = {"maximize": True, "max_evaluations": 60, "checkpoint": "runs/choose_a_model", "progress": True}
-try:
-    result = optimize(accuracy, space, executor="ray", **options)
-except NotPrivateError as error:  # as on an Intel Mac, whose last Ray has no tokens
-    print(f"{error}\nThis run uses local processes.")
-    result = optimize(accuracy, space, executor="processes", **options)
-
-print(f"\nBest model: {result.best_params}")
+result = optimize(accuracy, space, maximize=True, max_evaluations=30)
+print(f"Best model: {result.best_params}")
 print(f"Cross-validated accuracy: {result.best_value:.4f}\n")
 print(result.df.nlargest(8, "value")[[*space.names, "value"]].to_string())

@@ -16,7 +16,8 @@ from hone_ray.cli.main import main
 from tests.support import ROOT, run_script
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")])
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+DEMO = ROOT / re.search(r"^demo:.*\n.* (\S+)$", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
+EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {DEMO})
 
 
 def code(page, language="python"):
@@ -57,10 +58,17 @@ def test_the_code_of_a_page_runs(page, tmp_path):
 def test_an_example_runs_and_prints_its_result(example, tmp_path):
     out, _ = run(example.read_text(), tmp_path)
     assert out.strip()
-    if example.name == "choose_a_model.py":
-        again, notice = run(example.read_text(), tmp_path)
-        assert float(re.search(r"accuracy: ([\d.]+)", out)[1]) > 0.97
-        assert again.split("Best model")[1] == out.split("Best model")[1] and "60 evaluations found" in notice
+
+
+def test_the_demo_continues_paused_trainings_and_hands_back_the_best_model(tmp_path):
+    out, _ = run(DEMO.read_text(), tmp_path)
+    networks, finished = map(int, re.search(r"(\d+) networks shared \d+ epochs, and (\d+) were", out).groups())
+    assert "continues from epoch" in out and networks > 12 > finished > 0
+    assert float(re.search(r"never saw: ([\d.]+)", out)[1]) > 0.93
+
+    again, notice = run(DEMO.read_text(), tmp_path)
+    assert f"{networks} evaluations found" in notice and "continues from epoch" not in again
+    assert again.split("networks shared")[1] == out.split("networks shared")[1]
 
 
 def test_the_commands_run(folder):
