@@ -21,7 +21,7 @@ def column_names(table: Table) -> dict[str, str]:
     return {name: name if name in free else unique("param_", name, taken | free) for name in table.space.names}
 
 
-def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
+def to_frame(table: Table, ids: Array, imported: int, every_output: bool = False) -> pd.DataFrame:
     ids = table.evaluated(ids)
     index = pd.Index(ids, name="id")
     columns = parameter_columns(table, table.points[ids], index)
@@ -46,7 +46,7 @@ def to_frame(table: Table, ids: Array, imported: int) -> pd.DataFrame:
         columns[unique("run_", name, columns)] = column
     for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
         name = unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
-        if any(item is not None for item in table.extras[key][ids]):
+        if every_output or any(item is not None for item in table.extras[key][ids]):
             columns[name] = _output(table.extras[key][ids], index)
     return pd.DataFrame(columns, index=index, copy=False)
 

@@ -1,27 +1,29 @@
-"""A run as one HTML page that loads nothing else and runs no script."""
+"""A run as one HTML page that loads nothing else and runs no script. The dashboard is made of the same parts."""
 
 import base64
 import io
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from hone_ray.codec import Array
+from hone_ray.core.table import OK
 from hone_ray.results import summary
 from hone_ray.results.frame import column_names, to_frame
 from hone_ray.results.front import front
 from hone_ray.results.limits import Limit, closest
 from hone_ray.results.result import Result
+from hone_ray.space import Parameter
 
+CURVES = "Learning curves"
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LIMITED = 20, 40, 8
-_STYLE = """
+STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #202124; background: white; margin: 2em auto; padding: 0 1em;
        max-width: 1200px }
 h1 { margin-bottom: 0; overflow-wrap: anywhere }
@@ -41,11 +43,33 @@ img { max-width: 100% }
 """
 
 
+class Picture(NamedTuple):
+    """A plot that is not drawn yet. `draw` takes `ax`, or else `figure`, and returns None if it has no subject."""
+
+    caption: str
+    draw: Callable[..., Any]
+    size: tuple[float, float] = (6.2, 3.9)
+    wide: bool = False
+    takes: str = "ax"
+
+    def html(self) -> str:
+        import matplotlib  # the dashboard shows its tables before it has waited for this
+        from matplotlib.figure import Figure
+
+        # The browser sets the plots' text, so it has the glyphs that matplotlib's font lacks.
+        with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = Figure(self.size, layout="constrained")
+            if self.draw(**{self.takes: figure.add_subplot() if self.takes == "ax" else figure}) is None:
+                return ""
+            figure.savefig(svg := io.BytesIO(), format="svg", dpi=130, metadata={"Date": None})
+        source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+        caption, kind = escape(self.caption), ' class="wide"' * self.wide
+        return f'<figure{kind}><figcaption>{caption}</figcaption><img alt="{caption}" src="{source}"></figure>'
+
+
 def page(result: Result, title: str) -> str:
-    # The browser sets the plots' text, so it has the glyphs that matplotlib's font lacks.
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figures = "\n".join(_figures(result))
+    figures = "\n".join(picture.html() for picture in pictures(result))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -53,58 +77,54 @@ def page(result: Result, title: str) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(title)}</title>
-<style>{_STYLE}</style>
+<style>{STYLE}</style>
 </head>
 <body>
 <h1>{escape(title)}</h1>
 {summary.html(result)}
 <h2>Plots</h2>
 <div class="plots">{figures}</div>
-{_best_rows(result)}
-{_failures(result)}
+{best_rows(result)}
+{failures(result)}
 </body>
 </html>
 """
 
 
-def _figures(result: Result) -> Iterator[str]:
+def pictures(result: Result) -> Iterator[Picture]:
+    """The plots that suit a run. Listing them costs nothing."""
     plots, objectives = result.plot, list(result.objectives)
-    names = plots._names(None, None)
-
-    def axes(width: float = 6.2, height: float = 3.9) -> Any:
-        return Figure((width, height), layout="constrained").add_subplot()
-
-    for objective in objectives[:4]:
-        yield _image(f"History of {objective}", plots.history(objective, ax=axes()))
+    count = min(sum(bool(parameter.width) for parameter in result.search_space), plots.MOST_PARAMETERS)
     limited = [name for limit in result.search_space.limits for name in limit.outputs if name not in objectives]
-    for name in list(dict.fromkeys(limited))[:_MOST_LIMITED]:
-        yield _image(f"History of {name}", plots.history(name, ax=axes()))
+
+    def importance(ax: Any) -> Any:
+        return plots.importance(ax=ax) if plots._importance(None) else None
+
+    def contour(ax: Any) -> Any:
+        shares = plots._importance(None)
+        return plots.contour(*list(shares)[:2], ax=ax) if any(shares.values()) else None
+
+    for name in [*objectives[:4], *list(dict.fromkeys(limited))[:_MOST_LIMITED]]:
+        yield Picture(f"History of {name}", partial(plots.history, name))
     if "curve" in result.table.extras or any(each.curve for each in result.trainings.values()):
-        yield _image("Learning curves", plots.curves(ax=axes()))
+        yield Picture(CURVES, plots.curves)
     if len(objectives) > 1:
-        yield _image("Front", plots.front(ax=axes()))
-    if len(names) > 1 and (ranked := list(plots._importance(None))):
-        yield _image("Importance", plots.importance(ax=axes(height=min(1.2 + 0.3 * len(ranked), 3.9))))
-        if any(plots._importance(None).values()) and (result.feasible or not limited):
-            yield _image("The two most important parameters", plots.contour(ranked[0], ranked[1], ax=axes()))
-    yield _image("Workers", plots.timeline(ax=axes(height=min(1.6 + 0.3 * len(result.table.workers), 3.9))))
+        yield Picture("Front", plots.front)
+    if count > 1:
+        yield Picture("Importance", importance, (6.2, min(1.2 + 0.3 * count, 3.9)))
+        if not limited or result.feasible:
+            yield Picture("The two most important parameters", contour)
+    yield Picture("Workers", plots.timeline, (6.2, min(1.6 + 0.3 * len(result.table.workers), 3.9)))
     if "temperatures" in result.info:
-        yield _image("Ladder", plots.ladder(ax=axes()))
-    size = (12.5 if len(names) > 2 else 8), 0.6 + 2.6 * math.ceil(len(names) / 4)
-    yield _image("Each parameter", plots.slices(figure=Figure(size, layout="constrained"))[0], wide=True)
-    if len(names) > 1:
-        yield _image("All parameters", plots.parallel(ax=axes(12.5, 4.2)), wide=True)
+        yield Picture("Ladder", plots.ladder)
+    size = (12.5 if count > 2 else 8), 0.6 + 2.6 * math.ceil(count / 4)
+    yield Picture("Each parameter", plots.slices, size, wide=True, takes="figure")
+    if count > 1:
+        yield Picture("All parameters", plots.parallel, (12.5, 4.2), wide=True)
 
 
-def _image(caption: str, ax: Any, wide: bool = False) -> str:
-    picture = io.BytesIO()
-    ax.figure.savefig(picture, format="svg", dpi=130, metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    caption, kind = escape(caption), ' class="wide"' * wide
-    return f'<figure{kind}><figcaption>{caption}</figcaption><img alt="{caption}" src="{source}"></figure>'
-
-
-def _best_rows(result: Result) -> str:
+def best_rows(result: Result, link: Callable[[int], str] = str) -> str:
+    """`link` gives the HTML for an id."""
     table, several, noisy = result.ranked, len(result.objectives) > 1, result.study.averages
     ids = np.sort(front(table, result.ids)[0] if several else result.ids[table.penalty[result.ids] == 0])
     ids = ids[np.argsort(table.values[ids, 0] * table.signs[0], kind="stable")]
@@ -114,15 +134,23 @@ def _best_rows(result: Result) -> str:
     elif several and len(ids) > _MOST_ROWS:
         heading += f", {_MOST_ROWS} of them from end to end"
         ids = ids[np.linspace(0, len(ids) - 1, _MOST_ROWS).astype(int)]
-    return f"<h2>{heading}</h2>\n{_rows(result, ids[:_MOST_ROWS]) if len(ids) else '<p>None.</p>'}"
+    return f"<h2>{heading}</h2>\n{_rows(result, ids[:_MOST_ROWS], link) if len(ids) else '<p>None.</p>'}"
 
 
-def _rows(result: Result, ids: Array) -> str:
+def _rows(result: Result, ids: Array, link: Callable[[int], str]) -> str:
     frame = to_frame(result.ranked, ids, result.study.imported)
-    parameters = {column: result.search_space[name] for name, column in column_names(result.table).items()}
     bookkeeping = ("status", "error", "start", "worker", "feasible", "curve")
-    others = [name for name in frame if name not in result.objectives and name not in bookkeeping]
+    shown = columns(result, frame[[name for name in frame if name in result.objectives or name not in bookkeeping]])
+    headers, cells = zip(*list(shown.values())[:_MOST_COLUMNS], strict=True)
+    return grid(["id", *map(escape, headers)], zip(map(link, ids.tolist()), *cells, strict=True))
+
+
+def columns(result: Result, frame: pd.DataFrame) -> dict[str, tuple[str, list[str]]]:
+    """Each column of some finished rows, the objectives first: its header as text, and its cells as HTML."""
+    ids = frame.index.to_numpy()
+    parameters = {column: result.search_space[name] for name, column in column_names(result.table).items()}
     limits = [Limit.of(limit) for limit in result.search_space.limits]
+    succeeded = result.table.status[ids] == OK
     headers: dict[str, str] = {}  # of the outputs with limits, which follow the objectives
     broken: set[tuple[str, int]] = set()
     for limit, excess in zip(limits, result.ranked.excess(ids).T if limits else (), strict=True):
@@ -131,25 +159,29 @@ def _rows(result: Result, ids: Array) -> str:
             rule = f" {limit.relation} {limit.formula or format(limit.sides(result.ranked, ids)[1], '.6g')}"
             header = headers.get(column, column)
             headers[column] = header + ("," * (header != column) + rule) * (limit.name == name)
-            broken.update((column, id) for id in ids[~(excess <= 0)].tolist())
-    names = list(dict.fromkeys([*result.objectives, *filter(frame.__contains__, headers), *others]))[:_MOST_COLUMNS]
-
-    def cell(name: str, value: Any) -> str:
-        missing = value is pd.NA or (isinstance(value, float) and math.isnan(value))
-        if name not in parameters:
-            return "" if missing or value is None else escape(summary.shown(value))
-        if value is None:
-            return "None"
-        return "<i>off</i>" if missing else escape(summary.shown(summary.told_apart(parameters[name], value)))
+            broken.update((column, id) for id in ids[succeeded & ~(excess <= 0)].tolist())
 
     def marked(name: str, id: int, value: Any) -> str:
-        return f"<mark>{cell(name, value)}</mark>" if (name, id) in broken else cell(name, value)
+        html = cell(value, parameters.get(name))
+        return f"<mark>{html}</mark>" if (name, id) in broken else html
 
-    columns = [[marked(name, *pair) for pair in zip(ids.tolist(), frame[name].tolist(), strict=True)] for name in names]
-    return _table(["id", *(headers.get(name, name) for name in names)], zip(ids.tolist(), *columns, strict=True))
+    return {
+        name: (headers.get(name, name), list(map(partial(marked, name), ids.tolist(), frame[name].tolist())))
+        for name in dict.fromkeys([*result.objectives, *filter(frame.__contains__, headers), *frame])
+    }
 
 
-def _failures(result: Result) -> str:
+def cell(value: Any, parameter: Parameter | None = None) -> str:
+    """A DataFrame's value as HTML."""
+    missing = value is pd.NA or (isinstance(value, float) and math.isnan(value))
+    if parameter is None:
+        return "" if missing or value is None else escape(summary.shown(value))
+    if value is None:
+        return "None"
+    return "<i>off</i>" if missing else escape(summary.shown(summary.told_apart(parameter, value)))
+
+
+def failures(result: Result, link: Callable[[int], str] = str) -> str:
     groups = summary.common_errors(result)
     rows = []
     for (status, _), ids in groups[:_MOST_ROWS]:
@@ -157,15 +189,15 @@ def _failures(result: Result) -> str:
         params = result.search_space.decode(result.table.points[ids[:1]])[0]
         example = ", ".join(f"{name}={summary.shown(value)}" for name, value in params.items())
         text = error if len(error) <= 3000 else f"{error[:1000]} … {error[-2000:]}"
-        blocks = (f"<pre>{escape(each)}</pre>" for each in (text, f"id {ids[0]}: {example:.400}"))
-        rows.append([f"{len(ids):,}", status, *blocks])
+        first = f"id {link(ids[0])}: {escape(example[:400])}"
+        rows.append([f"{len(ids):,}", status, f"<pre>{escape(text)}</pre>", f"<pre>{first}</pre>"])
     rest = sum(len(ids) for _, ids in groups[_MOST_ROWS:])
-    listed = _table(["rows", "status", "error", "first at"], rows) if rows else "<p>None.</p>"
+    listed = grid(["rows", "status", "error", "first at"], rows) if rows else "<p>None.</p>"
     return f"<h2>Failures</h2>\n{listed}" + f"<p>{rest:,} more rows have other errors.</p>" * bool(rest)
 
 
-def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
-    """`header` is text, and the cells are HTML."""
-    head = "".join(f"<th>{escape(name)}</th>" for name in header)
+def grid(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    """A table. The header and the cells are HTML."""
+    head = "".join(f"<th>{name}</th>" for name in header)
     body = "\n".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
     return f'<div class="rows"><table><tr>{head}</tr>\n{body}</table></div>'

@@ -34,21 +34,34 @@ def text(result: RunView) -> str:
 
 
 def html(result: RunView) -> str:
+    return f"<div><p><strong>{escape(_headline(result))}</strong></p>{html_table(_facts(result))}</div>"
+
+
+def html_table(facts: list[tuple[str, str]]) -> str:
     cell = 'style="text-align: left; white-space: pre-wrap"'
-    rows = "".join(f"<tr><th {cell}>{escape(a)}</th><td {cell}>{escape(b)}</td></tr>" for a, b in _facts(result))
-    return f"<div><p><strong>{escape(_headline(result))}</strong></p><table>{rows}</table></div>"
+    rows = "".join(f"<tr><th {cell}>{escape(a)}</th><td {cell}>{escape(b)}</td></tr>" for a, b in facts)
+    return f"<table>{rows}</table>"
 
 
 def _headline(result: RunView) -> str:
     spent = f" in {span(result.elapsed)}" if result.elapsed else ""
     count = f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}"
-    return f"Result of {result.method}: {count}{spent}, {_ENDINGS.get(result.stop_reason, result.stop_reason)}"
+    return f"Result of {result.method}: {count}{spent}, {ending(result)}"
+
+
+def ending(result: RunView) -> str:
+    return _ENDINGS.get(result.stop_reason, str(result.stop_reason))
 
 
 def _facts(result: RunView) -> list[tuple[str, str]]:
+    return findings(result) + _trainings(result)
+
+
+def findings(result: RunView) -> list[tuple[str, str]]:
+    """What the finished rows show."""
     table, ids = result.table, result.ids
     if not len(ids):
-        return _trainings(result)
+        return []
     counts = [f"{count:,} {name}" for name, count in status_counts(result).items()]
     if imported := len(ids) - result.evaluations:
         counts.append(f"{imported:,} from history")
@@ -63,7 +76,7 @@ def _facts(result: RunView) -> list[tuple[str, str]]:
         facts.append(("trust", trusts + ", ... (see info['related'])" * (len(related) > _MOST_RELATED)))
     if table.contexts.shape[1]:
         facts.append(("policy", "the best parameters depend on the context: see policy(context)"))
-    return facts + _trainings(result)
+    return facts
 
 
 def _trainings(result: RunView) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ import pytest
 
 from hone_ray import ChoiceParameter, EvaluationFailed, Output, RandomSearch, RangeParameter, SearchSpace, optimize
 from hone_ray.results import summary
-from hone_ray.results.report import _best_rows
+from hone_ray.results.report import best_rows
 from tests.support import box
 
 X = RangeParameter("x", 0, 9)
@@ -67,7 +67,7 @@ def test_the_best_design_stands_beside_its_limits():
         *("best value 2 (minimize)", "x 1", "limits 3 of 3 met", "gain 61.5 >= 60", "abs(sag) 0.25 < 0.5 (x / 2)"),
         *("heat does not apply", "outputs sag -0.25"),
     ]
-    assert "<th>gain &gt;= 60</th>" in _best_rows(result) and "<mark>" not in _best_rows(result)
+    assert "<th>gain &gt;= 60</th>" in best_rows(result) and "<mark>" not in best_rows(result)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
@@ -80,7 +80,7 @@ def test_the_closest_design_does_not_depend_on_units(unit):
         f"a {1.5 * unit:g}, needs <= {unit:g}; met in 1 of 5 rows (20%)",
         "b 1.0000001, needs <= 1; met in 2 of 5 rows (40%)",
     ]
-    assert "<tr><td>2</td><td>2</td><td><mark>" in _best_rows(result).splitlines()[2]
+    assert "<tr><td>2</td><td>2</td><td><mark>" in best_rows(result).splitlines()[2]
 
 
 def test_with_noise_the_outputs_are_means():

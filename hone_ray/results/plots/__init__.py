@@ -18,7 +18,7 @@ from hone_ray.results.plots.scales import BLUE, GREY, ORANGE, Rows, drawable, li
 from hone_ray.results.plots.timeline import timeline
 from hone_ray.results.view import RunView
 
-_MOST_PARAMETERS, _MOST_BARS, _MOST_LABELS = 12, 20, 12
+_MOST_BARS, _MOST_LABELS = 20, 12
 
 
 class Plots:
@@ -27,6 +27,8 @@ class Plots:
     `objective` or `output` names what to draw; the default is the first objective. Of very many rows, a sample is drawn
     with the best.
     """
+
+    MOST_PARAMETERS = 12
 
     def __init__(self, result: RunView) -> None:
         self._result = result
@@ -165,6 +167,6 @@ class Plots:
         if names is not None and len(names):
             return [names] if isinstance(names, str) else list(names)
         tuned = [parameter.name for parameter in self._result.search_space if parameter.width]
-        if len(tuned) > _MOST_PARAMETERS:
+        if len(tuned) > self.MOST_PARAMETERS:
             tuned = list(self._importance(objective)) or tuned
-        return tuned[:_MOST_PARAMETERS]
+        return tuned[: self.MOST_PARAMETERS]

@@ -20,8 +20,8 @@ _MOST_CURVES, _MOST_POINTS = 300, 500  # of each kind; and in each curve
 _LOG_FROM = 30  # the ratio of the highest to the lowest value from which the axis is logarithmic
 
 
-def curves(result: RunView, name: str | None, ax: Axes | None) -> Axes:
-    """`name` is an objective's or a reported metric's."""
+def curves(result: RunView, name: str | None, ax: Axes | None, only: int | None = None) -> Axes:
+    """`name` is an objective's or a reported metric's. With an id in `only`, that curve is drawn beside the best."""
     table, trainings, ids = result.table, result.trainings, np.sort(result.ids)
     ids = ids[table.extras["curve"][ids].astype(bool)] if "curve" in table.extras else ids[:0]
     name = name or table.objectives[0]
@@ -32,6 +32,8 @@ def curves(result: RunView, name: str | None, ax: Axes | None) -> Axes:
             raise ValueError(f"No evaluation has reported {name!r}. {suggest(name, known)}")
     ax = prepare(ax)
     best = ids[ids == result.best_id] if len(table.signs) == 1 else ids[:0]
+    if only is not None:
+        ids, trainings = ids[ids == only], {id: each for id, each in trainings.items() if id == only}
     status = np.where(np.isin(ids, best), -1, table.status[ids])
     kinds = [
         ("pruned", AMBER, 0.9, ids[status == PRUNED]),
@@ -42,7 +44,7 @@ def curves(result: RunView, name: str | None, ax: Axes | None) -> Axes:
     ]
     drawn, in_folds = [], False
     for label, color, width, chosen in kinds:
-        lines = []
+        lines, width = [], width if only is None else 1.8
         for id in thin(chosen, _MOST_CURVES).tolist():
             curve, metrics = (trainings[id].curve[:], trainings[id].metrics) if id in trainings else table.reports(id)
             in_folds = in_folds or bool(metrics and FOLD in (metrics[0] or ()))

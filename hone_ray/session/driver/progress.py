@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import heapq
 import logging
-import math
 import shutil
 import sys
 import time
 
+from hone_ray.results.pace import Pace
 from hone_ray.results.result import Result
 from hone_ray.results.summary import last_report, span, spending, status_counts
 from hone_ray.session.driver.terminal import Terminal
@@ -29,9 +29,9 @@ class Progress:
     def __init__(
         self, result: Result, terminal: Terminal, budget: int | None, always: bool, max_time: float | None = None
     ) -> None:
-        self._result, self._budget, self._always, self._max_time = result, budget, always, max_time
-        self._terminal = terminal
-        self._first = result.elapsed, result.evaluations  # the rate of an earlier start says little about this one
+        self._result, self._always, self._terminal = result, always, terminal
+        # The rate of an earlier start says little about this one.
+        self._pace = Pace(budget, max_time, (result.elapsed, result.evaluations))
         self._has_bar = terminal.is_interactive or "ipykernel" in sys.modules
         if self._has_bar:
             log.addFilter(terminal.make_way)
@@ -42,7 +42,7 @@ class Progress:
         """The driver calls this at every turn, so between two showings it is one comparison."""
         if elapsed >= self._due:
             began = time.thread_time()
-            self._show(elapsed, f"{busy} busy", self._time_left(elapsed), *self._reports())
+            self._show(elapsed, f"{busy} busy", self._pace.time_left(self._result, elapsed), *self._reports())
             self._due, self._always = elapsed + max(self._every, (time.thread_time() - began) / _SHARE), True
 
     def _reports(self) -> list[str]:
@@ -51,41 +51,27 @@ class Progress:
         furthest = heapq.nlargest(_MOST_REPORTS, reporting, key=lambda pair: pair[1].curve[-1][0])
         return [f"[{id}] {last_report(each, self._result.table.objectives)}" for id, each in sorted(furthest)]
 
-    def _time_left(self, elapsed: float) -> str:
-        seconds, done = elapsed - self._first[0], self._result.evaluations - self._first[1]
-        left = (self._max_time or math.inf) - elapsed
-        if self._budget and done > 0:
-            left = min(left, (self._budget - self._result.evaluations) * seconds / done)
-        for _, share in spending(self._result):
-            left = min(left, elapsed * (1 - share) / share if share else math.inf)
-        return f"{span(max(math.ceil(left), 0))} left" if left < math.inf else ""
-
     def _show(self, elapsed: float, *more: str) -> None:
         result = self._result
         best = result.best_value if len(result.objectives) == 1 else None
         counts = status_counts(result)
         failed = counts.total() - counts["ok"] - counts["pruned"]
-        spent = spending(result)
+        budget, share = self._pace.budget, self._pace.share(result, elapsed)
         parts = [
-            f"{result.evaluations:,}{f'/{self._budget:,}' if self._budget else ''} evals",
-            *(words for words, _ in spent),
+            f"{result.evaluations:,}{f'/{budget:,}' if budget else ''} evals",
+            *(words for words, _ in spending(result)),
             "" if best is None else f"best {best:.6g}",
             f"{failed:,} failed" if failed else "",
             f"{counts['pruned']:,} pruned" if counts["pruned"] else "",
         ]
-        share = max(
-            result.evaluations / (self._budget or math.inf),
-            elapsed / (self._max_time or math.inf),
-            *(share for _, share in spent),
-        )
         line = ", ".join(filter(None, [*parts, *more]))
         if not self._has_bar:
             return self._terminal.write(f"hone_ray: {line}\n")
         from tqdm import tqdm
 
-        layout = "{percentage:3.0f}%|{bar:8}| {desc}" if self._budget or self._max_time or spent else "{desc}"
+        layout = "{desc}" if share is None else "{percentage:3.0f}%|{bar:8}| {desc}"
         width, plain = shutil.get_terminal_size((120, 24)).columns - 1, not self._terminal.has_unicode
-        self._terminal.draw(tqdm.format_meter(min(share, 1), 1, 0, width, line, plain, bar_format=layout))
+        self._terminal.draw(tqdm.format_meter(share or 0, 1, 0, width, line, plain, bar_format=layout))
 
     def close(self) -> None:
         self._terminal.end_line()
