@@ -16,6 +16,8 @@ from hone_ray.cli.main import main
 from tests.support import ROOT, run_script
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")])
+WALKTHROUGHS = sorted(ROOT.glob("docs/walkthroughs/*.md"))
+TOPICS = [page for page in PAGES if page not in WALKTHROUGHS]
 DEMO = ROOT / re.search(r"^demo:.*\n.* (\S+)$", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
 EXAMPLES = sorted({*ROOT.glob("examples/*.py")} - {DEMO})
 
@@ -24,9 +26,9 @@ def code(page, language="python"):
     return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 
 
-def commands(program):
+def commands(program, pages=TOPICS):
     """The arguments of each line in a shell block that calls `program`."""
-    lines = [shlex.split(line, comments=True) for page in PAGES for line in code(page, "sh").splitlines()]
+    lines = [shlex.split(line, comments=True) for page in pages for line in code(page, "sh").splitlines()]
     return [line[1:] for line in lines if line[:1] == [program]]
 
 
@@ -49,9 +51,24 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code, TOPICS)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     run(code(page), tmp_path)
+
+
+@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.name)
+def test_a_walkthrough_can_be_followed(page, folder):
+    for name, text in re.findall(r"as `(\S+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.DOTALL):
+        Path(name).write_text(text)
+    studies = [arguments for arguments in commands("hone-ray", [page]) if arguments[0] == "run"]
+    for arguments in studies:
+        hone_ray(*arguments)
+    run(code(page), folder)
+    for arguments in commands("hone-ray", [page]):
+        if arguments not in studies:
+            hone_ray(*arguments)
+    (checkpoint,) = folder.glob("runs/*")
+    assert Result.load(checkpoint).feasible and list(folder.glob("*.html"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
