@@ -33,7 +33,7 @@ from hone_ray.storage import format_1
 
 
 class AutoOptimizer(Optimizer):
-    """Uses the other methods in turn, by the space, the budget, the noise, the workers and what it finds."""
+    """The default. It shares a run among Bayesian, local and evolutionary searches, by what each of them gains."""
 
     name, method_class = "auto", Auto
 
@@ -72,7 +72,7 @@ class CMAES(Optimizer):
 
 
 class ACMES(Optimizer):
-    """CMA-ES with a surrogate model, for fewer evaluations at more computing."""
+    """CMA-ES with a surrogate model, which saves evaluations and takes more CPU time."""
 
     name, method_class, config_class = "acmes", SurrogateCMA, ACMESConfig
 
@@ -173,11 +173,11 @@ def optimize(
 
     Args:
         objective: takes the parameters by name, and returns a number or a dict with "value" and other outputs.
-        search_space: a SearchSpace, or a list of parameters.
+        search_space: a `SearchSpace`, or a list of parameters.
         method: the name of a method, such as "bayesian" or "cmaes", or an Optimizer class.
         initial_points: parameter dicts to evaluate first, and to search near. They may leave parameters out.
-        history: rows that are already scored: a Result, a table, or the path of one.
-        related: a list of such runs on other data or an older model. They guide the search, and never become its rows.
+        history: earlier results of the same objective: a Result, a DataFrame, or the path of a run or a CSV file.
+        related: a list of such results from other data or an older model. They guide the search, and never become rows.
     """
     cls = method if isinstance(method, type) and issubclass(method, Optimizer) else BY_NAME.get(str(method))
     if cls is None:

@@ -23,7 +23,7 @@ class InfeasibleSearchSpace(ValueError):
 
 
 class ExhaustedSearchSpaceError(RuntimeError):
-    """Every point has been handed out."""
+    """`ask` has handed out every point of a finite space."""
 
 
 class EvaluationFailed(Exception):

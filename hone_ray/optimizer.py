@@ -48,9 +48,10 @@ def _any_arguments(method: Callable[..., list[dict[str, Any]]]) -> Callable[...,
 
 
 class Optimizer:
-    """Searches a space, through `optimize` or by hand with `ask` and `tell`.
+    """The base class of all methods, such as `AutoOptimizer`. Call its `optimize`, or else `ask` and `tell`.
 
-    A custom optimizer implements just `run_step`, with `self.rng`, `self.state` and `self.history` at hand:
+    Settings such as `max_evaluations` come in `config` or as keywords. A custom optimizer implements just `run_step`,
+    which may use `self.rng`, `self.state` and `self.history`:
 
         class Scatter(Optimizer):
             def run_step(self, batch_size):
@@ -151,7 +152,7 @@ class Optimizer:
 
     @spelled_out(RunOptions)
     def optimize(self, objective: Callable[..., Any], **run_options: Unpack[RunKeywords]) -> Result:
-        """Evaluate `objective` until a stop rule holds. Calling it again goes on where it stopped."""
+        """Evaluate `objective` until the run is over. A second call continues the same run."""
         options, name = self._run_options(dict(run_options)), type(self).__name__
         if self.method_class and not self.run_step.__module__.startswith("hone_ray."):
             raise TypeError(f"optimize would not call {name}.run_step. Subclass Optimizer itself.")
@@ -313,7 +314,7 @@ class Optimizer:
 
     @property
     def done(self) -> bool:
-        """Whether a stop rule holds."""
+        """Whether the run is over, as when its budget is spent or its threshold is reached."""
         return not self._in_mid_run and self._session is not None and bool(self._ask_tell().session.stop_reason())
 
     @property
@@ -327,7 +328,7 @@ class Optimizer:
         return to_frame(session.table, np.unique(self._told), session.study.imported)
 
     def result(self) -> Result:
-        """The rows so far."""
+        """The Result so far."""
         session = self._session or Session.start(self._spec, 1, 0, 0)
         if self._by_hand and self._by_hand.session is session and self._told is None:
             session.conclude(session.stop_reason())
@@ -335,7 +336,7 @@ class Optimizer:
 
     @contextlib.contextmanager
     def checkpoint(self, path: str | os.PathLike[str], track: str | Sequence[str] | None = None) -> Iterator[Optimizer]:
-        """Store a run by hand in a folder, and resume the one that is there. `track` is as for `optimize`."""
+        """A `with` block that stores `ask` and `tell` at `path`, and first resumes any run that is there."""
         tracking = Tracking(tracker_names(track))
         with self._stored_at(path) as resumed, tracking:
             self._tracking = tracking

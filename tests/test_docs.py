@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hone_ray import Result, __version__
+from hone_ray import Result, __all__, __version__
 from hone_ray.cli.main import main
 from tests.support import ROOT, run_script
 
@@ -124,6 +125,12 @@ def test_links_lead_to_headings_and_reach_every_page():
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
             reached.add(target)
     assert not set(PAGES) - reached
+
+
+def test_the_reference_is_current():
+    made = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == made, "run python docs/make_reference.py"
+    assert all(f"\n### {name}\n" in made for name in __all__)
 
 
 def test_the_changelog_has_this_version():

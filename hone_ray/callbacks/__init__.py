@@ -21,6 +21,9 @@ __all__ = ["lightgbm", "lightning", "transformers", "xgboost"]
 def lightgbm(trial: RunningTrial, metric: Metric = None, *, fold: int | None = None) -> Any:
     """For `lightgbm.train`, `cv` and an estimator's `fit`. A step is a boosting round.
 
+    `metric` is the name of the metric to report, or a function of the dict of all metrics. By default it is a
+    validation metric that improves in the run's direction. The other callbacks take `metric` too.
+
     Fits that follow one another in a trial count as folds. Give `fold` if they run in other processes, or at once.
     """
     from hone_ray.callbacks.for_lightgbm import LightGBMCallback

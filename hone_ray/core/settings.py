@@ -42,16 +42,16 @@ class OptimizerConfig(Settings):
     """What to optimize and when to stop. Every method takes these settings.
 
     Attributes:
-        max_evaluations: the budget, as a total over all resumes.
+        max_evaluations: the budget in evaluations, as a total over all resumes.
         max_time: the budget in seconds, as a total over all resumes; inf for no limit.
-        max_total_steps: the budget in steps that are trained, as `trial.report` counts them.
-        max_total_cost: the budget in the objective's output "cost".
+        max_total_steps: the budget in trained steps, such as epochs, summed over all trainings.
+        max_total_cost: the budget for the sum of the output "cost", which the objective must return.
         steps_per_trial: a full training's last step. With it, the default method pauses and continues trainings.
-        threshold: stop at a value at least this good.
-        maximize: look for the highest value.
-        objectives: for several objectives, each one's name and "minimize" or "maximize".
-        noise: the objective is random, so points may repeat and are judged by their mean.
-        seed: makes the run repeatable.
+        threshold: stop as soon as a value is at least this good.
+        maximize: look for the highest value, and not the lowest.
+        objectives: for several objectives, a dict from each name to "minimize" or "maximize".
+        noise: set this if the objective is random. Points may then repeat, and are judged by their mean.
+        seed: makes the run repeatable, also in parallel.
         repeatable: False uses results as they arrive, even with a seed, so that no worker waits.
     """
 

@@ -21,12 +21,12 @@ from hone_ray.executors.segment import PAUSED, Segment
 
 
 class RunningTrial:
-    """One evaluation. A copy of it works like the original, also from another process.
+    """The argument `trial` of an objective. A copy works like the original, also from another process.
 
     Attributes:
-        id: that of its row.
-        seed: differs between evaluations, and stays the same if one has to run again.
-        step: that of the saved state which it goes on from; 0 for a new training.
+        id: the evaluation's id, which is its index in `result.df`.
+        seed: a seed that differs between evaluations, and stays the same if an evaluation has to run again.
+        step: the step of the saved state that the training continues from; 0 for a new training.
     """
 
     step: Any = 0
@@ -76,9 +76,9 @@ class RunningTrial:
         """Record the value so far. If the evaluation is pruned, or has saved for a stop, the call does not return.
 
         Args:
-            step: rises from one report to the next. With `save`, it counts finished units from 1.
+            step: must rise from one report to the next. With `save`, the number of finished epochs or other units.
             value: a number; with several objectives, a dict.
-            save: writes all that is needed to go on from this step into a folder. It is called only when that is due.
+            save: `save(folder)` writes the training's state. It is called to pause, to stop, and every `save_every` s.
             fold: lets the steps restart in each fold of a cross-validation.
             metrics: any other numbers to record.
         """

@@ -29,11 +29,11 @@ log = logging.getLogger("hone_ray")
 
 
 class Result(RunView):
-    """The rows of a run, and the best of them.
+    """The evaluations of a run, and the best of them.
 
         result.best_params, result.best_value, result.df
 
-    The one that a callback gets follows the run. Any other keeps the rows it was made with.
+    The Result that a `callback` gets grows with the run. Any other Result keeps the rows that it was made with.
     """
 
     rebuild: ClassVar[Callable[[Study, Any, dict[str, Any]], Any]]  # the catalog of methods sets it
@@ -114,7 +114,7 @@ class Result(RunView):
         return Plots(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result to one file, which holds no pickle."""
+        """Write the rows and curves to one JSON Lines file, for `load`. Folders and logs are left out."""
         (store, name), local = file_at(path), local_path(path)
         if (local and local.is_dir()) or name.lower().endswith((".csv", ".parquet", ".xlsx")):
             raise ValueError(
@@ -126,7 +126,7 @@ class Result(RunView):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> Result:
-        """Open a saved result or a checkpoint, also one that is being written.
+        """`Result.load(path)` opens a saved result or a checkpoint, also while its run goes on.
 
         `functions` gives back what was stored by name only, as for `rebuild_optimizer`.
         """

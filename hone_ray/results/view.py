@@ -84,10 +84,12 @@ class RunView:
 
     @property
     def search_space(self) -> SearchSpace:
+        """The space that was searched."""
         return self.table.space
 
     @property
     def method(self) -> str:
+        """The name of the method, such as "auto"."""
         return self.study.method
 
     @property
@@ -112,7 +114,7 @@ class RunView:
 
     @property
     def info(self) -> dict[str, Any]:
-        """What the method reports of itself."""
+        """The method's own diagnostics, such as the number of restarts."""
         return self.notes.get("info", {})
 
     @property
@@ -159,7 +161,7 @@ class RunView:
 
     @property
     def df(self) -> pd.DataFrame:
-        """A row for each finished evaluation, indexed by its id."""
+        """A DataFrame with a row for each finished evaluation, indexed by its id."""
         self._forget_if_rewritten()
         if self._frame is None or (self._rows is None and len(self._frame) != len(self.ids)):
             self._frame = self.frame_of(self.table)
@@ -184,12 +186,12 @@ class RunView:
 
     @property
     def total_cost(self) -> float:
-        """The sum of their outputs "cost", as `max_total_cost` counts it."""
+        """The sum of the evaluations' output "cost", as `max_total_cost` counts it."""
         return self._spending.update().cost
 
     @property
     def schedule(self) -> pd.DataFrame | MaybeNone:
-        """The best training's parameters, by the first step that it trained with each setting."""
+        """Under PBT, the best training's parameters, indexed by the step from which each setting applied."""
         from hone_ray.results.curves import schedule_frame
 
         return None if (id := self.best_id) is None else schedule_frame(self.table, id)
@@ -224,7 +226,7 @@ class RunView:
 
     @property
     def front(self) -> pd.DataFrame:
-        """The feasible rows that no other beats in every objective; with noise, each point once, with its means."""
+        """The Pareto front of the feasible rows, as a DataFrame. With noise, it has each point once, with its means."""
         from hone_ray.results.frame import to_frame
 
         ids, values = front(self.ranked, self.ids)

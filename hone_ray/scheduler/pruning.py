@@ -29,11 +29,11 @@ class Pruner(Settings):
 
 
 class ASHA(Pruner):
-    """Asynchronous successive halving: at the steps min_step, min_step * factor, ... the best 1 / factor go on.
+    """Asynchronous successive halving: only the best `1 / factor` of the evaluations pass each rung.
 
         optimize(train, space, max_evaluations=100, pruner=ASHA(max_step=27))
 
-    Nothing is pruned from `max_step` on, which is the last step of a full evaluation.
+    The rungs are the steps `min_step`, `min_step * factor` and so on, below `max_step`, a full evaluation's last step.
     """
 
     max_step: float = Field(gt=0)
@@ -62,7 +62,7 @@ class MedianPruner(Pruner):
     """Stops an evaluation whose best value so far is worse than the median of those reported at the same step.
 
     Attributes:
-        startup: so many evaluations pass each step before any is stopped there.
+        startup: how many evaluations pass each step before any is stopped there.
         min_step: nothing is stopped before this step.
     """
 

@@ -24,7 +24,14 @@ from hone_ray.session.session import Session
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A point that has been handed out. If `params` is edited before `tell`, the row gets the new values."""
+    """A point that `ask` has handed out.
+
+    Attributes:
+        id: its index in `result.df`.
+        params: its parameters. If you edit them before `tell`, the row gets the new values.
+        seed: a seed for its evaluation.
+        context: in a contextual search, the context to evaluate it in.
+    """
 
     id: int
     params: dict[str, Any]

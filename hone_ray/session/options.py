@@ -29,23 +29,23 @@ class RunOptions(Settings):
     """These may change from one resume to the next.
 
     Attributes:
-        workers: how many evaluations run at once.
-        executor: "inline", "processes", "ray" or a RayExecutor.
+        workers: how many evaluations run at once. By default 1, or as many as the executor has room for.
+        executor: "inline", "processes", "ray" or a `RayExecutor`.
         timeout: seconds after which one evaluation is ended.
-        renew_after: evaluations after which a worker is replaced, for an objective that leaks memory.
+        renew_after: replace a worker after this many evaluations, for an objective that leaks memory.
         grace: seconds in which an evaluation that is stopped may save and clean up, before it is killed.
         save_every: seconds after which a training saves its state, at the latest.
-        keep_files: keep only the folders of so many best rows, and of the last few failures.
-        checkpoint: the folder that stores the run; running again resumes it.
-        callback: gets the live Result as rows arrive, and returns True to stop.
-        progress: False shows none; True also reports a short run in a log.
+        keep_files: keep `trial.dir` only for this many best evaluations, and for the last few failures.
+        checkpoint: the folder or bucket's URL that stores the run. Running the script again resumes it.
+        callback: `callback(result)` is called as evaluations finish, and returns True to stop the run.
+        progress: False hides the progress bar. True logs a progress line even for a short run.
         track: mirror the run to "mlflow", "tensorboard" or "wandb", or to a list of them.
         on_error: "raise" stops at the objective's first unexpected exception.
-        vectorized: the objective takes and returns arrays.
-        pruner: stops poor evaluations by what they report.
-        contexts: rows to draw contexts from, or a function from a numpy generator to one row.
+        vectorized: set this if the objective takes an array for each parameter, and returns an array.
+        pruner: `ASHA` or `MedianPruner`, which stops poor evaluations by the values that they report.
+        contexts: for a contextual search, rows to draw contexts from, or a function from a numpy generator to one row.
         depends_on: files or folders whose change means that the objective has changed.
-        keep_results: resume although the objective has changed.
+        keep_results: resume, and keep the stored values, although the objective has changed.
     """
 
     workers: int | None = Field(default=None, ge=1, le=100_000)

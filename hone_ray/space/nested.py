@@ -5,9 +5,9 @@ from typing import Any
 
 
 def nested(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Split the names at their dots, as for a configuration file.
+    """Turn parameters with dotted names into a nested dict, for code that reads a configuration.
 
-    nested({"optimizer.lr": 0.1, "width": 8}) == {"optimizer": {"lr": 0.1}, "width": 8}
+    `{"optimizer.lr": 0.1, "width": 8}` becomes `{"optimizer": {"lr": 0.1}, "width": 8}`.
     """
     top: dict[str, Any] = {}
     for name, value in params.items():

@@ -25,26 +25,28 @@ _DRAWS_PER_POINT = 500
 
 
 class SearchSpace:
-    """What an optimizer may try.
+    """The parameters to search, with their constraints and conditions.
 
         SearchSpace([model, trees, depth], constraints=[trees * depth <= 2000], conditions=[model["forest"] >> trees])
 
-    Inside, n points are a float matrix (n, dimension). A range has a column that holds its value, a choice one that
-    holds its position, a choose_n parameter a column of 0 or 1 for each choice, and a fixed parameter none. The
-    columns of a parameter that is off hold NaN, so equal points have equal bytes.
-
-    Attributes:
-        columns: each parameter's slice of a point.
-        tests: the test of each conditional parameter.
-        order: the parameters' names, each after those that its test uses.
-        positions: for each test of a choice, the positions of its values.
-        discrete: the names of the parameters with finitely many values.
-        limits: the constraints on outputs; `constraints` holds the others.
-        levels: (dimension,) how many values each column has, inf if it is continuous.
-        categorical: (dimension,) the columns of the choices that have no order.
-        subsets: the columns and n of each choose_n parameter.
-        linear: the equalities, and the linear inequalities that few uniform rows meet. `from_unit` keeps to them.
+    The objective never gets a point that breaks a constraint. A condition, `test >> parameters`, switches parameters
+    on only while its test holds.
     """
+
+    # Inside, n points are a float matrix (n, dimension). A range has a column that holds its value, a choice one that
+    # holds its position, a choose_n parameter a column of 0 or 1 for each choice, and a fixed parameter none. The
+    # columns of a parameter that is off hold NaN, so equal points have equal bytes.
+    #
+    # columns: each parameter's slice of a point.
+    # tests: the test of each conditional parameter.
+    # order: the parameters' names, each after those that its test uses.
+    # positions: for each test of a choice, the positions of its values.
+    # discrete: the names of the parameters with finitely many values.
+    # limits: the constraints on outputs; `constraints` holds the others.
+    # levels: (dimension,) how many values each column has, inf if it is continuous.
+    # categorical: (dimension,) the columns of the choices that have no order.
+    # subsets: the columns and n of each choose_n parameter.
+    # linear: the equalities, and the linear inequalities that few uniform rows meet. `from_unit` keeps to them.
 
     _limits_chains = True
 
@@ -265,7 +267,7 @@ class SearchSpace:
         return np.vstack([found, walked])
 
     def sample(self, n: int, rng: np.random.Generator | int | None = None) -> list[dict[str, Any]]:
-        """n random feasible points as parameter dicts."""
+        """Draw `n` random points that meet the constraints, as parameter dicts."""
         return self.decode(self.from_unit(self.sample_unit(n, np.random.default_rng(rng))))
 
     def values(self, name: str, points: Array) -> list[Any]:

@@ -13,9 +13,9 @@ class RayExecutor(Settings):
 
     Attributes:
         address: the cluster to join. Left out: the connected one, else RAY_ADDRESS, else a private embedded Ray.
-        cpus: CPUs, which also bound BLAS threads.
-        gpus: whole or fractional GPUs.
-        memory: bytes.
+        cpus: CPUs for each evaluation, which also limit its BLAS threads.
+        gpus: whole GPUs for each evaluation, or a share of one.
+        memory: bytes that Ray sets aside for each evaluation, and does not enforce.
         resources: custom resources by name.
         bundles: resources for the evaluation's own tasks and actors, as in a placement group. With them, the
             evaluation itself takes no CPU unless `cpus` is given.
