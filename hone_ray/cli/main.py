@@ -12,11 +12,12 @@ from typing import Any
 import click
 
 from hone_ray import __version__, optimize
+from hone_ray.core.table import PENDING
 from hone_ray.results import summary
 from hone_ray.results.result import Result
 from hone_ray.storage.bucket.urls import is_url, shown
 from hone_ray.storage.checkpoint import snapshot_name
-from hone_ray.storage.files import segments
+from hone_ray.storage.liveness import DriverState, driver_state
 from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
 from hone_ray.tables.error_context import about
@@ -96,14 +97,16 @@ def run_study(study: Path, **overrides: Any) -> None:
 @click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
 def status(run: Run, watch: bool, interval: float) -> None:
     """Print the summary of a run."""
-    seen, seen_lines = None, 0
+    seen, last = None, (0, False)
     with _one_line(), contextlib.suppress(KeyboardInterrupt):
         reader = Reader(*locate(run))
         while True:
-            stored = reader.read_or_refuse()
-            changed = stored is not seen or stored.lines != seen_lines
+            # The driver is looked at first, so that one which ends meanwhile is not taken for dead.
+            driver = None if reader.file else driver_state(reader.store)
+            stored, alive = reader.read_or_refuse(), bool(driver and driver.alive)
+            changed = stored is not seen or (stored.lines, alive) != last
             if changed:
-                seen, seen_lines = stored, stored.lines
+                seen, last = stored, (stored.lines, alive)
                 result = Result(stored.study, stored.table, stored.notes)
             redraw = watch and sys.stdout.isatty()
             if redraw:
@@ -111,24 +114,31 @@ def status(run: Run, watch: bool, interval: float) -> None:
             if changed or redraw:
                 click.echo(summary.text(result))
                 if not result.stop_reason:
-                    click.echo(_under_way(result, reader))
+                    click.echo(_under_way(result, driver))
             if not watch or result.stop_reason:
                 return
             time.sleep(interval)
 
 
-def _under_way(result: Result, reader: Reader) -> str:
-    """We leave the lock alone: to probe it could turn away a driver that is just starting."""
+def _under_way(result: Result, driver: DriverState | None) -> str:
+    """`driver` is None for a saved result."""
     limits = {**result.study.settings, **result.notes.get("settings", {})}
     shares = []
     if limits["max_evaluations"]:
         shares.append(f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations")
     if limits["max_time"]:
         shares.append(f"{summary.span(result.elapsed)} of {summary.span(limits['max_time'])}")
-    names = [reader.file] if reader.file else segments(reader.store)
-    written = max((stat.modified for stat in map(reader.store.stat, names) if stat), default=time.time())
-    age = summary.span(max(round(time.time() - written), 0))
-    return f"Running, unless its driver was killed: {', '.join([*shares, f'last written {age} ago'])}."
+    done = f": {', '.join(shares)}" * bool(shares)
+    if driver is None:
+        return f"Saved in mid-run{done}."
+    who = f" {summary.plain(driver.name)}" * bool(driver.name)
+    if driver.alive:
+        return f"Running{done}. Its driver{who} is alive."
+    if "asked" in result.notes and not result.notes.get("objective"):
+        out = int((result.table.having(PENDING) < result.notes["asked"]).sum())
+        return f"By hand{done}. Asked for and not told: {out:,}."
+    ago = summary.span(round(driver.silence))
+    return f"Not running{done}. Its driver{who} is dead, and was last seen {ago} ago. Run it again to resume."
 
 
 @main.command()

@@ -7,15 +7,16 @@ import itertools
 import logging
 import os
 import secrets
-import socket
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import files
+from hone_ray.storage.bucket.store import Bucket
 from hone_ray.storage.files import Record
+from hone_ray.storage.liveness import writing_process
 from hone_ray.storage.places import checkpoint_store
 from hone_ray.storage.records import Reader, Stored
 from hone_ray.storage.replay import Trail
@@ -68,6 +69,18 @@ class Checkpoint:
     def taken_over(self) -> bool:
         """Whether this driver has written a record."""
         return bool(self._writer.segment)
+
+    def start_over(self) -> None:
+        """The next record holds the whole run. Call it before the first one."""
+        self._writer.start_over()
+
+    def when_stored(self) -> Callable[[], bool]:
+        """A test of whether the records so far would survive the loss of this host."""
+        if isinstance(store := self.store, Bucket):
+            size = store.written
+            return lambda: store.synced >= size
+        self.sync()
+        return lambda: True
 
     def append(self, record: Record) -> None:
         with self._writing():
@@ -156,7 +169,10 @@ class Checkpoint:
 
 def _lock(store: Store) -> None:
     """Turns a second driver away while the first is known to live. The journal stays whole without this."""
-    if pid := _writing_process(store):
+    pid = None
+    with contextlib.suppress(PermissionError):
+        pid = writing_process(store)
+    if pid:
         way_out = f"Stop process {pid}"
     else:
         for _ in range(20):
@@ -168,21 +184,6 @@ def _lock(store: Store) -> None:
         f"Another driver is running on {store.path}. {way_out}, or use another folder. "
         "Result.load can read a live checkpoint."
     )
-
-
-def _writing_process(store: Store) -> int | None:
-    """The driver of the last segment, if it runs on this host and still has that segment open."""
-    for part in files.parts(store)[-1:]:
-        match part.opening:
-            case {"driver": {"host": host, "pid": int(pid)}} if host == socket.gethostname() and pid > 0:
-                import psutil
-
-                with contextlib.suppress(psutil.Error, OSError, OverflowError):
-                    for file in psutil.Process(pid).open_files():
-                        is_writing = getattr(file, "mode", "w") != "r"  # macOS gives no mode
-                        if is_writing and file.path == str(store.path / part.name):
-                            return pid
-    return None
 
 
 def snapshot_name(store: Store) -> str:

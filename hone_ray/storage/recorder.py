@@ -23,8 +23,11 @@ from hone_ray.storage.bucket.uploader import Uploader
 from hone_ray.storage.checkpoint import Checkpoint, snapshot_name
 from hone_ray.storage.files import DIGEST_EVERY, Record
 from hone_ray.storage.folders import Folders, link_tree
+from hone_ray.storage.liveness import BEAT
+from hone_ray.storage.requests import Requests
 
 _TICK = 0.02  # seconds between writes while the driver's thread is busy
+_LOOK = 0.7  # seconds between looks for requests
 _SYNC = 1.0  # seconds between fsyncs
 _IDLE_CHECK, _LATEST_CHECK = 0.5, 2.0  # seconds between checks of the folder while nothing is written, and at most
 _SNAPSHOT, _UPLOADED_SNAPSHOT = 1.0, 10.0  # the least seconds between snapshots, and so about the longest replay
@@ -68,9 +71,13 @@ class Recorder:
         self.uploader: Uploader | None = None
         if isinstance(checkpoint.store, Bucket) and isinstance(folders, BucketFolders):
             self.uploader = Uploader(checkpoint.store, folders, self, snapshot_name(checkpoint.store))
+        self.requests = Requests(checkpoint.store, notes.get("requests", ()))
+        self._beat_due = time.monotonic() + BEAT
         jobs = [(self._tick, _TICK), *[(checkpoint.sync, _SYNC)] * (not self.uploader)]
         self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
-        for thread in self._threads:
+        # The end of a run does not wait for this one, since a bucket may hang.
+        in_touch = threading.Thread(target=self._repeat, args=(self._keep_in_touch, _LOOK), daemon=True)
+        for thread in *self._threads, in_touch:
             thread.start()
         _recording.add(self)
 
@@ -243,6 +250,13 @@ class Recorder:
             self._unsent_snapshot = line if self._in_bucket else None
         if not self._in_bucket:
             self.checkpoint.write_snapshot(line)
+
+    def _keep_in_touch(self) -> None:
+        self.requests.look()
+        if time.monotonic() > self._beat_due:
+            self._beat_due = time.monotonic() + BEAT
+            with contextlib.suppress(OSError):
+                self.checkpoint.store.beat()
 
     def _repeat(self, job: Callable[[], None], seconds: float) -> None:
         try:

@@ -30,8 +30,8 @@ class Store(Protocol):
     def path(self) -> Path | Url:
         """For messages."""
 
-    def names(self) -> list[str]:
-        """The names of the files, in any order."""
+    def names(self, folder: str = "") -> list[str]:
+        """The names of the files at the top or in a folder, in any order."""
 
     def stat(self, name: str) -> Stat | None:
         """None if the name is free. The answer may come from a cache."""
@@ -51,6 +51,12 @@ class Store(Protocol):
     def replace(self, name: str, lines: Iterable[bytes]) -> None:
         """Write a whole file, so that a reader or a crash finds either the old one or the new one."""
 
+    def remove(self, name: str) -> None:
+        """Delete a file that `replace` wrote. It is no error if that is gone."""
+
+    def beat(self) -> None:
+        """Show other hosts that the driver lives, by the time of a file of its own."""
+
     def lock(self, renew: bool = False) -> bool:
         """Take the driver's lock, or `renew` it if it was lost. False only if another driver is known to hold it."""
 
@@ -68,9 +74,9 @@ class Folder:
         self._lock_file: int | None = None
         self._syncing = threading.Lock()  # keeps `_file` open during an fsync
 
-    def names(self) -> list[str]:
+    def names(self, folder: str = "") -> list[str]:
         with ignoring(GONE):
-            return os.listdir(self.path)
+            return os.listdir(self.path / folder)
         return []
 
     def stat(self, name: str) -> Stat | None:
@@ -127,6 +133,14 @@ class Folder:
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
+
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    def beat(self) -> None:
+        with self._syncing:
+            if self._file is not None:
+                os.utime(self._file)
 
     def lock(self, renew: bool = False) -> bool:
         """A `flock` on the file `lock`. That may be a user's file, so it is never written, emptied or removed."""

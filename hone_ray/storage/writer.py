@@ -16,6 +16,11 @@ class Stamp(NamedTuple):
     size: int
 
 
+def process_table() -> str:
+    """What tells apart containers that share a host's name, and not its process ids."""
+    return os.path.basename(os.path.realpath("/proc/self/ns/pid"))
+
+
 def _agree(one: bytes, other: bytes) -> bool:
     """Either may be the shorter: a segment can be cut, and a first line can be shorter than a head."""
     return one.startswith(other) or (one.endswith(b"\n") and other.startswith(one))
@@ -33,6 +38,10 @@ class Writer:
         self._needed = [number for number in chain if number in self._known]  # a newer one bars this driver anyway
         self._size = 0  # of its own segment, in bytes
 
+    def start_over(self) -> None:
+        """The first record will hold the whole run, and follow no segment."""
+        self._needed = []
+
     def append(self, record: Record) -> None:
         if self.segment:
             line = files.to_line({**record, "line": self.lines})
@@ -48,7 +57,7 @@ class Writer:
     def begin_segment(self, record: Record, after: list[int], subfolder: str = "") -> None:
         """Continue the segments with the numbers `after`. With none of them, the record must hold the whole run."""
         number, follows = max(self._known, default=0) + 1, max(after, default=0)
-        driver = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
+        driver = {"host": socket.gethostname(), "pid": os.getpid(), "pids": process_table(), "time": time.time()}
         opening = {"format": files.FORMAT, "segment": number, "follows": follows, "driver": driver}
         name, line = subfolder + files.segment_name(number), files.to_line({**opening, **record, "line": self.lines})
         if follows:  # or a power loss could keep our records and lose a killed driver's last ones

@@ -35,6 +35,11 @@ class Piece(NamedTuple):
     modified: float
 
 
+class Sign(NamedTuple):
+    lives_here: bool  # its driver is a running process of this host
+    modified: float
+
+
 class Bucket:
     """`names` asks the store. The other readers answer from that listing where they can."""
 
@@ -49,7 +54,9 @@ class Bucket:
         self._spent: list[str] = []  # keys to delete
         self._sending, self._changing = threading.Lock(), threading.Lock()
 
-    def names(self) -> list[str]:
+    def names(self, folder: str = "") -> list[str]:
+        if folder:
+            return [key.removeprefix(f"{folder}/") for key in self._list(folder)]
         self._files = files = self._list("")
         return list(files)
 
@@ -154,19 +161,36 @@ class Bucket:
         self.objects.put(name, b"".join(lines))
         self._files = {}
 
+    def remove(self, name: str) -> None:
+        self.objects.delete(name)
+        self._files = {}
+
     def lock(self, renew: bool = False) -> bool:
-        """A sign that names this process. Only on its own host does that show whether a driver lives."""
+        """A sign that names this process. Only on its own host does that show for certain whether a driver lives."""
         if not self._sign:
-            host = f"{zlib.crc32(socket.gethostname().encode()):08x}"
-            for found in filter(None, map(_DRIVER.fullmatch, self.names())):
-                pid = int(found["pid"])
-                lives = found[0] in _held if pid == os.getpid() else _began(pid) == int(found["began"])
-                if found["host"] == host and lives:
-                    return False
-            self.objects.put(sign := f"driver-{host}-{os.getpid()}-{_began(os.getpid())}-{secrets.token_hex(4)}", b"")
+            if any(sign.lives_here for sign in self.signs()):
+                return False
+            sign = f"driver-{_host()}-{os.getpid()}-{_began(os.getpid())}-{secrets.token_hex(4)}"
+            self.objects.put(sign, b"")
             _held.add(sign)
             self._sign = sign
         return True
+
+    def beat(self) -> None:
+        if sign := self._sign:
+            self.objects.put(sign, b"")
+            if not self._sign:  # it was closed meanwhile
+                self._take_down(sign)
+
+    def signs(self) -> list[Sign]:
+        """Those of the drivers that hold the lock, or died with it."""
+        signs = []
+        for key, pieces in self._list("").items():
+            if found := _DRIVER.fullmatch(key):
+                pid = int(found["pid"])
+                lives = key in _held if pid == os.getpid() else _began(pid) == int(found["began"])
+                signs.append(Sign(lives and found["host"] == _host(), pieces[0].modified))
+        return signs
 
     def close(self, in_fork: bool = False) -> None:
         """What was not synced is dropped."""
@@ -180,6 +204,10 @@ class Bucket:
     def _take_down(self, sign: str) -> None:
         with contextlib.suppress(BucketError):
             self.objects.delete(sign)
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 def _began(pid: int) -> int | None:

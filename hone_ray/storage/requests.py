@@ -1,0 +1,45 @@
+"""Requests that other processes leave in a checkpoint, for its driver to take."""
+
+import contextlib
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hone_ray.storage import files
+from hone_ray.storage.files import Record
+from hone_ray.storage.store import Store
+
+FOLDER = "requests"
+_NAME = re.compile(r"\d{20}-[0-9a-f]{8}\.json")
+
+
+def leave(store: Store, **request: Any) -> None:
+    store.replace(f"{FOLDER}/{time.time_ns():020}-{secrets.token_hex(4)}.json", [files.to_line(request)])
+
+
+class Requests:
+    """The driver's side. One thread calls `look`, and another may take what is `waiting`."""
+
+    def __init__(self, store: Store, taken: Iterable[str]) -> None:
+        """`taken` names those that the journal has answered."""
+        self._store = store
+        self.waiting: dict[str, Record] = {}  # by name, oldest first
+        self.taken: dict[str, Callable[[], bool]] = dict.fromkeys(taken, lambda: True)  # and whether that is stored
+        self._seen = set(self.taken)
+        self.look()
+        for request in self.waiting.values():
+            request.pop("end", None)  # it was meant for an earlier driver
+
+    def look(self) -> None:
+        """Read new requests, and remove those whose answers are stored. A store that is away is asked again later."""
+        with contextlib.suppress(OSError):
+            for name in sorted(set(filter(_NAME.fullmatch, self._store.names(FOLDER))) - self._seen):
+                with self._store.read(f"{FOLDER}/{name}") as file:
+                    self.waiting[name] = files.from_line(file.read()) or {}
+                self._seen.add(name)
+            for name, is_stored in self.taken.copy().items():
+                if is_stored():
+                    self._store.remove(f"{FOLDER}/{name}")
+                    del self.taken[name]
