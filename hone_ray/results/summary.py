@@ -14,9 +14,10 @@ from hone_ray.core.ranking import evidence
 from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
 from hone_ray.results.limits import Limit, closest
 from hone_ray.results.view import RunView
-from hone_ray.space import ChoiceParameter, Parameter
+from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
 
 _MOST_LINES, _MOST_OUTPUTS, _MOST_RUNNING, _MOST_RELATED = 20, 10, 10, 5
+_EDGE = 0.01  # of a range
 _ENDINGS = {
     None: "not finished",
     "budget": "budget spent",
@@ -137,7 +138,23 @@ def _best(result: RunView) -> list[tuple[str, str]]:
         return [*facts, ("trade-offs", "see front")]
     ((name, way),) = result.objectives.items()
     best = f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})"
-    return [(f"best {plain(name)}", best), *_design(result, result.best_id)]
+    return [(f"best {plain(name)}", best), *_design(result, result.best_id), *_edges(table, result.best_id)]
+
+
+def _edges(table: Table, id: int) -> list[tuple[str, str]]:
+    """The ranges at whose ends a point lies. A range of two values has nothing else."""
+    space, point, found = table.space, table.points[id], []
+    unit = space.to_unit(point[None])[0]
+    for each in space:
+        if isinstance(each, RangeParameter) and each.count > 2:
+            at = space.columns[each.name].start
+            last = float(each.nth(each.count - 1)) if each.spacing else each.maximum
+            if point[at] == each.minimum or unit[at] < _EDGE:
+                found.append(f"{plain(each.name, 40)} (minimum {each.minimum:g})")
+            elif point[at] == last or unit[at] > 1 - _EDGE:
+                found.append(f"{plain(each.name, 40)} (maximum {each.maximum:g})")
+    listed = ", ".join(found[:_MOST_OUTPUTS]) + ", ..." * (len(found) > _MOST_OUTPUTS)
+    return [("at the edge", f"{listed}; a resume may widen a range")] * bool(found)
 
 
 def has_best(result: RunView) -> bool:
