@@ -5,61 +5,23 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hone_ray import __version__, optimize
+from hone_ray.cli.common import FILE, RUN, Run, one_line
 from hone_ray.core.table import PENDING
 from hone_ray.results import summary
 from hone_ray.results.result import Result
-from hone_ray.storage.bucket.urls import is_url, shown
+from hone_ray.storage.bucket.urls import shown
 from hone_ray.storage.checkpoint import snapshot_name
 from hone_ray.storage.liveness import DriverState, driver_state
 from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
 from hone_ray.tables.error_context import about
-
-Run = Path | str  # a URL is a string
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-@contextlib.contextmanager
-def _one_line(start: str = "") -> Iterator[None]:
-    """Bad input ends the command with status 1 and no traceback."""
-    try:
-        yield
-    except RuntimeError as error:  # such as ObjectiveError, which holds the objective's traceback
-        raise click.ClickException("\n".join(_harmless(line) for line in str(error).splitlines())) from None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
-    except (ValueError, TypeError) as error:
-        raise click.ClickException(start + summary.plain(str(error), 2000)) from None
-
-
-def _harmless(line: str) -> str:
-    return " " * (len(line) - len(line.lstrip())) + summary.plain(line, 2000)
-
-
-def _stored(context: click.Context, argument: click.Parameter, given: str) -> Run:
-    """A study file stands for its checkpoint."""
-    if is_url(given):
-        return given
-    path = click.Path(exists=True, path_type=Path).convert(given, argument, context)
-    assert isinstance(path, Path)
-    if path.suffix.lower() != ".toml":
-        return path.resolve()
-    from hone_ray.cli.study import checkpoint_of
-
-    with _one_line(), about(path):
-        return stored if isinstance(stored := checkpoint_of(path), str) else stored.resolve()
-
-
-_RUN = click.argument("run", callback=_stored)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -69,7 +31,7 @@ def main() -> None:
 
 
 @main.command("run")
-@click.argument("study", type=_FILE)
+@click.argument("study", type=FILE)
 @click.option("--workers", type=int, help="How many evaluations run at once.")
 @click.option("--executor", help="inline, processes or ray.")
 @click.option("--max-evaluations", type=int, help="The budget, as a total over all resumes.")
@@ -79,10 +41,10 @@ def run_study(study: Path, **overrides: Any) -> None:
     from hone_ray.cli.study import read_study
 
     given = {key: value for key, value in overrides.items() if value is not None and value is not False}
-    with _one_line(), contextlib.chdir(study.parent):
+    with one_line(), contextlib.chdir(study.parent):
         with about(study):
             arguments = read_study(Path(study.name), **given)
-        with _one_line(f"{study}: "):
+        with one_line(f"{study}: "):
             result = optimize(**arguments)
     click.echo(summary.text(result))
     if result.stop_reason == "interrupted":
@@ -92,13 +54,13 @@ def run_study(study: Path, **overrides: Any) -> None:
 
 
 @main.command()
-@_RUN
+@RUN
 @click.option("--watch", is_flag=True, help="Show it again as it changes, until the run ends.")
 @click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
 def status(run: Run, watch: bool, interval: float) -> None:
     """Print the summary of a run."""
     seen, last = None, (0, False)
-    with _one_line(), contextlib.suppress(KeyboardInterrupt):
+    with one_line(), contextlib.suppress(KeyboardInterrupt):
         reader = Reader(*locate(run))
         while True:
             # The driver is looked at first, so that one which ends meanwhile is not taken for dead.
@@ -112,7 +74,7 @@ def status(run: Run, watch: bool, interval: float) -> None:
             if redraw:
                 click.clear()
             if changed or redraw:
-                click.echo(summary.text(result))
+                click.echo(summary.text(result, running=alive))
                 if not result.stop_reason:
                     click.echo(_under_way(result, driver))
             if not watch or result.stop_reason:
@@ -142,33 +104,33 @@ def _under_way(result: Result, driver: DriverState | None) -> str:
 
 
 @main.command()
-@_RUN
+@RUN
 @click.argument("id", type=int)
 def logs(run: Run, id: int) -> None:
     """Print what one evaluation has printed and logged."""
-    with _one_line():
+    with one_line():
         click.echo(Result.load(run).log(id), nl=False)
 
 
 @main.command("export")
-@_RUN
-@click.option("-o", "--output", type=_FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
+@RUN
+@click.option("-o", "--output", type=FILE, required=True, help="A name that ends in .csv, .json or .parquet.")
 def export_run(run: Run, output: Path) -> None:
     """Write a run's rows as a table."""
     from hone_ray.tables.export import WRITERS, export
 
-    with _one_line():
+    with one_line():
         export(_load_for(run, output, WRITERS), output)
 
 
 @main.command()
-@_RUN
-@click.option("-o", "--output", type=_FILE, default="report.html", show_default=True, help="The page to write.")
+@RUN
+@click.option("-o", "--output", type=FILE, default="report.html", show_default=True, help="The page to write.")
 def report(run: Run, output: Path) -> None:
     """Write one self-contained page about a run."""
     from hone_ray.results.report import page
 
-    with _one_line():
+    with one_line():
         result = _load_for(run, output, [".html", ".htm"])
         output.write_text(page(result, Path(shown(run)).resolve().name), encoding="utf-8", errors="replace")
 

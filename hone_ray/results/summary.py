@@ -28,8 +28,9 @@ _ENDINGS = {
 }
 
 
-def text(result: RunView) -> str:
-    facts = _facts(result)
+def text(result: RunView, running: bool = True) -> str:
+    """Without `running`, the driver is known to be dead."""
+    facts = _facts(result, running)
     width = max((len(label) for label, _ in facts), default=0)
     return "\n".join([_headline(result), *(f"{label:{width}}  {fact}" for label, fact in facts)])
 
@@ -54,8 +55,8 @@ def ending(result: RunView) -> str:
     return _ENDINGS.get(result.stop_reason, str(result.stop_reason))
 
 
-def _facts(result: RunView) -> list[tuple[str, str]]:
-    return findings(result) + _trainings(result)
+def _facts(result: RunView, running: bool = True) -> list[tuple[str, str]]:
+    return findings(result) + _trainings(result, running)
 
 
 def findings(result: RunView) -> list[tuple[str, str]]:
@@ -80,19 +81,18 @@ def findings(result: RunView) -> list[tuple[str, str]]:
     return facts
 
 
-def _trainings(result: RunView) -> list[tuple[str, str]]:
+def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     """What is spent, which evaluations are under way, and how many wait to go on from a saved state."""
     busy, objectives, facts = result.busy, result.table.objectives, []
     if spent := spending(result):
         facts.append(("spent", ", ".join(text for text, _ in spent)))
     if busy:
-        facts.append(("running", f"{len(busy):,} evaluation{'s' * (len(busy) != 1)}"))
+        facts.append(("running" if running else "cut off", f"{len(busy):,} evaluation{'s' * (len(busy) != 1)}"))
     for id in sorted(busy)[:_MOST_RUNNING]:
         each = busy[id]
         report = f"{last_report(each, objectives)}; " if each.curve else ""
-        facts.append(
-            (f"  [{id}]", f"{report}for {span(max(time.time() - each.start, 0))} on {plain(each.worker or '')}")
-        )
+        since = f"for {span(max(time.time() - each.start, 0))} " * running
+        facts.append((f"  [{id}]", f"{report}{since}on {plain(each.worker or '')}"))
     if len(busy) > _MOST_RUNNING:
         facts.append(("  ...", f"{len(busy) - _MOST_RUNNING:,} more in running"))
     if waiting := sum(not each.worker for each in result.trainings.values()):

@@ -1,0 +1,50 @@
+"""What the subcommands share: their arguments, and how they fail."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from hone_ray.results import summary
+from hone_ray.storage.bucket.urls import is_url
+from hone_ray.tables.error_context import about
+
+Run = Path | str  # a URL is a string
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@contextlib.contextmanager
+def one_line(start: str = "") -> Iterator[None]:
+    """Bad input ends the command with status 1 and no traceback."""
+    try:
+        yield
+    except RuntimeError as error:  # such as ObjectiveError, which holds the objective's traceback
+        raise click.ClickException("\n".join(_harmless(line) for line in str(error).splitlines())) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+    except (ValueError, TypeError) as error:
+        raise click.ClickException(start + summary.plain(str(error), 2000)) from None
+
+
+def _harmless(line: str) -> str:
+    return " " * (len(line) - len(line.lstrip())) + summary.plain(line, 2000)
+
+
+def _stored(context: click.Context, argument: click.Parameter, given: str) -> Run:
+    """A study file stands for its checkpoint."""
+    if is_url(given):
+        return given
+    path = click.Path(exists=True, path_type=Path).convert(given, argument, context)
+    assert isinstance(path, Path)
+    if path.suffix.lower() != ".toml":
+        return path.resolve()
+    from hone_ray.cli.study import checkpoint_of
+
+    with one_line(), about(path):
+        return stored if isinstance(stored := checkpoint_of(path), str) else stored.resolve()
+
+
+RUN = click.argument("run", callback=_stored)
