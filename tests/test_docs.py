@@ -127,6 +127,12 @@ def test_links_lead_to_headings_and_reach_every_page():
     assert not set(PAGES) - reached
 
 
+def test_the_readme_links_every_page_of_the_manual():
+    readme = (ROOT / "README.md").read_text()
+    manual = [page.relative_to(ROOT) for page in [*ROOT.glob("docs/*.md"), *WALKTHROUGHS]]
+    assert not [page for page in manual if f"]({page})" not in readme]
+
+
 def test_the_reference_is_current():
     made = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
     assert (ROOT / "docs/reference.md").read_text() == made, "run python docs/make_reference.py"
