@@ -1,6 +1,7 @@
 """Black-box and hyperparameter optimization, from a laptop's cores to a Ray cluster."""
 
 from hone_ray import callbacks as callbacks
+from hone_ray import dashboard as dashboard
 from hone_ray.catalog import (
     ACMES,
     CCMAES,

@@ -13,6 +13,7 @@ import click
 
 from hone_ray import __version__, optimize
 from hone_ray.cli.common import FILE, RUN, Run, one_line
+from hone_ray.cli.dashboard import dashboard
 from hone_ray.core.table import PENDING
 from hone_ray.results import summary
 from hone_ray.results.result import Result
@@ -28,6 +29,9 @@ from hone_ray.tables.error_context import about
 @click.version_option(__version__)
 def main() -> None:
     """Tune any program, and look at runs. RUN is a checkpoint's folder or URL, its study, or a saved result."""
+
+
+main.add_command(dashboard)
 
 
 @main.command("run")

@@ -57,7 +57,9 @@ class Picture(NamedTuple):
         from matplotlib.figure import Figure
 
         # The browser sets the plots' text, so it has the glyphs that matplotlib's font lacks.
-        with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+        # With a fixed salt, the same rows give the same bytes.
+        settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "", "text.usetex": False}
+        with matplotlib.rc_context(settings), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(self.size, layout="constrained")
             if self.draw(**{self.takes: figure.add_subplot() if self.takes == "ax" else figure}) is None:

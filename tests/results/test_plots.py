@@ -1,7 +1,6 @@
 import base64
 import io
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+from benchmarks.browser import FLAGS
 from hone_ray import (
     ASHA,
     ChoiceParameter,
@@ -218,11 +218,8 @@ def test_the_report_is_self_contained_and_labels_stay_text(report):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_finds_no_element_in_the_labels(report, tmp_path):
     (tmp_path / "report.html").write_text(report, encoding="utf-8")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-    flags = [*quiet.split(), "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]  # or it looks up its maker's hosts at every start
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = ["chromium", "--headless", *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
+    flags = [*FLAGS, f"--user-data-dir={tmp_path / 'profile'}"]
+    command = ["chromium", *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=200, check=True).stdout
     assert dom.count("<img ") == 7 and "<title>&lt;script&gt;" in dom and "&lt;/pre&gt;&lt;img src=x&gt;" in dom
 

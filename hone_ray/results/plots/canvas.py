@@ -57,7 +57,9 @@ def legend(ax: Axes) -> None:
     """Above the plot, where it hides nothing."""
     if count := len(ax.get_legend_handles_labels()[0]):
         spacing = {"handletextpad": 0.3, "columnspacing": 1.2, "handlelength": 1.4, "borderaxespad": 0.3}
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=count, frameon=False, **spacing)
+        box = ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=count, frameon=False, **spacing)
+        for line in box.get_lines():  # one of many faint lines could not be seen alone
+            line.set(alpha=1, linewidth=max(line.get_linewidth(), 1.5))
 
 
 def remark(ax: Axes, words: str) -> Axes:

@@ -17,6 +17,7 @@ from hone_ray.space.programs import is_finite
 
 _GREEN = "#009E73"
 _MOST_CURVES, _MOST_POINTS = 300, 500  # of each kind; and in each curve
+_MOST_NAMED = 12  # unfinished curves that show their ids
 _LOG_FROM = 30  # the ratio of the highest to the lowest value from which the axis is logarithmic
 
 
@@ -42,9 +43,10 @@ def curves(result: RunView, name: str | None, ax: Axes | None, only: int | None 
         ("unfinished", _GREEN, 1.5, np.array([id for id, each in trainings.items() if each.curve], int)),
         ("best", ORANGE, 2.4, best),
     ]
-    drawn, in_folds = [], False
+    drawn: list[Any] = []
+    in_folds = False
     for label, color, width, chosen in kinds:
-        lines, width = [], width if only is None else 1.8
+        lines, width = {}, width if only is None else 1.8
         for id in thin(chosen, _MOST_CURVES).tolist():
             curve, metrics = (trainings[id].curve[:], trainings[id].metrics) if id in trainings else table.reports(id)
             in_folds = in_folds or bool(metrics and FOLD in (metrics[0] or ()))
@@ -56,13 +58,18 @@ def curves(result: RunView, name: str | None, ax: Axes | None, only: int | None 
             line = np.column_stack([[step for step, _ in curve[: len(values)]], drawable(np.array(values, float))])
             line = line[np.isfinite(line[:, 1])]
             if len(line):
-                lines.append(line[np.unique(np.linspace(0, len(line) - 1, _MOST_POINTS).astype(int))])
+                lines[id] = line[np.unique(np.linspace(0, len(line) - 1, _MOST_POINTS).astype(int))]
         if lines:
             alpha = 1 if width > 1 else float(np.clip(3 / np.sqrt(len(lines)), 0.25, 0.8))
-            ax.add_collection(LineCollection(lines, color=color, lw=width, alpha=alpha, label=label))
-            x, y = np.array([line[-1] for line in lines]).T
+            ax.add_collection(LineCollection(list(lines.values()), color=color, lw=width, alpha=alpha, label=label))
+            x, y = np.array([line[-1] for line in lines.values()]).T
             ax.scatter(x, y, s=9 * width, color=color, alpha=alpha, linewidths=0)
-            drawn += lines
+            drawn += lines.values()
+            if label == "unfinished" and len(lines) <= _MOST_NAMED:
+                for id, line in lines.items():
+                    ax.annotate(
+                        str(id), tuple(line[-1]), (3, 4), textcoords="offset points", color=color, weight="bold"
+                    )
     ax.set(xlabel="step, counted on through the folds" if in_folds else "step", ylabel=literal(name))
     if not drawn:
         return remark(ax, "No evaluation has reported.")

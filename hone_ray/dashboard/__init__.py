@@ -1,0 +1,5 @@
+"""A page in the browser that follows a run."""
+
+from hone_ray.dashboard.launch import Dashboard, serve
+
+__all__ = ["Dashboard", "serve"]
