@@ -113,9 +113,9 @@ def spending(result: RunView) -> list[tuple[str, float]]:
 
 def saved_note(result: RunView) -> str:
     """A sentence on the trainings that have come some way, if there are any."""
-    steps = [f"{each.curve[-1][0]:g}" for each in result.trainings.values() if each.curve and not each.worker]
-    listed = ", ".join(steps[:_MOST_RUNNING]) + ", ..." * (len(steps) > _MOST_RUNNING)
-    return f" Trainings have saved at step {listed}." * bool(steps)
+    steps = [each.curve[-1][0] for each in result.trainings.values() if each.curve and not each.worker]
+    who = "One training has saved" if len(steps) == 1 else f"{len(steps):,} trainings have saved, the furthest"
+    return f" {who} at step {max(steps):g}." if steps else ""
 
 
 def last_report(training: Training, objectives: list[str]) -> str:
