@@ -43,6 +43,7 @@ class Place:
         return fsspec.url_to_fs(self.url, skip_instance_cache=True)[0]
 
     def names(self):
+        self.system.invalidate_cache()
         return [key.split("/run/", 1)[1] for key in self.system.find(self.url)]
 
     def stored(self):
@@ -131,6 +132,13 @@ def test_a_folder_comes_back_as_it_was(place):
     assert [(folder / name).read_bytes() for name in names] == list(map(os.fsencode, names))
     assert (folder / "empty").is_dir() and os.access(folder / "run.sh", os.X_OK)
     assert os.readlink(folder / "last") == names[0]
+
+
+def test_a_reader_gets_objects_that_came_after_its_last_look(place):
+    writer, reader = (checkpoint_store(place.url).objects for _ in range(2))
+    for part in "1", "2":
+        writer.put(f"logs/7/{part}", b"text")
+        assert part in reader.tree("logs/7") and reader.get(f"logs/7/{part}") == b"text"
 
 
 def test_finished_folders_leave_the_disk_and_keep_files_reaches_the_bucket(place):

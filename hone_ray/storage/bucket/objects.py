@@ -73,6 +73,7 @@ class Objects:
     def tree(self, key: str) -> list[str]:
         """The names of all objects below a folder."""
         with contextlib.suppress(MissingObjectError), self._request(key) as (system, path):
+            system.invalidate_cache()  # or s3fs would deny that it has an object that an earlier listing lacks
             return [name for name in _by_name(path, system.find(path, detail=True).values()) if name]
         return []
 
