@@ -44,8 +44,9 @@ demo: install
 test: install
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
 
+# In the order of their names, the slowest files start early.
 test-integrations: install-integrations
-	$(RUN) -m pytest tests/integrations
+	$(RUN) -m pytest tests/integrations --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	.venv/bin/ruff check .

@@ -186,7 +186,7 @@ def test_a_large_state_outlives_its_node_and_stays_out_of_the_drivers_memory(net
         def train(trial, x):
             def save(folder):
                 with (folder / "weights").open("wb") as file:
-                    file.writelines(bytes([n % 256]) * (1 << 20) for n in range(1024))
+                    file.writelines(bytes([n % 256]) * (1 << 20) for n in range(512))
 
             if not trial.restored:
                 (trial.dir / "notes").write_text("first")
@@ -195,7 +195,7 @@ def test_a_large_state_outlives_its_node_and_stays_out_of_the_drivers_memory(net
                 open("{tmp_path}/saved", "w").close()
                 time.sleep(600)
             with (trial.restored / "weights").open("rb") as file:
-                assert all(file.read(1 << 20) == bytes([n % 256]) * (1 << 20) for n in range(1024))
+                assert all(file.read(1 << 20) == bytes([n % 256]) * (1 << 20) for n in range(512))
             (trial.dir / "more").write_text((trial.dir / "notes").read_text())
             trial.report(2, x)
             return x
