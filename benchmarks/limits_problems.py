@@ -207,9 +207,39 @@ def three_bars(a, b):
     return 100 * (2 * sqrt(2) * a + b), *(2 * each - 2 for each in stresses)
 
 
-@problem([(0.01, 100)] * 5, 1.3399563606, aside=True)
+@problem([(0.01, 100)] * 5, 1.3399563606)
 def cantilever(*sides):
     return 0.0624 * sum(sides), sum(w / side**3 for w, side in zip((61, 37, 19, 7, 1), sides, strict=True)) - 1
+
+
+@problem([(10, 50), (10, 80), (0.9, 5), (0.9, 5)], 0.0130741189, aside=True)
+def i_beam(width, height, web, flange):
+    inner = height - 2 * flange
+    strong = web * inner**3 + 2 * width * flange * (4 * flange**2 + 3 * height * inner)
+    stress = 180_000 * height / strong + 15_000 * width / (inner * web**3 + 2 * flange * width**3)
+    return 60_000 / strong, 2 * width * flange + web * inner - 300, stress - 6
+
+
+@problem([(2, 14), (0.2, 0.8)], 26.5313279, aside=True)
+def column(diameter, wall):
+    buckling = 8 * 2500 * 250**2 / (pi**3 * 0.85e6 * diameter * wall * (diameter**2 + wall**2))
+    return 9.82 * diameter * wall + 2 * diameter, 2500 / (pi * diameter * wall * 500) - 1, buckling - 1
+
+
+@problem([(0.1, 20)] * 6, 135.0759628, aside=True)
+def transformer(a, b, c, d, e, f):
+    """Problem 93 of Hock and Schittkowski."""
+    first, second = a * d * (a + b + c), b * c * (a + 1.57 * b + d)
+    value = first * (0.0204 + 0.0607 * e**2) + second * (0.0187 + 0.0437 * f**2)
+    return value, 2.07 - 0.001 * a * b * c * d * e * f, 0.00062 * first * e**2 + 0.00058 * second * f**2 - 1
+
+
+@problem([(0.1, 10)] * 8, 3.9511634396, aside=True)
+def reactor(a, b, c, d, e, f, g, h):
+    """Problem 104 of Hock and Schittkowski."""
+    value = 0.4 * (a / g) ** 0.67 + 0.4 * (b / h) ** 0.67 + 10 - a - b
+    stages = [(4 * x + 2 / x**0.71) / y + 0.0588 * z / x**1.3 - 1 for x, y, z in ((c, e, g), (d, f, h))]
+    return value, 0.0588 * e * g + 0.1 * a - 1, 0.0588 * f * h + 0.1 * (a + b) - 1, *stages, 1 - value, value - 4.2
 
 
 @problem([(0.1, 35)] * 10, 5060.85366, aside=True)

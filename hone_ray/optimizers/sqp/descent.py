@@ -9,7 +9,7 @@ import numpy as np
 
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.outliers import penalties
-from hone_ray.optimizers.sqp.models import Models
+from hone_ray.optimizers.sqp.models import Models, compressed
 from hone_ray.optimizers.sqp.region import Region, fence, movable
 from hone_ray.optimizers.sqp.rows import Rows
 from hone_ray.optimizers.sqp.subproblem import Subproblem
@@ -33,7 +33,8 @@ class Aim(NamedTuple):
     centre: float  # the id of the row that it started from
     length: float  # in the units of the radius
     gain: float = 0  # that the models expected in the merit
-    smooth_gain: float = 0  # and in the Lagrangian
+    smooth_gain: float = 0  # in the Lagrangian
+    fall: float = 0  # and in the cost
 
 
 @state
@@ -45,15 +46,18 @@ class Descent:
     centre: Rows  # one row
     metric: Array  # (d, d) the region's shape at a radius of 1
     slopes: Array  # of each of the centre's values, in the units of the radius
+    scales: Array  # by which each is `compressed`
+    depths: Array  # the furthest that a row was within each limit; inf if none was
     multipliers: Array  # their weights in the Lagrangian
     doubt: Array  # see `Models.doubt`
     radius: float = _FIRST_RADIUS
     price: float = 1.0  # in units of the objective's slope
-    step: tuple[Array, float, float] | None = None  # the next row and its two gains; None if a probe comes first
+    step: tuple[Array, float, float, float] | None = None  # the next row and its gains; None if a probe comes first
     is_blind: bool = True  # see `Models.is_blind`
     is_poised: bool = False
     is_fenced: bool = False  # failures lie beyond a plane nearby
     is_noisy: bool = False  # noise hides the gain of a step
+    is_smooth: bool = False  # the last step changed the cost as expected, whatever became of the limits
     has_failed: bool = False  # the last step was poor
     is_over: bool = False
     idle: int = 0  # rows since the centre last moved
@@ -64,7 +68,15 @@ class Descent:
         """The first region reaches the next value of each stepped range."""
         unit, ones = centre.unit[0], np.ones(centre.values.shape[1])
         widths = np.maximum(space.linear.widths, space.cube.to_next_cell(filled(centre.unit))[0] / _FIRST_RADIUS)
-        return cls(centre, np.diag(widths[movable(space, unit)]), ones, 0 * ones, np.zeros((0, 0)))
+        return cls(
+            centre,
+            np.diag(widths[movable(space, unit)]),
+            ones,
+            np.inf * ones,
+            np.inf * ones,
+            0 * ones,
+            np.zeros((0, 0)),
+        )
 
     def region(self, space: SearchSpace) -> Region:
         return Region(space, self.centre.unit[0], self.radius * self.metric)
@@ -93,13 +105,19 @@ class Descent:
         lengths = self.radius * np.linalg.norm(region.steps_to(unit), axis=1) + 1e-300
         return unit, [Aim(self.centre.ids[0], *each) for each in map(np.append, lengths, gains + [()] * n)]
 
+    def _values(self, row: Rows) -> Array:
+        return compressed(row.values[0], self.scales)
+
     def _distance(self, row: Rows) -> float:
         with np.errstate(over="ignore"):
-            return float((row.values[0, 1:] / self.slopes[1:]).max(initial=0))
+            return float((self._values(row) / self.slopes)[1:].max(initial=0))
 
     def gain(self, row: Rows) -> float:
-        """In merit, from the centre to a row."""
-        if row.penalty[0] == np.inf:
+        """In merit, from the centre to a row.
+
+        Near a pole the slopes grow faster than the margins, so the merit alone would lead ever deeper into it.
+        """
+        if row.penalty[0] == np.inf or (row.values > np.maximum(self.centre.values, self.depths))[0, 1:].any():
             return -np.inf
         nearer = self._distance(self.centre) - self._distance(row)
         return self.centre.cost - row.cost + self.price * self.slopes.item(0) * nearer
@@ -110,6 +128,8 @@ class Descent:
         Under noise, one value says less than the models do. So every step is taken, with a probe after each.
         """
         gained, share, is_step = self.gain(row) if is_inside else -np.inf, 0.0, aim.gain > 0
+        if is_step and aim.centre == self.centre.ids[0]:
+            self.is_smooth = abs(self.centre.cost - row.cost - aim.fall) < (1 - _GOOD) * abs(aim.fall)
         if gained == -np.inf:
             self.has_failed = False
             self.radius = min(0.85 * self.radius, 0.7 * aim.length if is_step and not self.is_fenced else np.inf)
@@ -124,7 +144,7 @@ class Descent:
         if gained > -np.inf and (is_step if self.is_noisy else gained > 0):
             self.centre, self.idle = row, 0
         self.trail = [*self.trail[-len(self.metric) - 3 :], self.centre.cost]
-        return _GOOD < share < 1 / _GOOD or (self.is_blind and gained > -np.inf)
+        return _GOOD < share < 1 / _GOOD or ((self.is_blind or self.is_smooth) and row.penalty[0] < np.inf)
 
     def _smooth_gain(self, row: Rows, aim: Aim) -> float:
         """A step along a curved limit often ends just beyond it, and the merit overrates that (the Maratos effect).
@@ -134,7 +154,7 @@ class Descent:
         if aim.smooth_gain <= 0 or self._distance(row) > 0.1 * aim.length:
             return -np.inf
         used = self.multipliers > 0
-        gained = (self.centre.values[0, used] - row.values[0, used]) @ self.multipliers[used]
+        gained = (self._values(self.centre)[used] - self._values(row)[used]) @ self.multipliers[used]
         return float(gained) * aim.gain / aim.smooth_gain if gained < np.inf else -np.inf
 
     def _resize(self, length: float, share: float) -> None:
@@ -154,9 +174,12 @@ class Descent:
         if self.is_over or not (region := self.region(space)).basis.size:
             self.is_over = True
             return
-        used = np.isfinite(self.centre.values[0])
+        used, lowest = np.isfinite(self.centre.values[0]), rows.values[rows.penalty < np.inf].min(axis=0, initial=0)
+        self.depths = np.where(lowest < 0, -lowest, np.inf)
         used[len(used) - len(space.constraints) + np.array(region.linear, int)] = False
-        models, walls = self._fit(region, rows, used, noisy, rng)
+        known = used[len(used) - len(space.constraints) :]
+        soft = int(used.sum() - 1 - known.sum())
+        models, walls = self._fit(region, rows, used, soft, noisy, rng)
         self.doubt, self.is_blind, self.is_fenced = models.doubt(), models.is_blind(region.basis), bool(len(walls))
         self.is_poised = bool(np.linalg.norm(region.basis.T @ self.doubt, 2) < _POISED)
         self.is_over, least = models.is_flat and not self.is_blind, 2 * models.noise_radius * noisy
@@ -164,8 +187,7 @@ class Descent:
         if self.is_blind or self.is_over or (self.has_failed and (self.is_noisy or not self.is_poised)):
             self.radius *= min(max(least, 1), 1.5)
             return
-        known = used[len(used) - len(space.constraints) :]
-        problem = Subproblem(models, *region.walls(walls), int(used.sum() - 1 - known.sum()), noisy)
+        problem = Subproblem(models, *region.walls(walls), soft, noisy)
         self._weigh(problem, region, region.rows_at(_best_step(problem, region, known, rng)[None]), used)
         if self.step is None:
             self.is_over = self.is_poised and self.radius < 1e-3
@@ -174,7 +196,7 @@ class Descent:
             self._reshape(region, models.bends())
 
     def _fit(
-        self, region: Region, rows: Rows, used: Array, noisy: bool, rng: np.random.Generator
+        self, region: Region, rows: Rows, used: Array, soft: int, noisy: bool, rng: np.random.Generator
     ) -> tuple[Models, Array]:
         """The models of the values that are `used`, from the nearest rows; and a fence against failures."""
         rows = self.centre + rows[region.holds(rows.unit) & (rows.ids != self.centre.ids[0])]
@@ -193,21 +215,22 @@ class Descent:
             near = near[~failed[near]]
         failed &= lengths < _FENCED  # and one alone may be bad luck
         walls = fence(v[near][lengths[near] < _FENCED], v[failed], rng) if failed.sum() > 1 else v[:0]
-        return Models(v[near], region.axes, terms[near], values[near, 1:], squares, noisy), walls
+        return Models(v[near], region.axes, terms[near], values[near, 1:], squares, noisy, soft), walls
 
     def _weigh(self, problem: Subproblem, region: Region, row: Array, used: Array) -> None:
         """Make a row the next step if it gains. The price rises until a step toward the limits does."""
         step = region.steps_to(row)[0]
         values, slope = problem.models.values(step), problem.slopes[0]
         nearer = problem.distance(0 * step, soft=True) - problem.distance(step, soft=True)
-        self.slopes[used] = problem.slopes / self.radius
+        self.slopes[used], self.scales[used] = problem.slopes / self.radius, np.append(np.inf, problem.models.scales)
         if nearer > 0:
             self.price = float(min(max(1, 0.7 * self.price, 2 * values[0] / (nearer * slope)), 1e12))
         gain = float(self.price * slope * nearer - values[0])
         if step.any() and _PRECISION * abs(self.centre.cost) * (not self.centre.penalty[0]) < gain < np.inf:
             self.multipliers[:] = 0
             self.multipliers[used] = np.append(1, problem.multipliers(step))
-            self.step = row, gain, float(np.nan_to_num(self.multipliers[used] @ (problem.start - values)))
+            smooth_gain = float(np.nan_to_num(self.multipliers[used] @ (problem.start - values)))
+            self.step = row, gain, smooth_gain, -values.item(0)
 
     def _reshape(self, region: Region, bends: Array) -> None:
         """Shorten the region a little along the directions in which the outputs bend most."""

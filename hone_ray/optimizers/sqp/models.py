@@ -4,6 +4,9 @@ The constant and the gradient have a flat prior. The terms of degree 2, 3 and 4 
 where p = z·z', so a far row counts for as little as its higher terms make it uncertain. The same series in each
 parameter alone stands for effects that add up. Each output takes the kernel with the highest restricted likelihood, so
 one that is a quadratic is modelled exactly from rows at any distance.
+
+A limit such as a stress grows by orders of magnitude as a part gets thin. So the likelihood also chooses whether to
+model each limit as it is, or `compressed`.
 """
 
 from typing import NamedTuple
@@ -30,7 +33,14 @@ _SHAPES = [
     *(_Shape(0.1, 4, noise=noise) for noise in (1e-5, 1e-3, 0.1, 10)),
 ]
 _DECLARED = 8  # by which the shapes with noise cost less, in a run that declares it
+_COMPRESSED = 2  # the prior's negative log odds that a limit is compressed
 _FLAT = 1e-9  # the root of the gradient's prior precision
+
+
+def compressed(margins: Array, scales: Array) -> Array:
+    """With the same signs and the same slope at 0, but logarithmic beyond each one's scale. That may be inf."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(scales < np.inf, scales * np.arcsinh(margins / scales), margins)
 
 
 def _grams(z: Array, other: Array, along: Array) -> Array:
@@ -81,10 +91,13 @@ class Models:
     """Of an objective and its limits, as functions of a step v from the centre.
 
     `v` (n, d) are the rows, and the first is the centre. `axes @ v` is the change in the parameters. `terms` (n, k) are
-    the objective or, with `squares`, its residuals, which share a kernel.
+    the objective or, with `squares`, its residuals, which share a kernel. The first `soft` limits may be compressed, by
+    `scales`.
     """
 
-    def __init__(self, v: Array, axes: Array, terms: Array, limits: Array, squares: bool, noisy: bool) -> None:
+    def __init__(
+        self, v: Array, axes: Array, terms: Array, limits: Array, squares: bool, noisy: bool, soft: int = 0
+    ) -> None:
         n, d = v.shape
         if terms.shape[1] > n:  # the models are linear in the rows, and a rotation changes no sum of squares
             terms = np.transpose(np.linalg.qr(terms.T, mode="r"))
@@ -92,13 +105,22 @@ class Models:
         self._reach = float(np.quantile(np.linalg.norm(v, axis=1), 0.6)) or 1.0
         self._z = z = v / self._reach
         self._along = axes / (np.linalg.norm(axes, axis=1, keepdims=True) + 1e-300)
-        y, grams, spare = np.hstack([terms, limits]), _grams(z, z, self._along), max(n - d - 1, 0)
+        margins, grams, spare = limits[:, :soft], _grams(z, z, self._along), max(n - d - 1, 0)
+        scales = np.where(margins.min(axis=0) < 0, -margins.min(axis=0), np.median(margins, axis=0))
+        scales += 1e-12 * abs(margins).max(axis=0) + 1e-300
+        y = np.hstack([terms, limits, compressed(margins, scales)])
         kernels = [_Kernel(shape, z, grams) for shape in _SHAPES[: None if spare else 1]]
         misfits, linears = map(np.array, zip(*(kernel.fit(y - y[0]) for kernel in kernels), strict=True))
         sums = (misfits * misfits).sum(axis=1) + 1e-300
         sums[:, : self.terms] = sums[:, : self.terms].mean(axis=1, keepdims=True)
         costs = np.array([k.volume + k.shape.cost - _DECLARED * (noisy and k.shape.noise > 0) for k in kernels])
-        chosen, each = (0.5 * spare * np.log(sums) + costs[:, None]).argmin(axis=0), np.arange(y.shape[1])
+        costs, each = 0.5 * spare * np.log(sums) + costs[:, None], np.arange(y.shape[1] - soft)
+        stretches = spare * np.log(np.hypot(1, margins / scales)).mean(axis=0)  # the change of variables
+        least = costs.min(axis=0)
+        gains = np.flatnonzero(least[len(each) :] + stretches + _COMPRESSED < least[self.terms :][:soft])
+        self.scales = np.full(limits.shape[1], np.inf)
+        self.scales[gains], each[self.terms + gains] = scales[gains], len(each) + gains
+        y, misfits, chosen = y[:, each], misfits[:, :, each], costs.argmin(axis=0)[each]
         self._chosen, self._kernels = chosen, {k: kernels[k] for k in np.unique(chosen).tolist()}
         self.is_flat = bool((y == y[0]).all())
         self._geometry = kernels[0].spread[1:, 1:]

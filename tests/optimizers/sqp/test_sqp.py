@@ -58,6 +58,13 @@ def test_it_steps_along_the_active_limits(name, short_opening):
     assert result.stop_reason == "threshold" and "sqp for" in result.info["chose"]
 
 
+def test_it_keeps_out_of_a_limits_pole():
+    def beam(x0, x1):
+        return {"value": x0 + x1, "sag": 16 / x0**3 + 1 / x1**3}
+
+    assert solved(beam, SearchSpace(box(2, 0.01, 100), [Output("sag") <= 1]), 3 ** (4 / 3) + 1e-4, 70) == 3
+
+
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_a_narrow_band_is_met_in_any_units(unit, short_opening):
     def ring(x0, x1):
