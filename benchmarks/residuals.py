@@ -108,9 +108,7 @@ def compare(solvers, budgets, **case):
         both = np.isfinite(counts["auto"] + theirs)
         solved = [int((theirs <= budget * sizes).sum()) for budget in budgets]
         rows.append([solver, *solved, geometric_mean(counts["auto"][both] / theirs[both])])
-    return table(
-        ["Solver", *(f"Solved in {each} a parameter" for each in budgets), "auto's evaluations over its"], rows
-    )
+    return table(["Solver", *(f"Solved in {each} a parameter" for each in budgets), "Ours over its"], rows)
 
 
 def main():
@@ -119,9 +117,9 @@ def main():
         "Least squares",
         f"Moré and Wild's {len(PROBLEMS)} problems, of 2 to 12 parameters, once each. Every solver has the same start "
         f"and bounds. A problem is solved by the first point that leaves at most {TOLERANCE:g} of the start's distance "
-        "to the least sum of squares. The last column is a geometric mean over the problems that both solve. The "
-        "evaluations of `least_squares` include its finite differences. DFO-LS runs in the problem's own units, and "
-        "scaled to the bounds. The search was developed on these problems.",
+        "to the least sum of squares. The last column is the ratio of the evaluations, as a geometric mean "
+        "over the problems that both solve. The evaluations of `least_squares` include its finite differences. "
+        "DFO-LS runs in the problem's own units, and scaled to the bounds. The search was developed on these problems.",
         "The targets are to solve as many as DFO-LS, with at most 0.75 of the evaluations of `least_squares`.",
         "## Bounds of each parameter's own size",
         "They lie beyond the start and the optimum by 0.5 to 1.5 times the larger of the two.",
@@ -130,9 +128,10 @@ def main():
         "They lie beyond them by 5 to 15 times the start's largest parameter, or 1. Some residuals overflow there.",
         compare(["auto", *PEERS], BUDGETS, wide=True),
         "## Noise",
-        f"Each residual has a relative error of {NOISE:.0%}, and the bounds are the first ones. Ours and DFO-LS are told "
-        f"that there is noise. Points are judged without it, to {NOISY_TOLERANCE:g}.",
-        compare(["auto", *PEERS], (BUDGETS[0], NOISY_BUDGET), noise=NOISE),
+        f"Each residual has a relative error of {NOISE:.0%}, and the bounds are the first ones. The solvers are told "
+        f"that there is noise. Points are judged without it, to {NOISY_TOLERANCE:g}. `least_squares` is left out, as "
+        "noise swamps its finite differences.",
+        compare(["auto", "DFO-LS", "DFO-LS, scaled"], (BUDGETS[0], NOISY_BUDGET), noise=NOISE),
         packages=["scipy", "dfo-ls"],
     )
 
