@@ -10,6 +10,7 @@ from benchmarks import report
 from hone_ray import RangeParameter, optimize
 
 WEIGHTS = np.array([0, 1, 4.5, 9, 99, 99])
+MENDED = "half by the default search, then latin"
 
 
 def box(n, low, high):
@@ -44,6 +45,8 @@ class Warnings(logging.Handler):
 
 
 def run(objective, space, n, seed, sampling="uniform", **options):
+    if sampling == MENDED:
+        return run(objective, space, n // 2, seed, "latin", history=run(objective, space, n // 2, seed, None))
     method = {"method": "random", "sampling": sampling} if sampling else {}
     return optimize(objective, space, max_evaluations=n, seed=seed, progress=False, **method, **options)
 
@@ -52,10 +55,13 @@ def accuracy(seeds):
     three = "Ishigami", ishigami, box(3, -math.pi, math.pi), ishigami_indices(3)
     ten = "Ishigami with 7 idle parameters", ishigami, box(10, -math.pi, math.pi), ishigami_indices(10)
     kinked = "Sobol's g, 6 parameters", sobol_g, box(6, 0, 1), sobol_g_indices()
-    cases = [(three, "latin"), (three, "sobol"), (three, "uniform"), (three, None), (ten, "latin"), (kinked, "latin")]
+    cases = [(three, "latin"), (three, "sobol"), (three, "uniform"), (three, None), (three, MENDED)]
+    cases += [(ten, "latin"), (kinked, "latin")]
     logging.getLogger("hone_ray").addHandler(warnings := Warnings())
     for (name, objective, space, truth), sampling in cases:
-        results = [run(objective, space, 200, seed, sampling) for seed in (seeds if sampling else seeds[:8])]
+        results = [
+            run(objective, space, 200, seed, sampling) for seed in (seeds[:8] if sampling in (None, MENDED) else seeds)
+        ]
         before, found = warnings.count, [result.sensitivity() for result in results]
         errors = np.array([np.abs(np.nan_to_num(each.to_numpy()) - truth).max() for each in found])
         r2, of = float(np.median([each.attrs["r2"] for each in found])), f" of {len(found)}"
@@ -88,7 +94,7 @@ def main():
         "Sobol indices",
         "From 200 evaluations. A run's error is the largest over all first-order and total indices, against their "
         "exact values, and R² is the runs' median. The target is 0.05 on Ishigami's function. The "
-        "default search spends most rows near the optimum, so it is no design for this job.",
+        "default search spends most rows near the optimum and on the bounds, so it is no design for this job.",
         report.table(["Function", "Rows", "Median error", "Worst", "R²", "Within 0.05", "Warned"], accuracy(seeds)),
         "Runs of pure noise in which the parameters got a ranking.",
         report.table(["Parameters", "Rows", "`sensitivity`", "`importance`"], noise(seeds)),

@@ -3,6 +3,8 @@
 import codecs
 import io
 import re
+from collections import deque
+from collections.abc import Container
 from typing import Any
 
 MAX_MATCH = 1 << 20  # characters; text is searched through a window, which a longer match may not fit
@@ -63,15 +65,17 @@ def quoted(source: str) -> str:
 
 
 class Scanner:
-    """Takes a text piece by piece, and keeps each pattern's last match."""
+    """Takes a text piece by piece, and keeps each pattern's last match, or all matches of those in `lists`."""
 
-    def __init__(self, patterns: dict[str, re.Pattern[str]]) -> None:
-        self._patterns = patterns
+    def __init__(self, patterns: dict[str, re.Pattern[str]], lists: Container[str] = ()) -> None:
+        self._patterns, self._lists = patterns, lists
         self._decode = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), True).decode
         self._pieces: list[str] = []
         self._length = 0
         self._next = dict.fromkeys(patterns, 0)  # where each search goes on
-        self._found: dict[str, str | None] = {}  # None for a match that ran out of the window
+        self._found: dict[str, list[str | None]] = {
+            name: [] for name in patterns
+        }  # None for a match that ran out of the window
 
     def feed(self, data: bytes) -> None:
         self._pieces.append(self._decode(data))
@@ -83,29 +87,31 @@ class Scanner:
         """Take the matches that start before `settled`. A later one might change with the text to come."""
         text, dropped = "".join(self._pieces), max(settled - _CONTEXT, 0)
         for name, pattern in self._patterns.items():
-            last = None
+            matches: deque[re.Match[str]] = deque(maxlen=None if name in self._lists else 1)
             for match in pattern.finditer(text, self._next[name]):
                 if match.start() >= settled:
                     break
-                last = match
-            if last:
-                self._found[name] = None if last.end(1) == len(text) > settled else _captured(last)
-            self._next[name] = max(settled, last.end() if last else 0) - dropped
+                matches.append(match)
+            if matches and name not in self._lists:
+                self._found[name].clear()
+            self._found[name] += [None if each.end(1) == len(text) > settled else _captured(each) for each in matches]
+            self._next[name] = max(settled, matches[-1].end() if matches else 0) - dropped
         self._pieces, self._length = [text[dropped:]], len(text) - dropped
 
-    def finish(self, source: str) -> tuple[dict[str, float], list[str]]:
+    def finish(self, source: str) -> tuple[dict[str, Any], list[str]]:
         """The numbers, and a sentence on each that is missing. `source` names the text in them."""
         self._pieces.append(self._decode(b"", True))
         self._search(self._length + len(self._pieces[-1]))
         numbers, problems = {}, []
         for name, pattern in self._patterns.items():
-            if name not in self._found:
+            values = [None if text is None else number(text) for text in self._found[name]]
+            if not values:
                 reason = f"nothing in {source} matches {quoted(pattern.pattern)}"
-            elif (text := self._found[name]) is None:
-                reason = f"its match in {source} has more than {MAX_MATCH:,} characters"
-            elif (value := number(text)) is not None:
-                numbers[name] = value
+            elif None not in values:
+                numbers[name] = values if name in self._lists else values[0]
                 continue
+            elif (text := self._found[name][values.index(None)]) is None:
+                reason = f"its match in {source} has more than {MAX_MATCH:,} characters"
             elif set(text) == {"*"}:
                 reason = f"{source} has {text!r:.80}, which Fortran prints for a number that is too wide for its field"
             else:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from hone_ray.command.checks import OWN
 from hone_ray.command.measurements import Scanner, compile_pattern
 from hone_ray.command.pattern import Pattern, parse
+from hone_ray.core.residuals import RESIDUALS
 from hone_ray.errors import suggest
 
 STDOUT, STDERR = "/dev/stdout", "/dev/stderr"
@@ -19,7 +20,10 @@ _CLOCK_TICK = 2 * 10**9  # nanoseconds; the coarsest that a file system keeps
 
 
 class Outputs:
-    """`patterns` has the patterns of each file or stream by their outputs' names, and `paths` each file's path."""
+    """`patterns` has the patterns of each file or stream by their outputs' names, and `paths` each file's path.
+
+    `lists` are the outputs that take all matches.
+    """
 
     def __init__(self, outputs: Any) -> None:
         if not isinstance(outputs, Mapping) or not all(isinstance(name, str) and name for name in outputs):
@@ -27,6 +31,7 @@ class Outputs:
         self.names = list(outputs)
         self.patterns: dict[str, dict[str, re.Pattern[str]]] = {}
         self.paths: dict[str, Pattern] = {}
+        self.lists: set[str] = set()
         for name, given in outputs.items():
             try:
                 self._add(name, given if isinstance(given, Mapping) else {"pattern": given})
@@ -34,8 +39,12 @@ class Outputs:
                 raise type(error)(f"The output {name!r}: {error}.") from None
 
     def _add(self, name: str, fields: Mapping[str, Any]) -> None:
-        if "pattern" not in fields or fields.keys() - {"file", "pattern"}:
-            raise ValueError(f"give the keys 'file' and 'pattern', not {list(fields)}")
+        if "pattern" not in fields or fields.keys() - {"file", "pattern", "all"}:
+            raise ValueError(f"give the keys 'file' and 'pattern', and perhaps 'all', not {list(fields)}")
+        if not isinstance(fields.get("all", False), bool):
+            raise TypeError(f"'all' is true or false, not {fields['all']!r:.80}")
+        if fields.get("all"):
+            self.lists.add(name)
         file = fields.get("file", STDOUT)
         if not isinstance(file, str | os.PathLike) or not (file := os.fspath(file)) or "\0" in file:
             raise TypeError(f"its file is a path such as '{{scratch}}/out.txt', not {file!r:.80}")
@@ -46,17 +55,23 @@ class Outputs:
                 raise ValueError(f"its file cannot hold {{{unknown[0]}}}. {suggest(unknown[0], OWN).rstrip('.')}")
             path.fill(OWN)  # a wrong format raises
 
-    def check_names(self, needed: Iterable[str]) -> None:
+    def check_names(self, needed: list[str]) -> None:
+        """`needed` starts with the objectives. Residuals stand for one of them."""
         for name in needed if self.names else ():
-            if name not in self.names:
+            if name in self.lists:
+                raise ValueError(f"The run needs one number as {name!r}, so that output cannot take all matches.")
+            if name not in self.names and not (RESIDUALS in self.lists and name in ("value", needed[0])):
                 hint = suggest(name, self.names)
                 if name == "value":
                     hint = f"Add one, or say in objectives which of {self.names} to minimize or maximize."
+                if RESIDUALS in self.names and RESIDUALS not in self.lists:
+                    hint += f" For a sum of squares, give {RESIDUALS!r} the keys 'pattern' and 'all' (true)."
                 raise ValueError(f"The run needs the output {name!r}, and outputs has no pattern for it. {hint}")
 
     def identity(self) -> list[Any]:
         found = self.patterns.items()
-        return sorted([name, file, each.pattern, each.flags] for file, named in found for name, each in named.items())
+        read = [[name, file, each.pattern, each.flags] for file, named in found for name, each in named.items()]
+        return sorted(read) + sorted(self.lists)
 
 
 class Reading:
@@ -64,10 +79,10 @@ class Reading:
 
     def __init__(self, outputs: Outputs, cwd: str, values: Mapping[str, Any]) -> None:
         self._names = outputs.names
-        self.scanners = {file: Scanner(patterns) for file, patterns in outputs.patterns.items()}
+        self.scanners = {file: Scanner(patterns, outputs.lists) for file, patterns in outputs.patterns.items()}
         self._files = {file: _File(Path(cwd, path.fill(values))) for file, path in outputs.paths.items()}
 
-    def finish(self) -> tuple[dict[str, float], str]:
+    def finish(self) -> tuple[dict[str, Any], str]:
         """The numbers, and what is wrong if any is missing."""
         numbers, problems = {}, []
         for file, scanner in self.scanners.items():

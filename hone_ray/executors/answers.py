@@ -150,6 +150,8 @@ def as_number(value: Any, name: str) -> float:
         if math.prod(value.shape) == 1:
             return math.nan if np.ma.is_masked(value) else float(as_array(value).item())
     hint = " Is a return statement missing?" if value is None else ""
+    if name == "value" and isinstance(value, np.ndarray):
+        hint = f" To minimize its sum of squares, return {{{RESIDUALS!r}: array}}."
     raise TypeError(
         f"The objective gave {value!r:.80} (a {type(value).__name__}) as {name!r}, which must be a number.{hint}"
     )

@@ -80,14 +80,15 @@ class Surrogate:
         if not self.ranks:
             log.warning("%s That is no better than chance, so the parameters are not ranked.", self._verdict())
             frame[:] = np.nan
-        elif self.r2 < _GOOD:
-            log.warning("%s The indices describe only the part that it explains.", self._verdict())
         elif unsure > _UNSURE:
             log.warning(
-                "The model of %r fits its rows, but they cover too little of the space: it is unsure of %.0f%% of the "
-                "variance, and its indices may be far off. Add rows from method='random'.",
-                *(self._name, 100 * unsure),
+                "The model of %r fits badly away from its rows, which cover too little of the space. Its "
+                "cross-validated R² is %.2f, and it is unsure of %.0f%% of the variance, so its indices may be far "
+                "off. Add spread rows: optimize(..., method='random', sampling='latin', history=result).",
+                *(self._name, self.r2, 100 * unsure),
             )
+        elif self.r2 < _GOOD:
+            log.warning("%s The indices describe only the part that it explains.", self._verdict())
         frame.attrs.update(r2=self.r2, unsure=unsure)
         return frame
 

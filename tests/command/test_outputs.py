@@ -193,3 +193,36 @@ def test_a_script_is_found_from_a_private_folder_unless_it_is_a_template():
     options = {"templates": {"in.sh": "in.sh"}, "cwd": "{scratch}", "outputs": {"a": {"file": "out", "pattern": GAIN}}}
     assert CommandObjective(["sh", "sim.sh"], **options)(x=2) == {"a": 2}
     assert CommandObjective(["sh", "-c", '. "./$0"; . "$1"', "in.sh", "sim.sh"], **options)(x=3) == {"a": 3}
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=40), st.integers(1, 50))
+@settings(max_examples=30)
+def test_all_matches_are_read_once_across_windows(values, size):
+    text = "".join(f"gain = {value!r}\n" for value in values).encode()
+    with mock.patch.object(measurements, "MAX_MATCH", 40):
+        scanner = Scanner({"a": compile_pattern(GAIN)}, {"a"})
+        for start in range(0, len(text), size):
+            scanner.feed(text[start : start + size])
+        assert scanner.finish("it") == ({"a": values}, [])
+
+
+def test_a_program_is_fitted_by_its_residuals():
+    misfits = 'BEGIN {{ for (t = 1; t < 4; t++) printf "misfit %.9e\\n", exp(x * t) - exp(t / 2) }}'
+    outputs = {"residuals": {"pattern": r"misfit (\S+)", "all": True}}
+    result = optimize(CommandObjective(["awk", "-v", "x={x}", misfits], outputs=outputs), X, max_evaluations=12, seed=0)
+    assert result.best_params["x"] == pytest.approx(0.5, abs=1e-5) and len(result.best_outputs["residuals"]) == 3
+
+
+def test_one_match_that_is_no_number_spoils_a_list():
+    scanner = Scanner({"a": compile_pattern(GAIN)}, {"a"})
+    scanner.feed(b"gain = 1\ngain = failed\ngain = 3")
+    assert scanner.finish("it") == ({}, ["gave no 'a': it has 'failed', which is not a number"])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [({"residuals": GAIN}, "For a sum of squares"), ({"value": {"pattern": GAIN, "all": True}}, "needs one number")],
+)
+def test_a_list_is_not_taken_for_a_number(outputs, message):
+    with pytest.raises(ValueError, match=message):
+        optimize(shell("echo gain = $1", "{x}", outputs=outputs), X, max_evaluations=1)

@@ -56,6 +56,7 @@ def test_rows_round_an_optimum_do_not_pass_for_the_whole_space(caplog):
     history = pd.DataFrame(near, columns=["x0", "x1", "x2"]).assign(value=ishigami(*near.T))
     found = RandomSearch(box(3, -math.pi, math.pi), history=history).result().sensitivity()
     assert found.attrs["r2"] > 0.9 and "cover too little" in caplog.text
+    assert "fits badly" in caplog.text and "sampling='latin'" in caplog.text
 
 
 KIND, RATE = ChoiceParameter("kind", ["a", None, 3]), RangeParameter("rate", 1e-6, 1, log=True)
