@@ -24,6 +24,7 @@ SECTIONS = {
     "Running a search": ["optimize", "RayExecutor", "CommandObjective"],
     "Search spaces": ["SearchSpace", "RangeParameter", "ChoiceParameter", "FixedParameter", "Constraint", "Output"],
     "Trainings": ["RunningTrial", "nested", "ASHA", "MedianPruner"],
+    "Steering": ["steer", "Steering"],
     "Results": ["Result", "Result.plot"],
     "Ask and tell": ["Optimizer", "OptimizerConfig", "Trial", "choose_optimizer"],
     "Methods": [],
@@ -36,6 +37,7 @@ INTERNAL = {
     "RunningTrial": [],
     "Result": ["ids", "ranked", "best", "trainings", "busy", "frame_of"],
     "Result.plot": [],
+    "Steering": ["view"],
     "Constraint": ["names", "outputs", "excess"],
 }
 ONLY = {"SearchSpace": ["sample"]}

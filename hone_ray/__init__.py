@@ -46,6 +46,7 @@ from hone_ray.scheduler.pruning import ASHA, MedianPruner
 from hone_ray.session.ask_tell import Trial
 from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, SearchSpace
 from hone_ray.space.nested import nested
+from hone_ray.steering import Steering, steer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -93,8 +94,10 @@ __all__ = [
     "Result",
     "RunningTrial",
     "SearchSpace",
+    "Steering",
     "Trial",
     "choose_optimizer",
     "nested",
     "optimize",
+    "steer",
 ]

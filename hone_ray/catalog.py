@@ -179,6 +179,19 @@ def optimize(
         history: earlier results of the same objective: a Result, a DataFrame, or the path of a run or a CSV file.
         related: a list of such results from other data or an older model. They guide the search, and never become rows.
     """
+    optimizer, options = make_optimizer(search_space, method, initial_points, history, related, **settings)
+    return optimizer.optimize(objective, **options)
+
+
+def make_optimizer(
+    search_space: SearchSpace | Iterable[Parameter],
+    method: str | type[Optimizer] = "auto",
+    initial_points: Points | None = None,
+    history: Any = None,
+    related: Any = None,
+    **settings: Any,
+) -> tuple[Optimizer, dict[str, Any]]:
+    """The optimizer that the arguments of `optimize` describe, and the run options among them."""
     cls = method if isinstance(method, type) and issubclass(method, Optimizer) else BY_NAME.get(str(method))
     if cls is None:
         raise ValueError(f"There is no method {method!r}. {suggest(method, BY_NAME)}")
@@ -193,7 +206,7 @@ def optimize(
         initial_points = _still_allowed(initial_points, search_space, options["checkpoint"])
     optimizer = cls._make(search_space, settings, initial_points, history, related)
     optimizer._used_once = True
-    return optimizer.optimize(objective, **options)
+    return optimizer, options
 
 
 def _still_allowed(points: Any, space: SearchSpace, checkpoint: Any) -> Points:

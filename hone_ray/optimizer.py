@@ -292,9 +292,10 @@ class Optimizer:
     ) -> None:
         """Give a trial's result, in any order: what an objective would return, or `failed=True`.
 
-        A parameter dict, as from `run_step`, stands for the oldest pending trial with those parameters.
+        A parameter dict, as from `run_step`, stands for the oldest pending trial with those parameters. If there is
+        none, the point gets a row of its own, and the search learns from it.
         """
-        if self._session is None:
+        if self._session is None and (self._method.contextual or not isinstance(trial_or_id, Mapping)):
             raise ValueError("No trial has been handed out. Call ask first.")
         self._check_open()
         self._ask_tell().tell(trial_or_id, value, variance, failed)

@@ -41,7 +41,7 @@ def test_ask_stops_at_the_budget_and_tell_takes_ids_dicts_and_variances():
     [
         (lambda o: o.tell(0, 1.0), "already been told"),
         (lambda o: o.tell(2, 1.0), "No trial with the id 2"),
-        (lambda o: o.tell({"x": 0.5}, 1.0), "No pending trial has the parameters"),
+        (lambda o: o.tell({"x": 50}, 1.0), "outside its range"),
         (lambda o: o.tell(o.pending, 1.0), "ask gives a list"),
         (lambda o: o.tell(1), "either a value or failed"),
         (lambda o: o.tell(1, "high"), "must be a number"),

@@ -12,8 +12,10 @@ from typing import Any
 import click
 
 from hone_ray import __version__, optimize
+from hone_ray.cli.by_hand import ask, tell
 from hone_ray.cli.common import FILE, RUN, Run, one_line
 from hone_ray.cli.dashboard import dashboard
+from hone_ray.cli.steering import add, stop
 from hone_ray.core.table import PENDING
 from hone_ray.results import summary
 from hone_ray.results.result import Result
@@ -31,7 +33,8 @@ def main() -> None:
     """Tune any program, and look at runs. RUN is a checkpoint's folder or URL, its study, or a saved result."""
 
 
-main.add_command(dashboard)
+for command in dashboard, add, stop, ask, tell:
+    main.add_command(command)
 
 
 @main.command("run")

@@ -38,7 +38,7 @@ _ONLY_WITH = {"command": _OF_COMMAND, "objective": ["pruner", "vectorized", "con
 _PRUNERS: dict[str, Any] = {"asha": ASHA, "median": MedianPruner}
 
 
-def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
+def read_study(path: Path, by_hand: bool = False, **overrides: Any) -> dict[str, Any]:
     """Raises ValueError, naming the key. Paths are relative to the current folder, so change to the file's."""
     study = _read_keys(path) | overrides
     for key in study:
@@ -61,6 +61,8 @@ def read_study(path: Path, **overrides: Any) -> dict[str, Any]:
 
         with about("history"):
             study["history"] = open_history(study["history"], space, list(config.signs))
+    if by_hand:
+        return {key: value for key, value in study.items() if key not in ("command", "objective", *_OF_COMMAND)}
     study["objective"] = _objective(study)
     return study
 

@@ -55,6 +55,8 @@ class Notes(TypedDict, total=False):
     running: Annotated[list[int], Field(min_length=2, max_length=3)] | None
     folder: Annotated[str, Field(pattern=r"^trials(\.\d+)?$")]
     tracked: Annotated[str, Field(pattern=r"^[0-9a-f]{1,64}$")]
+    requests: list[Annotated[str, Field(pattern=r"^[\w-]+\.json$")]]
+    widened: bool
     restated: dict[str, Any]
     info: dict[str, Any]
     snapshots: list[str]

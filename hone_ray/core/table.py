@@ -22,6 +22,7 @@ STATUS_NAMES = ("pending", "ok", "failed", "failed", "timeout", "crashed", "prun
 # In the finals of a noisy run (see ranking.py): a leader's repeat, and the first row of the method's favourite.
 FINAL, FAVOURITE = 1, 2
 OUTPUT = "output:"  # the prefix of an output's key among the extras
+STOPPED = "stopped"  # the key of the extra that marks the rows which were stopped by request
 UNMEASURED = 1e300  # the penalty of a limit that cannot be computed: the worst short of a failure
 
 
@@ -83,7 +84,8 @@ class Table:
         self.workers: dict[str, int] = {}
         self.extras: dict[str, Array] = {}
         self.trainings: dict[int, Training] = {}  # by id; any thread may change it, so read it through `under_way`
-        self.moved: set[int] = set()  # the ids of rows that `move` gave another point
+        self.moves: list[int] = []  # the ids that `move` was called with, in turn
+        self.moved: set[int] = set()  # the same: the rows whose points are not the method's
         self.barred = np.zeros(0, np.int64)  # ids that are outdated, or break a rule that was looser in format 1
 
     def reserve(self, rows: int) -> None:
@@ -115,13 +117,20 @@ class Table:
         return ids
 
     def move(self, id: int, point: Array) -> None:
-        """Give a pending row another point, at which it was measured by hand."""
+        """Give a pending row a point that the user has chosen."""
         left_behind = np.flatnonzero(self.first_id[id + 1 : self.issued] == id) + id + 1
         self.first_id[left_behind] = left_behind[:1]
         self.points[id] = point
         alike = self.rows_at(point)
         self.first_id[alike] = alike[0]
+        self.moves.append(id)
         self.moved.add(id)
+
+    def drop_from(self, id: int) -> None:
+        """Forget the last rows, which are pending."""
+        for name in (*self._COLUMNS, *self.STEP_COLUMNS):
+            getattr(self, name)[id : self.issued] = 0
+        self.issued = id
 
     def finish(self, outcomes: Outcomes) -> None:
         """Fill in pending rows."""

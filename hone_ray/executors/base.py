@@ -72,6 +72,7 @@ class Chunk:
     finished: Collection[int] = ()  # ids that have their results already, and are only checked
     to_beat: float = math.inf  # a row with a higher cost cannot be the best, so its objects are not worth sending
     around: Callable[[], AbstractContextManager[Any]] | None = None  # entered in the process that evaluates
+    cancelled: bool = False  # it is to come back now, with what it has finished
 
     def spares(self, row: int) -> bool:
         return self.unprunable is not None and bool(self.unprunable[row])
@@ -187,6 +188,10 @@ class Executor:
             return self.inbox.get(timeout=seconds)
         except queue.Empty:
             return None
+
+    def cancel(self, chunk: Chunk) -> None:
+        """End a chunk that is out, and blame no row. Any thread may call this."""
+        chunk.cancelled = True
 
     def retire(self, worker: str) -> bool:
         """Have a fresh worker take the place of this one, after its chunk. Returns whether that can be done."""

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hone_ray.codec import Array, as_array
-from hone_ray.core.curves import FOLD, STEP, SavedState
+from hone_ray.core.curves import FOLD, STEP, Curve, Metrics, SavedState
 from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
 from hone_ray.executors.answers import OBJECTS, PLAIN, Answer, ChunkResults, Pruned, failure, in_full, interpret
 from hone_ray.executors.base import Chunk, Job, Services
@@ -195,24 +195,29 @@ def _finished(returned: Any, forks: int) -> Any:
 
 
 def _with_reports(answer: Answer, segment: Segment, objectives: list[str]) -> Answer:
-    """A pruned row gets the last value of each objective and metric, whatever the objective made of the exception."""
-    curve, metrics = segment.curve, segment.metrics
-    reports: dict[str, Any] = {"curve": curve} if curve else {}
-    if metrics:
-        reports["metrics"] = metrics
+    """A pruned row stays so, whatever the objective made of the exception."""
+    if segment.ending:
+        status, values, extras = in_full(pruned_at(segment.curve, segment.metrics, objectives))
+        return status, values, extras | {"saved": 1.0} if segment.has_saved and segment.curve else extras
     status, values, extras = in_full(answer)
-    if not segment.ending:
-        return status, values, {**extras, **reports}
+    return status, values, extras | _reports(segment.curve, segment.metrics)
+
+
+def _reports(curve: Curve, metrics: Metrics | None) -> dict[str, Any]:
+    return {key: each for key, each in (("curve", curve), ("metrics", metrics)) if each and any(each)}
+
+
+def pruned_at(curve: Curve, metrics: Metrics | None, objectives: list[str]) -> Answer:
+    """A pruned row gets the last value of each objective and metric."""
     if not curve:
         return PRUNED, None, {}
-    if segment.has_saved:
-        reports["saved"] = 1.0
     last = dict(ChainMap(*filter(None, reversed(metrics)))) if metrics else {}
     values = [curve[-1][1], *map(last.pop, objectives[1:])]
     for value in values:
         if not isfinite(value):
-            return FAILED, None, {"error": f"it reported {value}", **reports}
-    return PRUNED, values, {OUTPUT + name: each for name, each in last.items() if name not in (FOLD, STEP)} | reports
+            return FAILED, None, {"error": f"it reported {value}", **_reports(curve, metrics)}
+    outputs = {OUTPUT + name: each for name, each in last.items() if name not in (FOLD, STEP)}
+    return PRUNED, values, outputs | _reports(curve, metrics)
 
 
 def _reaches(answer: Answer, sign: float, cost: float) -> bool:

@@ -16,6 +16,7 @@ from hone_ray.executors.base import Chunk, Job, Services
 from hone_ray.executors.pieces import CAN_SAVE, NOTICE, REPORT, RESTORED, WROTE
 from hone_ray.executors.sweeper import new_scratch
 from hone_ray.scheduler.standings import Judge
+from hone_ray.space.stored import point_key
 
 GO_ON, PRUNED, PAUSED = range(3)
 _SERVED = frozenset(("report", "commit", "discard", "prune", "folder", "objectives", "last_step"))
@@ -238,7 +239,10 @@ class Segment:
         pause, name, n = self._services.pause, Path(draft).name, self._covers
         own = [Path(self.restored[1]).name] if self.restored else []
         kept = [name, *own * self._job.shares_states] if self._at_target else [name, *self._kept[:1], *own]
-        seconds, point = self._seconds + time.time() - self._began, self._chunk.points[self._row].tobytes().hex()
+        seconds, point = (
+            self._seconds + time.time() - self._began,
+            point_key(self._job.space, self._chunk.points[self._row]),
+        )
         metrics = (self.metrics or [None] * n)[:n]
         state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)
         self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])

@@ -96,6 +96,51 @@ class Budget:
         self._table.move(id, point)
         self.used_up = len(self.seen) >= self._table.space.size and not self._every_row
 
+    def add(self, point: Array, in_any_case: bool) -> int | None:
+        """The id of the row for a user's point, which is queued first. None if the budget has no room for it.
+
+        Waiting rows may have all the ids that the budget has left. So the point takes the first one's place, and that
+        one's point moves to a new row. `in_any_case` gives it a row of its own, if need be beyond the budget.
+        """
+        table, known = self._table, self.seen.first_id(point)
+        if known is not None and (self._every_row or (in_any_case and table.status[known] != PENDING)):
+            known = None
+        if known is not None and (table.status[known] != PENDING or known < self.limit):
+            if known in self.ready.ids and not self._by_hand:
+                self.ready.remove(known)
+                self.ready.push(np.array([known]), first=True)
+            return known
+        is_open = not (self.closing or self.reached)
+        id = next(filter(self._can_give_way, self.ready.ids.tolist()), None) if is_open else None
+        if id is None:
+            if not (in_any_case or (is_open and self.room)):
+                return None
+            id = self._issue_one(point) if known is None else known
+            self.move(id, point)
+        else:
+            displaced = table.points[id].copy()
+            self.move(id, point)
+            if known is None:
+                self._issue_one(displaced)
+            else:
+                self.move(known, displaced)
+                self.move(id, point)
+        if id < self.limit and not self._by_hand:
+            self.ready.remove(id)
+            self.ready.push(np.array([id]), first=True)
+        return id
+
+    def _can_give_way(self, id: int) -> bool:
+        """Whether a waiting row is merely one of the method's proposals."""
+        table, starts = self._table, self._study.imported + len(self._study.problem.starts)
+        return id >= starts and not (id in table.moved or id in table.trainings or table.final[id] or table.target[id])
+
+    def _issue_one(self, point: Array) -> int:
+        every_row, self._every_row = self._every_row, True
+        id = int(self.issue(point[None])[0])
+        self._every_row = every_row
+        return id
+
     def record(self, outcomes: Outcomes) -> Outcomes | None:
         """Take results, and return those that were not already known."""
         status = self._table.status[outcomes.ids]

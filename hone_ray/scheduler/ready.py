@@ -23,6 +23,11 @@ class Ready:
     def ids(self) -> Array:
         return np.concatenate([np.zeros(0, np.int64), *self._parts])
 
+    def remove(self, id: int) -> None:
+        ids = self.ids
+        self._parts, self.count = deque(), 0
+        self.push(ids[ids != id])
+
     def take(self, n: int) -> Array:
         """The first n ids, or all if there are fewer."""
         taken, missing = [], n

@@ -88,6 +88,7 @@ class Scheduler:
         self._out: dict[int, tuple[Step, Positions]] = {}
         self._replies: dict[int, Reply] = {}
         self._unsaved: set[int] = set()
+        self._foreign = _NO_IDS  # rows that shard 0 did not propose, and takes on when its step is over
 
     def restart(self) -> None:
         """Replace the method with one that knows only the table."""
@@ -260,6 +261,9 @@ class Scheduler:
             ids, memo = self._admit(counters, reply.proposal, reply.rejected, step.request)
         if not self._tells:
             ids, memo = ids[:0], memo[:0]
+        if not s and len(foreign := self._foreign):
+            ids, memo = np.concatenate([ids, foreign]), np.vstack([memo, empty_memo(len(foreign), memo.shape[1])])
+            self._foreign = _NO_IDS
         untold.update(told, ids, memo)
         counters.steps += 1
         counters.message = None if counters.message is step.message else counters.message
@@ -327,12 +331,26 @@ class Scheduler:
         if self._out or not np.isfinite(self.table.penalty[self.table.order[: self.table.finished]]).any():
             self.restart()
         else:
-            again = np.setdiff1d(ids, np.concatenate([untold.ids for untold in self.untold]))
-            memo = empty_memo(len(again), self.method.memo_size)
-            self.untold[0].update(_NOTHING, again, memo)
-            self.counters[0].steps += 1
-            if self.events is not None:
-                self.events.append(Event(0, _NOTHING, again, memo, None))
+            self._take_on(np.setdiff1d(ids, np.concatenate([untold.ids for untold in self.untold])))
+
+    def add(self, point: Array, in_any_case: bool) -> int | None:
+        """See `Budget.add`."""
+        issued = self.table.issued
+        id = self.budget.add(point, in_any_case)
+        if self._tells and self.table.issued > issued and not self.method.plans_steps:
+            self._take_on(np.arange(issued, self.table.issued))
+        return id
+
+    def _take_on(self, ids: Array) -> None:
+        """Have shard 0 told rows that it did not propose, once they have run."""
+        if 0 in self._out:
+            self._foreign = np.concatenate([self._foreign, ids])
+            return
+        memo = empty_memo(len(ids), self.method.memo_size)
+        self.untold[0].update(_NOTHING, ids, memo)
+        self.counters[0].steps += 1
+        if self.events is not None:
+            self.events.append(Event(0, _NOTHING, ids, memo, None))
 
     @property
     def dry(self) -> bool:

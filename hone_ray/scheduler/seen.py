@@ -43,6 +43,9 @@ class Seen:
         """(n,) whether each point has been added."""
         return np.array([key in self._first for key in self._keys(points)], bool)
 
+    def first_id(self, point: Array) -> int | None:
+        return self._first.get(self._keys(point[None])[0])
+
     def move(self, id: int, old: Array, new: Array) -> None:
         before, now = self._keys(np.array([old, new]))
         if self._first.get(before) == id:

@@ -203,6 +203,8 @@ class TrainingScheduler(Scheduler):
             table.target[issued : table.issued] = move.target
             return
         ids = np.array([move.id])
+        if not table.target[move.id] and table.status[move.id] == PRUNED:  # given up while the method was planning
+            return
         saved = table.numbers("saved", ids)[0] > 0 and move.id not in self.stateless
         step, self.stateless = move.donor_step or table.last_steps(ids)[0] * saved, self.stateless - {move.id}
         if point is not None:
@@ -211,6 +213,9 @@ class TrainingScheduler(Scheduler):
         self.go_on(Continuation(move.id, float(move.target), float(step), move.donor, point))
         if move.target:
             budget.ready.push(np.array([move.id]), first=True)
+
+    def give_up(self, id: int) -> None:
+        self.go_on(Continuation(id, 0.0, 0.0))
 
     def go_on(self, change: Continuation) -> None:
         self.table.go_on(change)

@@ -20,6 +20,8 @@ from hone_ray.executors.answers import Answer, ChunkResults, in_full, interpret
 from hone_ray.executors.trial import seeds
 from hone_ray.session.options import required_outputs
 from hone_ray.session.session import Session
+from hone_ray.session.steering import take_requests
+from hone_ray.space.starts import check_feasible
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,8 @@ class AskTell:
         session.serve(time.monotonic, by_hand=True)
 
     def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
+        for id in take_requests(self.session).stopped if self.session.has_requests else ():
+            self._asked_at.pop(id, None)
         ids = self.session.ask(n, len(self._asked_at), contexts, options)
         self._asked_at.update(dict.fromkeys(ids.tolist(), time.time()))
         self._commit(asked=max(self.session.notes.get("asked", 0), int(ids.max(initial=-1)) + 1))
@@ -78,28 +82,58 @@ class AskTell:
         return trials_of(self.session, np.array(sorted(self._asked_at), np.int64))
 
     def tell(self, trial: Any, value: Any, variance: float | None, failed: bool) -> None:
-        session, table = self.session, self.session.table
-        id = self._id_of(trial) if type(trial) is Trial or not isinstance(trial, Mapping) else self._id_with(trial)
-        if id is None:
-            return
+        is_point = type(trial) is not Trial and isinstance(trial, Mapping)
+        point = self.session.table.space.encode(trial) if is_point else None
+        id = self._id_of(trial) if point is None else self._pending_at(point)
         if failed == (value is not None):
             raise ValueError("tell takes either a value or failed=True.")
-        answer: Answer = (
-            (FAILED, None, {"error": "told as failed"}) if failed else interpret(value, table.objectives, self._outputs)
-        )
-        if variance is not None:
-            if not isinstance(variance, Real) or not 0 <= variance < math.inf:
-                raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
-            status, values, extras = in_full(answer)
-            answer = status, values, {**extras, "variance": float(variance)}
-        point = self._edited_point(trial) if type(trial) is Trial else None
-        if table.status[id] == WITHDRAWN:  # it was handed out before its rule became strict
-            session.reopen(np.array([id]), barred_too=True)
-        results = ChunkResults([answer], [self._asked_at.pop(id, math.nan), time.time()])
-        outcomes = results.outcomes(np.array([id]), len(table.objectives))
-        assert outcomes
-        session.tell(outcomes, point)
+        answer = self.answer(value, variance)
+        if id is None and point is not None and not self._is_new(point):
+            return
+        self._record(id, self._edited_point(trial) if type(trial) is Trial else point if id is None else None, answer)
         self._commit()
+
+    def answer(self, value: Any, variance: float | None) -> Answer:
+        """What a value comes to. None is a failure."""
+        objectives = self.session.table.objectives
+        failure: Answer = FAILED, None, {"error": "told as failed"}
+        answer = failure if value is None else interpret(value, objectives, self._outputs)
+        if variance is None:
+            return answer
+        if not isinstance(variance, Real) or not 0 <= variance < math.inf:
+            raise ValueError(f"variance must be a finite number of 0 or more, not {variance!r}.")
+        status, values, extras = in_full(answer)
+        return status, values, {**extras, "variance": float(variance)}
+
+    def tell_all(self, told: list[tuple[int | None, Array | None, Answer]]) -> None:
+        """Take rows as `_record` does. Those that have finished already are corrected."""
+        session = self.session
+        ids = np.array([id for id, _, _ in told if id is not None], np.int64)
+        if len(wrong := ids[~np.isin(session.table.status[ids], (PENDING, WITHDRAWN))]):
+            session.take_back(wrong)
+        with session.still():
+            for each in told:
+                self._record(*each)
+            if len(wrong):
+                session.reconsider()
+                session.serve(time.monotonic, by_hand=True)
+            self._commit()
+
+    def _record(self, id: int | None, point: Array | None, answer: Answer) -> None:
+        """A row's result, and its point if that is another than was asked for. With no id, it gets a new row."""
+        session, table = self.session, self.session.table
+        if id is not None and table.status[id] == WITHDRAWN:  # it was handed out before its rule became strict
+            session.reopen(np.array([id]), barred_too=True)
+        with session.still():
+            if id is None:
+                assert point is not None
+                id, point = session.add(point, in_any_case=True), None
+                assert id is not None
+                session.withhold(id)
+            results = ChunkResults([answer], [self._asked_at.pop(id, math.nan), time.time()])
+            outcomes = results.outcomes(np.array([id]), len(table.objectives))
+            assert outcomes
+            session.tell(outcomes, point)
 
     def _edited_point(self, trial: Trial) -> Array | None:
         """Keys that were removed or added do not count: scripts do that on the way to a model's arguments."""
@@ -139,14 +173,22 @@ class AskTell:
             raise ValueError(f"Trial {id} has already been told.")
         return int(id)
 
-    def _id_with(self, params: Mapping[str, Any]) -> int | None:
-        """None for a repeat from a space that is used up, whose first result stands."""
-        table = self.session.table
-        point = table.space.encode(params)
-        id = next((id for id in self._asked_at if np.array_equal(table.points[id], point, equal_nan=True)), None)
-        if id is None and not self.session.scheduler.budget.used_up:
-            raise ValueError(f"No pending trial has the parameters {params!r:.200}.")
-        return id
+    def _pending_at(self, point: Array) -> int | None:
+        points = self.session.table.points
+        return next((id for id in self._asked_at if np.array_equal(points[id], point, equal_nan=True)), None)
+
+    def _is_new(self, point: Array) -> bool:
+        """Whether a point that is not out gets a row. Of a repeat from a space that is used up, the first stands."""
+        session = self.session
+        if session.scheduler.method.contextual:
+            raise ValueError("No pending trial has these parameters, and a contextual run takes no others.")
+        check_feasible(point, session.table.space)
+        known = session.scheduler.budget.seen.first_id(point)
+        if known is None or session.table.status[known] == PENDING or session.study.averages:
+            return True
+        if not session.scheduler.budget.used_up:
+            raise ValueError(f"This point has already been told, as trial {known}. To repeat points, set noise=True.")
+        return False
 
     def _commit(self, **notes: Any) -> None:
         self.session.commit(elapsed=self.session.elapsed, stop_reason=self.session.stop_reason(), **notes)

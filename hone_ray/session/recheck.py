@@ -79,7 +79,8 @@ class Recheck:
         """Of the rows that the objective has evaluated, at one point: not from a history, by hand or on a schedule."""
         session = self._session
         ids = np.arange(max(session.study.imported, session.notes.get("asked", 0)), session.table.issued)
-        return np.setdiff1d(ids, list(session.table.schedules)) if session.table.schedules else ids
+        foreign = [*session.table.schedules, *(id for id in session.table.moved if np.isnan(session.table.start[id]))]
+        return np.setdiff1d(ids, foreign) if foreign else ids
 
     def _leaders(self, ids: Array) -> Array:
         """The best of some rows or, with several objectives, their front. Without a feasible one, any success."""

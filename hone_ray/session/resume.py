@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from hone_ray.core.study import Study
-from hone_ray.core.table import Table
 from hone_ray.errors import CheckpointError
+from hone_ray.optimizers.custom import Custom
 from hone_ray.session.session import Session
 from hone_ray.session.spec import RunSpec
+from hone_ray.session.wider import widen
+from hone_ray.space.widening import Widening
 from hone_ray.storage import changes, format_1, replay
 from hone_ray.storage.checkpoint import Checkpoint
+from hone_ray.storage.records import Stored
 
 log = logging.getLogger("hone_ray")
 
@@ -31,13 +33,20 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
     wanted = spec.study(0, 1, study.problem.context_size if context_size is None else context_size)
     before = study.dump()
     now = format_1.as_stored(wanted, spec.config) if study.format_1 else wanted.dump()
-    found, judged_anew = list(changes.differences(before, now)), False
+    widening = Widening(before["space"], now["space"])
+    found, judged_anew = (
+        list(changes.differences(before, now | {"space": widening.narrowed} if widening else now)),
+        False,
+    )
+    if widening and not found:
+        widen(stored, spec, widening)
+        study = stored.study
     if study.format_1 and not found:
         penalty = table.penalty.copy()
         broken = np.flatnonzero(format_1.breaking(spec.space, table.points[: table.issued]))
         table.judge_by(spec.space, np.union1d(broken, format_1.misread(spec.history, table, study.imported)))
         judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
-    if found := found or list(_misfits(spec, study, table, began_in_format_1)):
+    if found := found or list(_misfits(spec, stored, began_in_format_1)):
         raise CheckpointError(
             f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
             f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
@@ -49,13 +58,16 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
     session = Session(spec, study, table, stored.notes)
     epoch = stored.steps[-1]["epoch"] if stored.steps else 0
     try:
-        replay.restore(session.scheduler, stored.steps, snapshot)
+        if widening and spec.method_class is not Custom:
+            session.scheduler.begin(epoch + 1, table.issued)
+        else:
+            replay.restore(session.scheduler, stored.steps, snapshot)
     except Exception as error:  # the rows are all that must be kept, and they are whole
         notice = "The stored state of %s does not fit this release (%.200s), so it starts again from the results."
         log.warning(notice, study.method, error if type(error) is ValueError else repr(error))
         session.scheduler.epoch = epoch
         session.scheduler.restart()
-    session.attach(checkpoint, epoch)
+    session.attach(checkpoint, epoch, anew=bool(widening))
     if stored.study.format_1:
         _restate(session, before, judged_anew)
     return session
@@ -75,8 +87,9 @@ def _restate(session: Session, before: dict[str, Any], judged_anew: bool) -> Non
         )
 
 
-def _misfits(spec: RunSpec, study: Study, table: Table, began_in_format_1: bool) -> Iterator[str]:
+def _misfits(spec: RunSpec, stored: Stored, began_in_format_1: bool) -> Iterator[str]:
     """The changes in the points that are stored. Those that have been barred may be gone."""
+    study, table = stored.study, stored.table
     space, starts = spec.space, study.problem.hints
     points = np.delete(table.points[: table.issued], table.barred, axis=0) if space.functions else starts[:0]
     if not space.feasible(points).all():
@@ -90,6 +103,12 @@ def _misfits(spec: RunSpec, study: Study, table: Table, began_in_format_1: bool)
         kept = format_1.unaffected(space, np.vstack([gone, history.rejected]) if began_in_format_1 else gone)
         unbarred = np.setdiff1d(format_1.misread(history, table, study.imported), table.barred)
         old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
+        if stored.notes.get("widened"):  # more of its rows may fit now than the run began with
+            new = (
+                new[~format_1.unaffected(space, table.points[: study.imported])(history.points[new])]
+                if len(old)
+                else old
+            )
         scores = history.outcomes.values
         if len(old) != len(new):
             yield f"it began with {study.imported} rows of history, and history now has {len(history)}"

@@ -26,6 +26,7 @@ from hone_ray.session.options import RunOptions, context_source, make_job
 from hone_ray.session.recheck import Recheck
 from hone_ray.session.session import Session
 from hone_ray.session.spec import RunSpec
+from hone_ray.session.steering import take_requests
 from hone_ray.storage.fingerprint import Fingerprint, file_digests
 from hone_ray.trackers.tracking import Tracking
 
@@ -68,6 +69,7 @@ def search(
                 session.announce()
             if session.scheduler.stop_reason():  # after a run without a success, the cause may be gone
                 session.retry_failures()
+                take_requests(session)  # an added point may give it something to do
         reason = session.stop_reason() if session and not (recheck and recheck.due) else None
         monitor, job.standings, job.saves_on_stop = Monitor(), _standings(spec, options, session), continuable
         job.shares_states = spec.method_class.shares_states
@@ -80,6 +82,8 @@ def search(
         if reason:
             session.conclude(reason)
             if reason != "interrupted":
+                if session.recorder and session.recorder.anew:
+                    session.commit()
                 session.track(tracking, only_catches_up=True)
             if signals.caught != signal.SIGTERM:
                 Failures(session, options.on_error).raise_if_due(reason, 0, None)

@@ -18,7 +18,7 @@ from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.notes import Budgets, EarlierRows, Notes
 from hone_ray.core.study import Study
-from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes, Table
+from hone_ray.core.table import OK, PENDING, PRUNED, STOPPED, Outcomes, Table
 from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.optimizers.trainings.view import Move
 from hone_ray.results.result import Result
@@ -30,6 +30,7 @@ from hone_ray.scheduler.shard import Reply, Step
 from hone_ray.scheduler.trainings import TrainingScheduler
 from hone_ray.session.related import trust_info
 from hone_ray.session.spec import RunSpec
+from hone_ray.space.stored import point_key
 from hone_ray.storage import format_1
 from hone_ray.storage.bucket.urls import Url
 from hone_ray.storage.checkpoint import Checkpoint
@@ -165,8 +166,10 @@ class Session:
         if move.donor < 0:
             return move
         assert isinstance(self.scheduler, TrainingScheduler)
-        theirs, ours = self.table.points[move.donor], self.scheduler.point_of(move)
-        if self.folders.inherit(move.id, ours.tobytes().hex(), move.donor, theirs.tobytes().hex(), move.donor_step):
+        theirs, ours = (
+            point_key(self.table.space, each) for each in (self.table.points[move.donor], self.scheduler.point_of(move))
+        )
+        if self.folders.inherit(move.id, ours, move.donor, theirs, move.donor_step):
             return move
         return Move(move.id, max(move.target, self.table.last_steps(np.array([move.id]))[0] + 1))
 
@@ -212,13 +215,27 @@ class Session:
         self.scheduler.budget.ready.push(ids, first=True)
 
     def reopen(self, ids: Array, barred_too: bool = False) -> None:
-        """Make finished rows pending again."""
+        """Make finished rows pending again, but for those that were stopped by request."""
+        ids = ids[~(self.table.numbers(STOPPED, ids) > 0)]
         if len(ids := ids if barred_too else ids[~np.isin(ids, self.table.barred)]):
             with self._lock:
                 self.commit()
                 self.scheduler.reopen(ids)
                 if self.recorder:
                     self.recorder.commit(reopened=ids)
+
+    def take_back(self, ids: Array) -> None:
+        """Make rows pending whose results were wrong. Call `reconsider` once they have their new ones."""
+        with self._lock:
+            self.commit()
+            self.table.reopen(ids)
+            if self.recorder:
+                self.recorder.commit(reopened=ids)
+
+    def reconsider(self) -> None:
+        """Have the method and the threshold forget results that were corrected."""
+        with self._lock:
+            self.scheduler.tighten(judged_anew=True)
 
     def retry_failures(self) -> bool:
         """If nothing has succeeded, make the finished rows pending again. Returns whether that was so."""
@@ -250,14 +267,41 @@ class Session:
             self.scheduler.tighten(judged_anew)
             self.commit()
 
+    # Steering
+
+    @property
+    def has_requests(self) -> bool:
+        return self.recorder is not None and self.recorder.requests.has_news
+
+    def add(self, point: Array, in_any_case: bool = False) -> int | None:
+        """See `Budget.add`."""
+        with self._lock:
+            return self.scheduler.add(point, in_any_case)
+
+    def withhold(self, id: int) -> None:
+        """Take one row out of the queue."""
+        self.scheduler.budget.ready.remove(id)
+
+    def stop_row(self, id: int, outcomes: Outcomes | None) -> None:
+        """End a pending row with these outcomes, or a paused one as it is. It never goes on."""
+        with self._lock:
+            self.withhold(id)
+            if outcomes:
+                self.tell(outcomes)
+            if self.table.target[id] and isinstance(self.scheduler, TrainingScheduler):
+                self.scheduler.give_up(id)
+
     # Recording
 
-    def attach(self, checkpoint: Checkpoint, epoch: int | None = None) -> None:
-        """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far."""
+    def attach(self, checkpoint: Checkpoint, epoch: int | None = None, anew: bool = False) -> None:
+        """Record from now on, after the steps of `epoch`. An empty checkpoint first gets all rows so far.
+
+        With `anew`, so does one that holds the run already, at the first `commit`.
+        """
         if not checkpoint.lines and any(counters.steps for counters in self.scheduler.counters):
             self.scheduler.restart()  # its earlier steps were not kept
         self._move_folders(folders_of(checkpoint.store, self.notes if checkpoint.lines else {}))
-        self.recorder = Recorder(checkpoint, self.folders, self.scheduler, self.notes, self._lock, epoch)
+        self.recorder = Recorder(checkpoint, self.folders, self.scheduler, self.notes, self._lock, epoch, anew)
         self.path = checkpoint.path
 
     def leave_checkpoint(self) -> None:

@@ -43,6 +43,19 @@ def read_starts(points: Points | None, space: SearchSpace) -> tuple[Array, Array
     return rows[:, 0].copy(), rows[:, 1].copy()
 
 
+def checked_point(params: Mapping[str, Any], space: SearchSpace) -> Array:
+    """(dimension,) the point that `complete` finds. Raises ValueError if it is not feasible."""
+    point, _ = complete(params, space)
+    check_feasible(point, space)
+    return point
+
+
+def check_feasible(point: Array, space: SearchSpace) -> None:
+    for rule, excess in zip(space.constraints, space.excess(point[None])[0], strict=True):
+        if excess > 0:
+            raise ValueError(f"The point {space.decode(point[None])[0]!r:.400} breaks the constraint {rule!r}.")
+
+
 def given_values(starts: Array, hints: Array, space: SearchSpace) -> list[dict[str, Any]]:
     """The dicts from which `read_starts` made these."""
     return [

@@ -1,11 +1,15 @@
 """A search space as JSON values, and back."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
+import numpy as np
+
 from hone_ray import codec
+from hone_ray.codec import Array
 from hone_ray.errors import CheckpointError
-from hone_ray.space.objects import shared_labels
+from hone_ray.space.objects import key_of, shared_labels
 from hone_ray.space.parameters import ChoiceParameter, FixedParameter, RangeParameter
 from hone_ray.space.programs import read_program
 from hone_ray.space.rules import (
@@ -44,6 +48,19 @@ def dump_space(space: SearchSpace, format_1: bool = False) -> dict[str, Any]:
         "constraints": [_dump_rule(rule, space, format_1) for rule in space.constraints + space.limits],
         "conditions": [_dump_rule(rule, space, format_1) for rule in space.conditions],
     }
+
+
+def point_key(space: SearchSpace, point: Array) -> str:
+    """A digest of a point that stays the same when its space grows wider."""
+    forms = {}
+    for each in (each for each in space if space.is_on(each.name, point[None])[0]):
+        columns = point[space.columns[each.name]]
+        if isinstance(each, ChoiceParameter):
+            held = [each.stored[at] for at in (np.flatnonzero(columns) if each.choose_n else columns.astype(int))]
+        else:
+            held = [each.stored] if isinstance(each, FixedParameter) else columns.tolist()
+        forms[each.name] = sorted(key_of(int(form) if type(form) is float and not form % 1 else form) for form in held)
+    return hashlib.sha256(key_of(forms).encode()).hexdigest()[:32]
 
 
 def load_space(data: dict[str, Any], functions: dict[str, Any] | None = None) -> SearchSpace:

@@ -33,7 +33,8 @@ _IDLE_CHECK, _LATEST_CHECK = 0.5, 2.0  # seconds between checks of the folder wh
 _SNAPSHOT, _UPLOADED_SNAPSHOT = 1.0, 10.0  # the least seconds between snapshots, and so about the longest replay
 _DIGEST_ROWS = 100 * DIGEST_EVERY  # records that hold more rows than this are quick enough to read as they are
 
-Mark = tuple[int, int, int]  # how many rows are issued and finished, and how many workers are known
+Mark = tuple[int, int, int, int]  # how many rows are issued and finished, workers known, and moves made
+_START = 0, 0, 0, 0
 _recording: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
 
@@ -45,16 +46,24 @@ class Recorder:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, folders: Folders, scheduler: Scheduler, notes: Any, lock: Any, epoch: int | None
+        self,
+        checkpoint: Checkpoint,
+        folders: Folders,
+        scheduler: Scheduler,
+        notes: Any,
+        lock: Any,
+        epoch: int | None,
+        anew: bool,
     ) -> None:
-        """`epoch` is that of the journal's last steps."""
+        """`epoch` is that of the journal's last steps. With `anew`, the first `commit` stores the whole run again."""
+        self.anew = anew
         self._folders, self._in_bucket = folders, isinstance(folders, BucketFolders)
         self._unsent_snapshot: bytes | None = None
         self._snapshot_every = _UPLOADED_SNAPSHOT if self._in_bucket else _SNAPSHOT
         self.checkpoint, self._scheduler, self._notes, self._lock = checkpoint, scheduler, notes, lock
         self.collect: Callable[[], None] = lambda: None  # called before each timed write, with the lock held
-        new = not checkpoint.lines
-        self._written: Mark = (0, 0, 0) if new else self._mark()
+        new = anew or not checkpoint.lines
+        self._written: Mark = _START if new else self._mark()
         self._noted = {} if new else dict(notes)
         self._epoch = epoch
         self._live = live.Changes(scheduler.table, stored=not new)
@@ -63,7 +72,9 @@ class Recorder:
         self._checked_lines, self._check_due = checkpoint.lines, 0.0
         self.error: BaseException | None = None  # after it, nothing more is written
         scheduler.events, scheduler.continuations = [], []
-        if new:
+        if anew:
+            checkpoint.start_over()
+        elif new:
             self.commit()
         self._snapshot_lines = self._saves_since = checkpoint.lines
         self._snapshot_due = time.monotonic() + self._snapshot_every
@@ -91,6 +102,8 @@ class Recorder:
     def _commit(self, reopened: Array | None = None, in_any_case: bool = False, last: bool = False) -> None:
         if self.error:
             raise self.error
+        if self.anew and not in_any_case:  # the resume may yet be refused
+            return
         try:
             self._write_changes(reopened, in_any_case, exact_time=last)
             idle = self._checked_lines == self.checkpoint.lines
@@ -102,17 +115,18 @@ class Recorder:
 
     def _write_changes(self, reopened: Array | None, in_any_case: bool, exact_time: bool) -> None:
         scheduler, record = self._scheduler, self._rows_since(self._written)
-        if not self.checkpoint.lines:  # with the rows of its history, so that no crash can part them
+        if self.anew or not self.checkpoint.lines:  # with the rows of its history, so that no crash can part them
             record = records.study_record(scheduler.study) | record
         if reopened is not None:
             record["reopened"] = codec.encode(reopened)
         if continued := scheduler.continuations:
             record["continued"], scheduler.continuations = codec.encode(list(map(list, continued))), []
-        if trainings := self._live.take(now=exact_time):
+        if trainings := self._live.take(now=exact_time or self.anew):
             record["trainings"] = trainings
-        if scheduler.events or scheduler.epoch != self._epoch:
-            record["steps"] = replay.steps_record(scheduler, scheduler.events or [])
-            self.checkpoint.trail.add(self.checkpoint.lines, record["steps"])
+        if scheduler.events or scheduler.epoch != self._epoch or self.anew:
+            steps = replay.steps_record(scheduler, scheduler.events or [])
+            record["steps"] = steps | {"earlier": self.checkpoint.trail.dump(scheduler.epoch)} if self.anew else steps
+            self.checkpoint.trail.add(self.checkpoint.lines, steps)
         changed = {key: value for key, value in self._notes.items() if self._noted.get(key) is not value}
         news = record or changed.keys() - {"elapsed"} or (changed and (exact_time or self._time_matters()))
         if news or in_any_case:
@@ -120,6 +134,7 @@ class Recorder:
             self.checkpoint.append({**record, "notes": codec.encode(changed)})
             self._written, self._epoch, scheduler.events = self._mark(), scheduler.epoch, []
             self._noted.update(changed)
+            self.anew = False
             self._digest(afresh=opening or reopened is not None or bool(continued))
 
     def write_ahead(self, outcomes: Outcomes) -> None:
@@ -154,7 +169,7 @@ class Recorder:
         scheduler = self._scheduler
         steps = replay.steps_record(scheduler, []) | {"earlier": self.checkpoint.trail.dump(scheduler.epoch)}
         rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
-        return records.study_record(scheduler.study) | self._rows_since((0, 0, 0)) | rest
+        return records.study_record(scheduler.study) | self._rows_since(_START) | rest
 
     # What an Uploader asks of the journal
 
@@ -191,12 +206,14 @@ class Recorder:
 
     def _mark(self) -> Mark:
         table = self._scheduler.table
-        return table.issued, table.finished, len(table.workers)
+        return table.issued, table.finished, len(table.workers), len(table.moves)
 
     def _rows_since(self, mark: Mark) -> Record:
-        table, (issued, finished, workers), record = self._scheduler.table, mark, {}
+        table, (issued, finished, workers, moves), record = self._scheduler.table, mark, {}
         if table.issued > issued:
             record["issued"] = records.issued_record(table, issued, table.issued)
+        if len(table.moves) > moves:
+            record["moved"] = records.moved_record(table, moves)
         if table.finished > finished or len(table.workers) > workers:
             record["finished"] = records.finished_record(table, table.order[finished : table.finished], workers)
         return record

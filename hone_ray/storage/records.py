@@ -59,12 +59,15 @@ def issued_record(table: Table, first: int, end: int) -> Record:
     return codec.encode(columns)
 
 
+def moved_record(table: Table, first: int) -> Record:
+    ids = np.array(table.moves[first:])
+    return codec.encode({"ids": ids, "points": table.points[ids]})
+
+
 def finished_record(table: Table, ids: Array, known_workers: int) -> Record:
     extras = {key: column[ids].tolist() for key, column in table.extras.items()}
     extras = {key: column for key, column in extras.items() if any(item is not None for item in column)}
     columns = {name: getattr(table, name)[ids] for name in _RESULTS}
-    if table.moved and len(moved := ids[[id in table.moved for id in ids.tolist()]]):
-        columns["moved"] = {"ids": moved, "points": table.points[moved]}
     return _finished(table, columns, ids, extras, known_workers)
 
 
@@ -157,6 +160,8 @@ def _apply(stored: Stored, record: Record) -> None:
     table = stored.table
     if "issued" in record:
         _issue(table, codec.decode(record["issued"]))
+    if "moved" in record:
+        _move(table, codec.decode(record["moved"]))
     if "finished" in record:
         _finish(table, codec.decode(record["finished"]))
     if "reopened" in record:
@@ -188,6 +193,12 @@ def _issue(table: Table, columns: dict[str, Any]) -> None:
         table.schedules[id] = [(float(step), _point(table, point)) for step, point in schedule]
 
 
+def _move(table: Table, columns: dict[str, Any]) -> None:
+    points = checks.column(columns, "points", "f", -1, table.space.dimension)
+    for id, point in zip(checks.indices(columns, "ids", table.issued).tolist(), points, strict=True):
+        table.move(id, point)
+
+
 def _point(table: Table, point: Any) -> Array:
     return checks.column({"point": point}, "point", "f", table.space.dimension)
 
@@ -216,10 +227,6 @@ def _finish(table: Table, columns: dict[str, Any]) -> None:
     start, duration = (checks.column(columns, key, "f", n) for key in ("start", "duration"))
     workers = checks.indices(columns, "worker", len(table.workers), n)
     outcomes = Outcomes(ids, values, status, start, duration, next(iter(table.workers)), checks.extras(columns, n))
-    if moved := columns.get("moved"):
-        points = checks.column(moved, "points", "f", -1, table.space.dimension)
-        for id, point in zip(checks.indices(moved, "ids", table.issued).tolist(), points, strict=True):
-            table.move(id, point)
     new = table.status[ids] == PENDING
     table.finish(outcomes if new.all() else outcomes[new.nonzero()[0]])
     table.worker[ids[new]] = workers[new]

@@ -27,10 +27,16 @@ class Requests:
         self._store = store
         self.waiting: dict[str, Record] = {}  # by name, oldest first
         self.taken: dict[str, Callable[[], bool]] = dict.fromkeys(taken, lambda: True)  # and whether that is stored
+        self.has_news = False
         self._seen = set(self.taken)
         self.look()
         for request in self.waiting.values():
             request.pop("end", None)  # it was meant for an earlier driver
+
+    def settle(self, names: list[str], is_stored: Callable[[], bool]) -> None:
+        for name in names:
+            del self.waiting[name]
+            self.taken[name] = is_stored
 
     def look(self) -> None:
         """Read new requests, and remove those whose answers are stored. A store that is away is asked again later."""
@@ -39,6 +45,7 @@ class Requests:
                 with self._store.read(f"{FOLDER}/{name}") as file:
                     self.waiting[name] = files.from_line(file.read()) or {}
                 self._seen.add(name)
+                self.has_news = True
             for name, is_stored in self.taken.copy().items():
                 if is_stored():
                     self._store.remove(f"{FOLDER}/{name}")

@@ -26,7 +26,7 @@ def _values(column: pd.Series, parameter: bool) -> list[Any]:
     ]
 
 
-def _csv(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
+def write_csv(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     def cell(value: Any) -> Any:
         if type(value) in (float, int, bool):
             return value
@@ -88,7 +88,7 @@ def _parquet(frame: pd.DataFrame, parameters: set[str], path: Path) -> None:
     frame.to_parquet(path, index=False)
 
 
-WRITERS = {".csv": _csv, ".json": _json, ".parquet": _parquet}
+WRITERS = {".csv": write_csv, ".json": _json, ".parquet": _parquet}
 
 
 def export(result: Result, path: Path) -> None:

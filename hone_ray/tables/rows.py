@@ -23,8 +23,7 @@ from hone_ray.space.starts import complete
 from hone_ray.storage.checks import LATEST
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
-from hone_ray.tables.sheets import read_sheet
-from hone_ray.tables.sources import checked_file, open_history
+from hone_ray.tables.sources import open_history, open_sheet
 from hone_ray.tables.spelling import folded, is_blank
 from hone_ray.tables.tuners import OPTUNA_STATES, statuses
 from hone_ray.tables.values import convert, numbers, shown, to_points
@@ -110,7 +109,7 @@ def _with_residuals(frame: pd.DataFrame, objectives: list[str]) -> pd.DataFrame:
 def read_points(path: Path, space: SearchSpace) -> list[dict[str, Any]]:
     """A parameter dict for each row of a CSV file. Other columns are passed over, so an export will do."""
     with about(path):
-        sheet = read_sheet(checked_file(path).read_bytes().decode(), space, [])
+        sheet = open_sheet(path, space, [])
         roles = Columns(sheet, space, [])
         columns = {name: each for name, each in roles.parameters.items() if name in space.columns}
         _check_spelling([name for name in space.names if name not in columns], [] if roles.ours else [*roles.outputs])
@@ -168,12 +167,12 @@ def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[st
         convert(notes["status"], status_of, "i1"),
     )
     outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
-    extras: dict[str, Any] = {OUTPUT + name: _plain(column) for name, column in outputs.items()}
+    extras: dict[str, Any] = {OUTPUT + name: plain_cells(column) for name, column in outputs.items()}
     if "variance" in notes and columns.same_objective:
         variances = numbers(notes["variance"], strict=True)
         if len(wrong := notes["variance"][(variances < 0) | np.isinf(variances)]):
             raise ValueError(f"In history, 'variance' holds {shown(wrong)}. It must be a finite number of 0 or more.")
-        extras["variance"] = _plain(pd.Series(variances))
+        extras["variance"] = plain_cells(pd.Series(variances))
     curves = np.full(n, None)
     if "curve" in notes and len(objectives) == 1 and columns.same_objective:
         curves = extras["curve"] = convert(notes["curve"], _curve, object)
@@ -185,7 +184,7 @@ def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[st
     valid.drop(unscored & notes["status"].notna().to_numpy(), f"have no score for {' or '.join(objectives)}")
     status[unscored] = FAILED
     if (failed := ~np.isin(status, (OK, PRUNED))).any():
-        values[failed], errors = np.nan, _plain(notes["error"].astype("string"))
+        values[failed], errors = np.nan, plain_cells(notes["error"].astype("string"))
         extras["error"] = np.where(failed & ~errors.astype(bool), "it has no score in history", errors)
     duration = numbers(notes["duration"])
     duration[abs(duration) > LATEST] = np.nan  # it is not in seconds
@@ -210,7 +209,7 @@ def _curve(cell: Any) -> list[tuple[float, float]] | None:
     return None
 
 
-def _plain(column: pd.Series) -> Array:
+def plain_cells(column: pd.Series) -> Array:
     """(n,) an output's cells as objects that can be stored, with None where there is none."""
     if column.dtype.kind in "iufbmM":
         cells = (column.astype(str) if column.dtype.kind in "mM" else column).to_numpy(object, copy=True)

@@ -19,11 +19,15 @@ from hone_ray.tables.values import numbers
 
 MAX_CELLS = 50_000_000
 _HEADER_ROWS, _HEADER_CHARACTERS = 100, 1_000_000  # how far the header is looked for
+_FAILED = {"failed", "fail"}
 _TOTALS = {"total", "totals", "grand_total", "sum", "average"}
 
 
-def read_sheet(text: str, space: SearchSpace, objectives: list[str]) -> pd.DataFrame:
-    """The rows below the header, indexed by their lines. Ranges and scores become numbers, and choices stay text."""
+def read_sheet(text: str, space: SearchSpace, objectives: list[str], by_hand: bool = False) -> pd.DataFrame:
+    """The rows below the header, indexed by their lines. Ranges and scores become numbers, and choices stay text.
+
+    In a sheet that is filled in `by_hand`, a row may end before its scores, and the score "failed" is infinite.
+    """
     exported, text = text.startswith('\ufeff"id","'), text.removeprefix("\ufeff")
     scores = score_names(space, objectives)
     known = [column for name in space.names for column in spellings(name)] + scores
@@ -31,7 +35,7 @@ def read_sheet(text: str, space: SearchSpace, objectives: list[str]) -> pd.DataF
     separator, skipped = _find_header(text[:_HEADER_CHARACTERS], set(map(folded, known)))
     trim = not any(label.startswith(" ") for label in labels)
     (_, header), *below = itertools.islice(_rows(text, separator, trim), skipped, None)
-    names = _names(header, [*known, *(f"output_{name}" for name in scores), "status", "variance"])
+    names = _names(header, [*known, *(f"output_{name}" for name in scores), "status", "variance", *["id"] * by_hand])
     if not (rows := {line: row for line, row in below if row != header}):
         raise ValueError("it has no rows below its header")
     if len(rows) * len(names) > MAX_CELLS:
@@ -42,11 +46,14 @@ def read_sheet(text: str, space: SearchSpace, objectives: list[str]) -> pd.DataF
     columns = Columns(sheet, space, objectives)
     parameters = {column.name: space[name] for name, column in columns.parameters.items() if name in space.columns}
     needed = [name for name, each in parameters.items() if each.width and each.name not in space.tests]
-    needed += [column.name for column in columns.scores.values()] + ["status"] * columns.ours
+    needed += [column.name for column in columns.scores.values() if not by_hand] + ["status"] * columns.ours
     _check(rows, len(names), 1 + max(map(names.index, needed), default=0), _TOTALS - set(map(folded, labels)))
 
     choices = {name: each.listed for name, each in parameters.items() if each.listed}
-    amounts = [*columns.scores.values(), *columns.contexts, *(c for n, c in columns.notes.items() if n == "variance")]
+    scored = [each.mask(each.map(folded).isin(_FAILED), "inf") if by_hand else each for each in columns.scores.values()]
+    for column in scored:
+        sheet[column.name] = column
+    amounts = [*scored, *columns.contexts, *(c for n, c in columns.notes.items() if n == "variance")]
     amounts += [sheet[name] for name in parameters if name not in choices]
     sheet = pd.DataFrame(_parse(sheet, {column.name: column for column in amounts}, choices, separator), sheet.index)
     sheet.attrs["guarded"] = exported

@@ -18,6 +18,7 @@ from hone_ray.tables.sheets import read_sheet
 from hone_ray.tables.tuners import tune_table
 
 MAX_BYTES = 250_000_000
+_WORKBOOKS = ".xlsx", ".xls", ".ods"
 
 
 def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Result | pd.DataFrame:
@@ -51,12 +52,16 @@ def checked_file(path: Path, limit: float = MAX_BYTES) -> Path:
     return path
 
 
+def open_sheet(path: Path, space: SearchSpace, objectives: list[str], by_hand: bool = False) -> pd.DataFrame:
+    if path.suffix.lower() in _WORKBOOKS:
+        raise ValueError("a workbook cannot be read. Save this table as CSV")
+    return read_sheet(checked_file(path).read_bytes().decode(), space, objectives, by_hand)
+
+
 def _open_table(path: Path, space: SearchSpace, objectives: list[str]) -> pd.DataFrame | None:
     """None if it is no table, and so may be a stored run."""
-    if (suffix := path.suffix.lower()) in (".csv", ".tsv", ".txt"):
-        return read_sheet(checked_file(path).read_bytes().decode(), space, objectives)
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise ValueError("a workbook cannot be read. Save this table as CSV")
+    if (suffix := path.suffix.lower()) in (".csv", ".tsv", ".txt", *_WORKBOOKS):
+        return open_sheet(path, space, objectives)
     if suffix == ".parquet":
         return _parquet(checked_file(path))
     if path.exists() and not path.is_dir():

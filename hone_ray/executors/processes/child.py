@@ -31,7 +31,7 @@ from hone_ray.executors.sweeper import SCRATCH, Sweeper, environment, sessions_u
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 _POLL = 0.1  # the most seconds between looks at the worker
-_AFTER_TIMEOUT = 4.0, 0.5  # the grace and the patience for a row that has already had its time
+LAST_GRACE, _LAST_PATIENCE = 4.0, 0.5  # seconds for a row that has had its time, or was cancelled
 # The path comes as an argument: in PYTHONPATH it would also reach other Pythons that the objective starts.
 _PROGRAM = """import json, sys
 sys.path[:], given = json.loads(sys.argv[1])
@@ -105,18 +105,20 @@ class Child:
 
     def run(self, chunk: Chunk, link: Link) -> Returned:
         """Evaluate a chunk. After a timeout, a crash or its last evaluation, the whole process tree is gone."""
+        if chunk.cancelled:
+            return Returned(chunk)
         self._progress.clear()
         self._looked = time.monotonic()
         try:
             self._busy = True
-            self._loaded = self._loaded or self._receive()
+            self._loaded = self._loaded or self._receive(chunk)
             self._connection.send(_head(chunk, self._left))
-            while isinstance(message := self._receive(), tuple):
+            while isinstance(message := self._receive(chunk), tuple):
                 self._serve(link, *message)
         except TimeoutError:
             stopped, self._progress[STOPPED] = time.monotonic(), True
-            self.close(min(self._limits.grace, _AFTER_TIMEOUT[0]), _AFTER_TIMEOUT[1])
-            return Returned(chunk, self._salvage(chunk, stopped))
+            self.close(min(self._limits.grace, LAST_GRACE), _LAST_PATIENCE)
+            return Returned(chunk, self._salvage(chunk, 0 if chunk.cancelled else stopped))
         except (EOFError, OSError):
             return self._death(chunk)
         self._busy = False
@@ -134,13 +136,13 @@ class Child:
         if awaited:
             self._connection.send(answer)
 
-    def _receive(self) -> Any:
-        """The worker's next message. Raises TimeoutError if the current row runs out of time first."""
+    def _receive(self, chunk: Chunk) -> Any:
+        """The worker's next message. Raises TimeoutError if the current row runs out of time first, or is cancelled."""
         timeout = self._limits.timeout or float("inf")
         while True:
             began = self._progress.began()
             left = began + timeout - time.monotonic() if began else timeout
-            if left <= 0:
+            if left <= 0 or chunk.cancelled:
                 raise TimeoutError
             if self._progress[USES_RAY] and not self._poller.poll(1):  # it may be waiting for tasks of its own
                 self._lend(min(left, _POLL / 5))

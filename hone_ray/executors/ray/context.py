@@ -58,6 +58,7 @@ class WorkerContext:
         self._idle = threading.Event()
         self._job: Job | None = None
         self._child: Child | None = None
+        self._chunk: Chunk | None = None
         self._pending: Any = None  # a task that never ends
         self._output: list[Piece] = []
         self._posts, self._guard = itertools.count(), threading.RLock()
@@ -84,7 +85,8 @@ class WorkerContext:
                 self._mailbox.note(self._id, note)
 
     def evaluate(self, number: int, chunk: Chunk, supervised: bool, retired: Collection[str]) -> Returned:
-        self._number = number
+        with self._guard:
+            self._number, self._chunk = number, chunk
         self._changed = began = time.monotonic()
         self._idle.clear()
         try:
@@ -106,7 +108,7 @@ class WorkerContext:
     def _in_worker(self, chunk: Chunk) -> Returned:
         before = set_mark(self._sweeper.mark)
         try:
-            with redirected(self._streams), contextlib.suppress(Interrupted), self._interruptible() as signalled:
+            with redirected(self._streams), contextlib.suppress(Interrupted), self._interruptible(chunk) as signalled:
                 job = self._job = self._job or self._load()
                 outcomes = evaluate(job, chunk, ChunkResults(), self._services, self._limits.hand_back)
                 paused, self._services.pause.asked = self._services.pause.asked, False
@@ -114,6 +116,8 @@ class WorkerContext:
                     return Returned(chunk, outcomes)
         finally:
             set_mark(before)
+        if chunk.cancelled:  # leaving ends what it has started, and the next chunk loads the job afresh
+            self.stopping = True
         if not self.stopping:  # the worker is pre-empted, which must not make a failed row
             self.leave()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -130,10 +134,11 @@ class WorkerContext:
         return job
 
     @contextlib.contextmanager
-    def _interruptible(self) -> Iterator[list[bool]]:
+    def _interruptible(self, chunk: Chunk) -> Iterator[list[bool]]:
         """SIGTERM, from outside or from `_watch`, raises Interrupted. Gives a list that is filled once it has."""
         signalled: list[bool] = []
-        before = on_sigterm(self._services.pause.defers, lambda: signalled.append(True))
+        defers = self._services.pause.defers
+        before = on_sigterm(lambda number: not chunk.cancelled and defers(number), lambda: signalled.append(True))
         try:
             self._here = True
             yield signalled
@@ -204,10 +209,14 @@ class WorkerContext:
 
     def _look(self) -> None:
         self._post()
-        if not self.stopping and not self._mailbox.is_open():
+        if not self.stopping:
+            cancelled = self._mailbox.cancelled()
             with self._guard:
-                self.stopping = True
-                if self._here:
+                self.stopping, chunk = self.stopping or cancelled is None, self._chunk
+                if is_cut := bool(chunk and not chunk.cancelled and self._number in (cancelled or ())):
+                    assert chunk
+                    chunk.cancelled = True
+                if self._here and (self.stopping or is_cut):
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
         if self.stopping:
             if self._child:

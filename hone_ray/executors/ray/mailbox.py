@@ -53,7 +53,10 @@ class Mailbox:
     # The driver's side
 
     def open(self) -> None:
-        self._put("open", True)
+        self.cancel([])
+
+    def cancel(self, chunks: list[int]) -> None:
+        self._put("open", chunks)
 
     def end(self) -> None:
         self._delete("open")
@@ -75,8 +78,10 @@ class Mailbox:
 
     # A worker's side
 
-    def is_open(self) -> bool:
-        return self._has("open")
+    def cancelled(self) -> list[int] | None:
+        """The numbers of the chunks that are to end now; None once the run is over."""
+        data = store._internal_kv_get(self._prefix + b"open", namespace=_NAMESPACE)
+        return pickle.loads(data) if data else None
 
     def post(self, worker: str, number: int, output: list[Piece]) -> None:
         self._put(f"output {worker} {number:012}", output)

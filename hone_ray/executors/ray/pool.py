@@ -26,7 +26,7 @@ from ray import exceptions
 from hone_ray.executors.base import Chunk, Executor, Job, Returned
 from hone_ray.executors.interruption import Deadline
 from hone_ray.executors.pieces import Deliver
-from hone_ray.executors.processes.child import THREAD_VARIABLES, WorkerLimits
+from hone_ray.executors.processes.child import LAST_GRACE, THREAD_VARIABLES, WorkerLimits
 from hone_ray.executors.ray import bootstrap, bundles, cluster
 from hone_ray.executors.ray.actors import RayActor, cause_of, own_code
 from hone_ray.executors.ray.link import Carrier
@@ -72,6 +72,7 @@ class RayPool(Executor):
         self._watcher: threading.Thread | None = None
         self._alive: set[str] = set()
         self._stranded: list[int] = []  # the chunks that were out when a node was lost
+        self._cancelled: dict[int, float] = {}  # chunks' numbers, and when they are ended by force
         self._fits = True
         self._closing = threading.Event()
         self._stack = contextlib.ExitStack()
@@ -180,6 +181,7 @@ class RayPool(Executor):
             surveyed = time.monotonic()
             while not self._closing.is_set():
                 self._deliver(_BUSY_MAIL if time.monotonic() - self._questioned < 1 else _MAIL)
+                self._pass_on_cancels()
                 if time.monotonic() - surveyed > _SURVEY and not self._closing.is_set():
                     self._abandon_stranded()
                     self._survey()
@@ -236,6 +238,20 @@ class RayPool(Executor):
         self.workers = self._wanted or max(slots + grows * (1 + slots // 4), 1)
         self.queues_ahead = bool(needs[0]) and not self._options.bundles and slots <= self.workers
         self._fits, self._alive, self.one_machine = slots > 0, alive, len(nodes) == 1
+
+    def _pass_on_cancels(self) -> None:
+        """Workers end their chunks in order. One that does not, or a task that still waits, is ended by force."""
+        now, numbers = (
+            time.monotonic(),
+            [number for number, (chunk, _) in self._running.copy().items() if chunk.cancelled],
+        )
+        if numbers != list(self._cancelled):
+            due = now + min(self._limits.grace, LAST_GRACE) + 1
+            self._cancelled = {number: self._cancelled.get(number, due) for number in numbers}
+            self._mailbox.cancel(numbers)
+        for number in numbers:
+            if now > self._cancelled[number] and (chunk := self._cancel(number)):
+                self.inbox.put(Returned(chunk))
 
     def _abandon_stranded(self) -> None:
         """Ray keeps a frozen node's tasks pending. So give up those that are not known to run on a live node."""

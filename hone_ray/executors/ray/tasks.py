@@ -51,7 +51,7 @@ def run_chunk(run: str, job: Any, pickled: bytes) -> bytes:
             Mailbox(run).decline(request.number)
             raise SystemExit
         if _context is None or _context.gone:
-            if not Mailbox(run).is_open():
+            if Mailbox(run).cancelled() is None:
                 return pickle.dumps(Reply((), [], False))
             _context = WorkerContext(run, job, request.limits, _lock, request.root, request.driver)
         if not (request.one_node and _context.seconds < _SHORT):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hone_ray.errors import CheckpointError
 from hone_ray.executors.base import Executor
@@ -22,9 +22,17 @@ _WAITING = "Waiting up to %.0f s for trainings to save at their next reports. Ct
 
 
 class Chores:
-    def __init__(self, session: Session, executor: Executor, monitor: Monitor, signals: Signals, grace: float) -> None:
+    def __init__(
+        self,
+        session: Session,
+        executor: Executor,
+        monitor: Monitor,
+        signals: Signals,
+        grace: float,
+        steer: Callable[[], None],
+    ) -> None:
         self._session, self._executor, self._monitor = session, executor, monitor
-        self._signals, self._grace = signals, grace
+        self._signals, self._grace, self._steer = signals, grace, steer
         self.evaluating = self.stopping = False  # what the driver's thread is doing
 
     @contextlib.contextmanager
@@ -55,5 +63,7 @@ class Chores:
                     with session.still():
                         if progress and self.evaluating:
                             progress.update(session.elapsed, 1)
+                        if self.evaluating and session.has_requests:
+                            self._steer()
                 self._monitor.flush()
                 self._monitor.keeper.tidy()

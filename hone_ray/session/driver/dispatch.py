@@ -9,7 +9,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core.curves import SavedState
-from hone_ray.core.table import CRASHED, PENDING, Outcomes, Table
+from hone_ray.core.table import CRASHED, PENDING, STOPPED, Outcomes, Table
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
 from hone_ray.session.driver.keeper import Keeper
 from hone_ray.session.session import Session
@@ -86,6 +86,8 @@ class Dispatcher:
             if alone and self.chunks_out:
                 break
             ids = self._again.popleft() if self._again else session.take(self._next_size())
+            if STOPPED in session.table.extras:  # a row may have been stopped by request
+                ids = ids[session.table.status[ids] == PENDING]
             if budget.reached:
                 ids = ids[ids < budget.limit]
             states = self._keeper.go_on(ids)

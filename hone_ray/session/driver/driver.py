@@ -26,6 +26,7 @@ from hone_ray.session.driver.signals import Signals
 from hone_ray.session.options import RunOptions
 from hone_ray.session.recheck import Recheck
 from hone_ray.session.session import FAILING, Session
+from hone_ray.session.steering import take_requests
 from hone_ray.trackers.tracking import Tracking
 
 log = logging.getLogger("hone_ray")
@@ -61,7 +62,8 @@ class Driver:
         self._began = executor.clock()
         self._called_back = session.table.results
         self._idle = 0.0  # worker-seconds
-        self._chores = Chores(session, executor, monitor, signals, options.grace)
+        self._chores = Chores(session, executor, monitor, signals, options.grace, self._steer)
+        self._out: set[Chunk] = set()
         self._held: deque[Any] = deque()  # events that came during a callback
         self._uploader = session.recorder.uploader if session.recorder else None
         self._uploading: dict[Chunk, Returned] = {}  # results that wait for their files to reach the bucket
@@ -159,6 +161,8 @@ class Driver:
                 last_call = 0
             if self._options.callback and not (signals.caught or self._failures.fatal):
                 self._call_back(self._options.callback)
+            if session.has_requests:
+                self._steer()
             if signals.caught:
                 session.stop("interrupted")
             if reason := session.stop_reason():
@@ -180,6 +184,16 @@ class Driver:
             while event is not None:
                 self._handle(event)
                 event = self._next_event()
+
+    def _steer(self) -> None:
+        """While the driver's thread is inside an objective, the chores call this."""
+        stopped, ends = take_requests(self._session)
+        for chunk in self._out.copy() if stopped else ():
+            if np.isin(chunk.ids, stopped).any() and not chunk.together:
+                self._executor.cancel(chunk)
+        if ends:
+            log.warning("The run was asked to stop.")
+            self._signals.press()
 
     def _dispatch(self) -> None:
         session, dispatcher, deaths = self._session, self._dispatcher, self._deaths
@@ -223,12 +237,15 @@ class Driver:
     def _submit(self, chunk: Chunk) -> None:
         if chunk.finished:
             self._monitor.sent(chunk)
+        self._out.add(chunk)
         self._signals.allow(() if self._executor.parallel else STOPS)
         self._chores.evaluating = not self._executor.parallel
         try:
             self._executor.submit(chunk)
         finally:
-            self._signals.breakable, self._chores.evaluating = (), False
+            self._signals.breakable = ()
+            with self._session.still():  # the chores may be steering
+                self._chores.evaluating = False
 
     def _recall(self) -> None:
         """Bring the shards back to the driver, with no step under way."""
@@ -263,7 +280,10 @@ class Driver:
     def _handle(self, event: Any) -> None:
         if type(event) is not Returned:
             return self._take(event)
+        if event.chunk.cancelled:  # what went wrong in it is no row's fault
+            event = Returned(event.chunk, _without_failures(event.outcomes), place=event.place)
         outcomes, chunk = event.outcomes, event.chunk
+        self._out.discard(chunk)
         if self._uploader and outcomes and not self._uploading.pop(chunk, None) and self._uploader.delays(outcomes):
             self._uploading[chunk] = event
             return None

@@ -18,6 +18,7 @@ from hone_ray.executors.sweeper import Sweeper
 from hone_ray.results.leaders import leaders
 from hone_ray.scheduler.trainings import TrainingScheduler
 from hone_ray.session.session import Session
+from hone_ray.space.stored import point_key
 from hone_ray.storage.folders import Folders
 
 log = logging.getLogger("hone_ray")
@@ -54,7 +55,7 @@ class Keeper:
     # Saved states
 
     def states(self, id: int) -> list[SavedState]:
-        return self.folders.saved(id, self._table.points[id].tobytes().hex())
+        return self.folders.saved(id, point_key(self._table.space, self._table.points[id]))
 
     def saved_step(self, id: int) -> float:
         return max((state.step for state in self.states(id)), default=0)

@@ -68,6 +68,15 @@ class Signals:
         if callable(handler) and handler is not signal.default_int_handler and package != "ray":
             handler(self.caught, sys._getframe())
 
+    def press(self) -> None:
+        """Act as Ctrl+C does, if no signal has come yet. Any thread may call this."""
+        if not self.caught:
+            self.caught = signal.SIGINT
+            if self._before:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            else:
+                self._executor.pause()
+
     def allow(self, numbers: tuple[int, ...]) -> None:
         """Raise Interrupted for these signals, also for one that has come already, until `breakable` is emptied."""
         self.breakable = numbers

@@ -1,0 +1,100 @@
+"""The subcommands for experiments by hand."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+
+from hone_ray.catalog import make_optimizer
+from hone_ray.cli.common import FILE, one_line
+from hone_ray.optimizer import Optimizer
+from hone_ray.results import summary
+from hone_ray.session.options import required_outputs
+from hone_ray.storage.bucket.urls import is_url
+from hone_ray.tables.error_context import about
+
+
+@contextlib.contextmanager
+def _opened(study: Path) -> Iterator[Optimizer]:
+    from hone_ray.cli.study import read_study
+
+    with one_line(), contextlib.ExitStack() as stack:
+        with contextlib.chdir(study.parent), about(study):
+            optimizer, options = make_optimizer(**read_study(Path(study.name), by_hand=True))
+            if optimizer.method_class and optimizer.method_class.contextual:
+                raise ValueError("a contextual method needs contexts, which only ask() in Python takes")
+            stored = options["checkpoint"]
+            stored = stored if is_url(stored) else Path(stored).expanduser().absolute()
+        yield stack.enter_context(optimizer.checkpoint(stored, options.get("track")))
+
+
+@click.command()
+@click.argument("study", type=FILE)
+@click.option("-n", type=click.IntRange(1, 10**6), default=1, help="How many experiments.  [default: 1]")
+@click.option("-o", "--output", type=FILE, required=True, help="The spreadsheet to write, a name that ends in .csv.")
+@click.option("--pending", is_flag=True, help="Write the experiments that are still out, in place of new ones.")
+def ask(study: Path, n: int, output: Path, pending: bool) -> None:
+    """Write the next experiments to a spreadsheet, with empty cells for their results."""
+    from hone_ray.tables.worksheet import write_worksheet
+
+    if output.suffix.lower() != ".csv":
+        raise click.ClickException(f"The name {output.name!r} must end in .csv.")
+    with _opened(study) as optimizer:
+        if output.exists():
+            _check_told(output, optimizer)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        trials = optimizer.pending if pending else optimizer.ask(n)
+        if not trials:
+            waits = f"Tell the {len(optimizer.pending)} that are out, or raise" if optimizer.pending else "Raise"
+            reason = "the threshold is reached." if optimizer.result().stop_reason == "threshold" else ""
+            raise ValueError(
+                "No experiment is out." if pending else f"There is nothing to ask: {reason or f'{waits} the budget.'}"
+            )
+        table = optimizer.result().table
+        limited = [name for limit in table.space.limits for name in limit.outputs]
+        outputs = [*limited, *required_outputs(table.space, optimizer.config)]
+        write_worksheet(table, np.array([trial.id for trial in trials]), outputs, output)
+    click.echo(f"Wrote {len(trials):,} to {output}. Fill in the results, and run: hone-ray tell {study} {output}")
+
+
+def _check_told(sheet: Path, optimizer: Optimizer) -> None:
+    from hone_ray.session.by_sheet import changes
+
+    try:
+        found = changes(sheet, optimizer._ask_tell()) if optimizer._session else None
+    except ValueError:
+        found = None
+    if found is None or found.rows or found.told.half_filled:
+        raise ValueError(
+            f"{sheet} exists, and holds something that the run lacks. Tell it first, or name another file."
+        )
+
+
+@click.command()
+@click.argument("study", type=FILE)
+@click.argument("sheet", type=FILE)
+def tell(study: Path, sheet: Path) -> None:
+    """Record the results in a spreadsheet from `ask`. Rows that are still blank stay pending."""
+    from hone_ray.session.by_sheet import changes
+
+    with _opened(study) as optimizer:
+        by_hand = optimizer._ask_tell()
+        rows, told = changes(sheet, by_hand)
+        by_hand.tell_all(rows)
+        counts = {
+            "results": told.results,
+            "of them at changed points": told.moved,
+            "added": told.added,
+            "corrected": told.corrected,
+        }
+        recorded = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing new"
+        click.echo(f"Recorded {recorded}. Still pending: {len(optimizer.pending):,}.")
+        if told.half_filled:
+            click.echo(
+                f"These lines lack some of their results, and wait: {', '.join(map(str, told.half_filled[:20]))}."
+            )
+        click.echo(summary.text(optimizer.result()))

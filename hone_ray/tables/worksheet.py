@@ -1,0 +1,117 @@
+"""The spreadsheet for experiments by hand: written with empty results, and read back once people have filled it in."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hone_ray.codec import Array
+from hone_ray.core.table import OK, PENDING, Table
+from hone_ray.results.frame import column_names, parameter_columns, unique
+from hone_ray.space import RangeParameter, SearchSpace
+from hone_ray.space.starts import check_feasible
+from hone_ray.tables.columns import Columns
+from hone_ray.tables.error_context import about
+from hone_ray.tables.export import write_csv
+from hone_ray.tables.rows import plain_cells, status_of
+from hone_ray.tables.sources import open_sheet
+from hone_ray.tables.spelling import is_blank
+from hone_ray.tables.values import numbers, to_points
+
+_SHOWN = 5e-6  # relative; a spreadsheet saves a number as it shows it, with as few as six digits
+
+
+class Entry(NamedTuple):
+    """A row that has its results."""
+
+    line: int
+    id: int | None  # None for a row that was added
+    point: Array
+    returned: dict[str, Any] | None  # as from an objective; None for a failure
+    variance: float | None
+
+
+class Worksheet(NamedTuple):
+    entries: list[Entry]
+    ids: list[int]  # all that it names
+    half_filled: list[int]  # the lines that have some of their results
+
+
+def write_worksheet(table: Table, ids: Array, outputs: list[str], path: Path) -> None:
+    """`outputs` are those that each row needs beside its objectives."""
+    index = pd.Index(ids, name="id")
+    frame = pd.DataFrame(parameter_columns(table, table.points[ids], index), index).reset_index()
+    for name in dict.fromkeys([*table.objectives, *outputs]):
+        frame[unique("output_", name, frame)] = np.nan
+    write_csv(frame, set(column_names(table).values()), path)
+
+
+def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
+    """Raises ValueError, naming the line, for anything that cannot be recorded."""
+    space, objectives = table.space, table.objectives
+    sheet = open_sheet(path, space, objectives, by_hand=True)
+    columns, n = Columns(sheet, space, objectives), len(sheet)
+    ids = _ids(sheet, table)
+    parameters = {name: column for name, column in columns.parameters.items() if name in space.columns}
+    if absent := [name for name in space.names if space[name].width and name not in {*parameters, *space.tests}]:
+        raise ValueError(f"it has no column for the parameter {absent[0]!r}")
+    parameters = _unrounded(parameters, ids, table)
+    points, lacking = to_points(space, parameters, n)
+    cells = {name: plain_cells(column) for name, column in (columns.outputs | columns.scores).items()}
+    variances = plain_cells(columns.notes["variance"]) if "variance" in columns.notes else [None] * n
+    statuses = list(map(status_of, columns.notes["status"])) if "status" in columns.notes else [OK] * n
+    needed, found = (
+        list(dict.fromkeys([*objectives, *outputs])),
+        Worksheet([], [id for id in ids if id is not None], []),
+    )
+    for row, line in enumerate(sheet.index):
+        returned = {name: column[row] for name, column in cells.items() if column[row] is not None}
+        failed = statuses[row] not in (OK, PENDING) or any(returned.get(name) == np.inf for name in columns.scores)
+        if not (failed or returned.keys() >= set(needed)):
+            found.half_filled.extend([line] * bool(returned.keys() & columns.scores.keys()))
+            continue
+        with about(f"line {line}"):
+            for name in (name for name in space.order if lacking[name][row]):
+                _refuse(space, name, parameters[name].iloc[row] if name in parameters else None)
+            point = space.linear.mended(points[[row]])[0]
+            if (id := ids[row]) is None or not np.array_equal(point, table.points[id], equal_nan=True):
+                check_feasible(point, space)
+        found.entries.append(Entry(line, id, point, None if failed else returned, variances[row]))
+    return found
+
+
+def _ids(sheet: pd.DataFrame, table: Table) -> list[int | None]:
+    if "id" not in sheet or ("id" in table.space and "param_id" not in sheet):
+        return [None] * len(sheet)
+    lines: dict[float, int] = {}
+    found = numbers(sheet["id"], strict=True).tolist()
+    for line, id in zip(sheet.index, found, strict=True):
+        if id == id and (id % 1 or not 0 <= id < table.issued):
+            raise ValueError(f"line {line}: the run has no id {id:g}. Leave the id of a row that you added empty")
+        if id == id and lines.setdefault(id, line) != line:
+            raise ValueError(f"lines {lines[id]} and {line} both have the id {id:g}. Leave that of a new row empty")
+    return [int(id) if id == id else None for id in found]
+
+
+def _unrounded(parameters: dict[str, pd.Series], ids: list[int | None], table: Table) -> dict[str, pd.Series]:
+    """With the numbers that were asked for, where the cells only show them with fewer digits."""
+    known = np.array([id is not None for id in ids])
+    points, exact = table.points[[id for id in ids if id is not None]], {}
+    for name, column in parameters.items():
+        if isinstance(parameter := table.space[name], RangeParameter) and not parameter.spacing:
+            asked, cells = np.full(len(ids), np.nan), numbers(column)
+            asked[known] = table.space.numbers(name, points)
+            room = np.minimum(_SHOWN * abs(asked), 1e-3 * (parameter.maximum - parameter.minimum))
+            exact[name] = pd.Series(np.where(abs(cells - asked) <= room, asked, cells), column.index)
+    return parameters | exact
+
+
+def _refuse(space: SearchSpace, name: str, cell: Any) -> None:
+    if is_blank(cell):
+        raise ValueError(f"it has a result, and no value for {name!r}")
+    try:
+        space[name].to_columns(cell.item() if isinstance(cell, np.generic) else cell)
+    except ValueError as error:
+        raise ValueError(f"{error} If it was really run so, widen the study's space") from None
+    raise ValueError(f"{cell!r:.80} is no value of {name!r}")
