@@ -60,10 +60,10 @@ def test_r3_a_new_process_goes_on_in_mid_generation(tmp_path):
     ("change", "cause"),
     [
         (
-            {"space": [x, ChoiceParameter("size", [64, 128, 256])]},
-            r"'size', choices was \[64, 128\] and is now \[64, 128, 256\]",
+            {"space": [x, ChoiceParameter("size", [64, 256])]},
+            r"'size', choices was \[64, 128\] and is now \[64, 256\]",
         ),
-        ({"space": [RangeParameter("x", 0, 2), size]}, "'x', maximum was 1.0"),
+        ({"space": [RangeParameter("x", 0, 0.5), size]}, "'x', maximum was 1.0"),
         ({"space": [x]}, "'size' is gone"),
         ({"space": [size, x]}, "order"),
         ({"space": SearchSpace([x, size], [x <= 0.5])}, "constraints differ"),
