@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 import hone_ray
-from hone_ray import Optimizer, OptimizerConfig, callbacks, optimize
+from hone_ray import Optimizer, OptimizerConfig, callbacks, dashboard, optimize
 from hone_ray.core.settings import Settings
 from hone_ray.optuna import HoneSampler
 from hone_ray.results.plots import Plots
@@ -25,7 +25,7 @@ SECTIONS = {
     "Search spaces": ["SearchSpace", "RangeParameter", "ChoiceParameter", "FixedParameter", "Constraint", "Output"],
     "Trainings": ["RunningTrial", "nested", "ASHA", "MedianPruner"],
     "Steering": ["steer", "Steering"],
-    "Results": ["Result", "Result.plot"],
+    "Results": ["Result", "Result.plot", "hone_ray.dashboard.serve", "hone_ray.dashboard.Dashboard"],
     "Ask and tell": ["Optimizer", "OptimizerConfig", "Trial", "choose_optimizer"],
     "Methods": [],
     "Other libraries": [],
@@ -46,7 +46,8 @@ SHARED = [*OptimizerConfig.model_fields, *RunOptions.model_fields]  # described 
 
 def public_names():
     names = {name: getattr(hone_ray, name) for name in hone_ray.__all__}
-    names |= {f"hone_ray.callbacks.{name}": getattr(callbacks, name) for name in callbacks.__all__}
+    for module in callbacks, dashboard:
+        names |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     others = {"hone_ray.optuna.HoneSampler": HoneSampler, "hone_ray.sklearn.HoneSearchCV": HoneSearchCV}
     return names | others | {"Result.plot": Plots}
 

@@ -39,7 +39,7 @@ class Listener(NamedTuple):
 
 
 class Dashboard:
-    """The page at `url`. It is served until `close`, the end of a `with` block, or the end of this process."""
+    """What `serve` returns. The page at its `url` is served until `close()`, or the end of a `with` block or script."""
 
     def __init__(self, url: str, process: subprocess.Popen[bytes]) -> None:
         self.url, self._process = url, process

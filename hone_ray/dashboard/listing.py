@@ -4,7 +4,6 @@ import operator
 import re
 from collections.abc import Callable
 from html import escape
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +16,10 @@ from hone_ray.errors import suggest
 from hone_ray.results import report, summary
 from hone_ray.results.frame import column_names, to_frame
 from hone_ray.results.result import Result
+from hone_ray.space.programs import is_finite
 
 PAGE, _MOST_COLUMNS = 20, 200
-_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"<=": operator.le, ">=": operator.ge, "!=": operator.ne, "==": operator.eq},
-    **{"<": operator.lt, ">": operator.gt, "=": operator.eq},
-}
+_ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 
 class View(BaseModel):
@@ -74,13 +71,14 @@ def _order(result: Result, view: View) -> Array:
 def matching(frame: pd.DataFrame, terms: str) -> Array:
     """(n,) which rows meet all the terms. Each is a comparison such as `lr<0.1`, or a word to find in their text."""
     names = "|".join(map(re.escape, sorted(frame, key=len, reverse=True)))
-    term = rf'(?:({names}|[^\s"<>=!]+)\s*({"|".join(_RELATIONS)})\s*)?(?:"([^"]*)"|(\S+))'
+    term = rf'(?:({names}|[^\s"<>=!]+)\s*([<>!=]=|[<>=])\s*)?(?:"([^"]*)"|(\S+))'
     kept = np.ones(len(frame), bool)
     for name, relation, quoted, bare in re.findall(term, terms):
         word = quoted or bare
         if not name:
             texts = (column for _, column in frame.items() if pd.api.types.is_string_dtype(column.dtype))
-            kept &= np.any([_containing(column, word) for column in texts], axis=0)
+            contains = operator.methodcaller("__contains__", word.casefold())
+            kept &= np.any([_with_text(column, contains) for column in texts], axis=0)
         elif name in frame:
             kept &= _comparing(frame[name], relation, word)
         else:
@@ -88,25 +86,35 @@ def matching(frame: pd.DataFrame, terms: str) -> Array:
     return kept
 
 
-def _containing(column: pd.Series, word: str) -> Array:
+def _with_text(column: pd.Series, test: Callable[[str], bool]) -> Array:
+    """(n,) which rows pass a test of their text in lower case."""
     codes, texts = pd.factorize(_texts(column))
-    return np.array([*(word.casefold() in text.casefold() for text in texts), False])[codes]
+    return np.array([*(test(text.casefold()) for text in texts), False])[codes]
 
 
 def _comparing(column: pd.Series, relation: str, word: str) -> Array:
     """A row without a value meets no comparison."""
     try:
-        values, other = _numbers(column), float(word)
+        number = float(word)
     except ValueError:
-        if "<" in relation or ">" in relation:
+        if relation in _ORDERS:
             raise ValueError(f"{column.name} {relation} needs a number, not {word!r}.") from None
-        values = _texts(column).str.casefold()
-        return (_RELATIONS[relation](values, word.casefold()) & values.notna()).to_numpy(bool)
-    return (_RELATIONS[relation](values, other) & column.notna()).to_numpy(bool)
+        number = np.nan
+    if relation in _ORDERS:
+        return _ORDERS[relation](_numbers(column), number).to_numpy()
+    equal = (_numbers(column) == number).to_numpy()
+    if column.dtype.kind not in "fi":
+        equal = equal | _with_text(column, word.casefold().__eq__)
+    return ~equal & column.notna().to_numpy() if relation == "!=" else equal
 
 
 def _numbers(column: pd.Series) -> pd.Series:
-    return pd.to_numeric(column, errors="coerce").astype(float)
+    """NaN for all else."""
+    if column.dtype.kind in "fib":
+        return column.astype(float)
+    if pd.api.types.infer_dtype(column) == "string":
+        return pd.Series(np.nan, column.index)
+    return pd.Series([each if is_finite(each) else np.nan for each in column], column.index, float)
 
 
 def _texts(column: pd.Series) -> pd.Series:

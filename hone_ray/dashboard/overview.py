@@ -53,7 +53,7 @@ def _progress(run: Follower) -> str:
     count = f"{result.evaluations:,}" + (f" of {pace.budget:,}" if pace.budget else "")
     share = pace.share(result, elapsed)
     bar = "" if share is None else f'<progress value="{share:.3f}"></progress>'
-    spent = ", ".join(words for words, _ in summary.spending(result)) or f"by {summary.plain(result.method)}"
+    spent = ", ".join(words for words, _ in summary.spending(result)) or f"method {summary.plain(result.method)}"
     taken = summary.span(round(elapsed) or elapsed) + (f" of {summary.span(pace.max_time)}" if pace.max_time else "")
     left = pace.time_left(result, elapsed) if run.is_live else ""
     return _tile("Evaluations", count, bar + escape(spent)) + _tile(
@@ -63,7 +63,7 @@ def _progress(run: Follower) -> str:
 
 def _best(result: Result) -> str:
     if len(result.objectives) > 1:
-        return _tile("Best so far", f"{len(result.front):,} trade-offs", "on the front")
+        return _tile("Best trade-offs so far", f"{len(result.front):,}", "on the front")
     label = f"Best {summary.plain(next(iter(result.objectives)), 30)} so far"
     if (id := result.best_id) is None:
         return _tile(label, "None", "")

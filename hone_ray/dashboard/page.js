@@ -48,7 +48,8 @@ function show(element, [sum, html]) {
 }
 
 function arrange(captions) {
-  const places = { [captions[0]]: "history", "Learning curves": "curves", Curve: "curve" };
+  const lead = captions.includes("Front") ? "Front" : captions[0];
+  const places = { [lead]: "lead", "Learning curves": "curves", Curve: "curve" };
   for (const [caption, holder] of holders) {
     if (captions.includes(caption)) continue;
     holder.remove();

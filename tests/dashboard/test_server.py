@@ -217,9 +217,20 @@ def test_a_run_that_is_removed_and_replaced(ended, tmp_path, visit):
     assert "as it was last read" in page.state()["problem"]
     options = {"objectives": {"error": "minimize", "status": "maximize"}, "checkpoint": tmp_path / "run", **QUIET}
     result = optimize(lambda x0: {"error": x0, "status": x0}, box(1), max_evaluations=3, **options)
-    assert page.ids(sort="error") == list(result.df.error.sort_values().index) and "3 trade-offs" in page.text("tiles")
+    assert page.ids(sort="error") == list(result.df.error.sort_values().index) and "3 on the front" in page.text(
+        "tiles"
+    )
     result.save(tmp_path / "saved.jsonl")
     assert "holds no logs" in visit(tmp_path / "saved.jsonl").text("log", id=0)
+
+
+def test_a_resume_with_a_wider_space_is_followed(tmp_path, visit):
+    page, options = visit(tmp_path), {"checkpoint": tmp_path, **QUIET}
+    for budget, kinds in (5, ["b"]), (15, ["a", "b", "c"]):
+        space = [RangeParameter("x", -budget, budget), ChoiceParameter("kind", [*kinds, "z"])]
+        frame = optimize(lambda x, kind: x, space, max_evaluations=budget, **options).df
+        assert f"{budget} of {budget}" in page.text("tiles")
+        assert page.ids(sort="id", filter="kind=z") == list(frame.index[frame.kind == "z"])
 
 
 def fetch(url):

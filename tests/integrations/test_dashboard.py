@@ -72,7 +72,7 @@ def test_the_page_follows_a_run_and_keeps_the_readers_place(driver, tmp_path):
         best = f"{frame.value[frame.status == 'ok'].min():.6g}"
         assert all(words in text(browser, "#tiles") for words in ("Alive", " left", best))
         shows("#running", "step ")
-        history = picture("#history")
+        history = picture("#lead")
         assert picture("#curves")
 
         click("#running a")
@@ -106,7 +106,7 @@ def test_the_page_follows_a_run_and_keeps_the_readers_place(driver, tmp_path):
         shows("#running", "1 cut off")
         browser.refresh()
         shows("#facts", f"ValueError: {MARKUP}")
-        assert len(ids()) == 9 and picture("#history") != history and picture("#plots > :last-child")
+        assert len(ids()) == 9 and picture("#lead") != history and picture("#plots > :last-child")
 
         assert browser.title == "run · hone_ray" and set(each("img", "e.src.slice(0, 5)")) == {"data:"}
         asked = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
