@@ -112,12 +112,16 @@ class Descent:
         with np.errstate(over="ignore"):
             return float((self._values(row) / self.slopes)[1:].max(initial=0))
 
+    def _is_far(self, row: Rows) -> bool:
+        return bool((row.values[0, 1:] > self.depths[1:]).any())
+
     def gain(self, row: Rows) -> float:
         """In merit, from the centre to a row.
 
-        Near a pole the slopes grow faster than the margins, so the merit alone would lead ever deeper into it.
+        Near a pole the slopes grow faster than the margins, so the merit alone would lead ever deeper into it. So a
+        descent that has come near the limits stays near them.
         """
-        if row.penalty[0] == np.inf or (row.values > np.maximum(self.centre.values, self.depths))[0, 1:].any():
+        if row.penalty[0] == np.inf or (self._is_far(row) and not self._is_far(self.centre)):
             return -np.inf
         nearer = self._distance(self.centre) - self._distance(row)
         return self.centre.cost - row.cost + self.price * self.slopes.item(0) * nearer
