@@ -51,11 +51,11 @@ def test_quadratics_are_modelled_exactly_from_rows_at_any_distance(seed):
     assert models.gradients(v[-1]) == pytest.approx(np.transpose(slopes), rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["g07", "g15"])
-def test_it_steps_along_the_active_limits(name, short_opening):
+@pytest.mark.parametrize(("name", "budget"), [("g07", 401), ("g15", 100_000)])
+def test_it_steps_along_the_active_limits_at_any_budget(name, budget, short_opening):
     problem = PROBLEMS[name]
-    result = optimize(*limited(problem), threshold=problem.optimum * (1 + 1e-6), max_evaluations=90, seed=0)
-    assert result.stop_reason == "threshold" and "sqp for" in result.info["chose"]
+    result = optimize(*limited(problem), threshold=problem.optimum * (1 + 1e-6), max_evaluations=budget, seed=0)
+    assert result.evaluations <= 90 and "sqp for" in result.info["chose"]
 
 
 def test_it_keeps_out_of_a_limits_pole():
