@@ -152,6 +152,13 @@ def test_finished_folders_leave_the_disk_and_keep_files_reaches_the_bucket(place
     assert kept == set(result.df.value.nsmallest(2).index) and (result.best_dir / "model").exists()
 
 
+def test_an_earlier_drivers_files_are_removed_also_before_the_first_upload(place, monkeypatch):
+    search(place.url, 3, writes)
+    monkeypatch.setattr(uploader, "_ROUND", 100)
+    result = search(place.url, 4, writes, keep_files=1)
+    assert [int(key.split("/")[1]) for key in place.names() if key.endswith("/model")] == [result.best_id]
+
+
 def test_a_store_that_is_away_loses_nothing(place, caplog):
     def objective(x0, x1, trial):
         if trial.id == 5:

@@ -250,7 +250,9 @@ class BucketFolders(Folders):
         names = {
             name: found[0] if (found := copies.NAME.match(name)) else "" for name in self._objects.tree(removal.area)
         }
-        doomed = [name for name, copy in names.items() if removal.first <= copy < removal.end]
+        # One that dates from before this driver knew its number is of all that earlier drivers have stored.
+        end = self._new_name(0) if removal.end.startswith("copy-000000-") else removal.end
+        doomed = [name for name, copy in names.items() if removal.first <= copy < end]
         for manifests in True, False:
             keys = [f"{removal.area}/{name}" for name in doomed if ("/" not in name) is manifests]
             in_threads(self._objects.delete, keys)
