@@ -1,4 +1,10 @@
-"""Kills drivers, workers, actors and nodes in mid-evaluation, and compares each run with an unbroken one."""
+"""Kills drivers, workers, actors and nodes in mid-evaluation, and compares each run with an unbroken one.
+
+    python -m benchmarks.chaos           # writes the page
+    python -m benchmarks.chaos --bucket  # writes only its part on buckets, which takes a few minutes
+
+Buckets need the `integrations` extra.
+"""
 
 import contextlib
 import itertools
@@ -8,31 +14,36 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
+import fsspec
 import numpy as np
+import pandas as pd
 import psutil
 
-from benchmarks import hosts, report
+from benchmarks import hosts, report, s3
 from hone_ray import RangeParameter, Result, optimize
 from hone_ray.catalog import METHODS
 
 KILLS, STRIDE = 200, 5  # a kill comes about every STRIDE evaluations
 STEPS, SAVES = 11, 3  # of a training, and between its saves
+LOSS = 10  # seconds of work that the death of a driver may cost, in a bucket
 SHARDED = {"genetic": {"islands": 2}, "tempering": {}}  # their populations are actors on Ray
+HEADER, BUCKETS = ["Run", "Executor", "Drivers", "Workers", "Actors", "Nodes", "Faults"], "## In a bucket"
 
 
-def search(method, budget, executor, folder=None, start=0):
+def search(method, budget, executor, folder=None, start=0, checkpoint=None):
     def objective(x, y, trial, context=(0.0,)):
         _wait_at_gate(folder, start, trial.id)
         return float("nan") if x > 4 else (x - context[0]) ** 2 + abs(y) + trial.seed % 7 / 100
 
     space = [RangeParameter(name, -5, 5, step=0.1 if method == "grid" else None) for name in "xy"]
     options = {"contexts": [[-1.0], [1.0]]} if method in ("creps", "ccmaes") else SHARDED.get(method, {})
-    options = {**options, "executor": executor, "workers": 2, "checkpoint": folder and f"{folder}/disk/run"}
+    options = {**options, "executor": executor, "workers": 2, **_storage(folder, start, checkpoint)}
     return optimize(objective, space, method=method, max_evaluations=budget, seed=1, **options)
 
 
-def train(budget, executor, folder, start=0):
+def train(budget, executor, folder, start, checkpoint):
     """Trainings that save at every SAVES-th step. Their steps, counted through the run, meet the gate."""
 
     def objective(rate, trial):
@@ -47,7 +58,7 @@ def train(budget, executor, folder, start=0):
         for step in range(trial.step + 1, STEPS + 1):
             position = 2 * (trial.id * STEPS + step - 1)
             with open(f"{folder}/steps", "a") as steps:
-                print(trial.id, step, trial.step, file=steps)
+                print(trial.id, step, trial.step, time.time(), file=steps)
             speed = 0.9 * speed + weights
             weights = weights - rate * speed
             loss = float(weights @ weights)
@@ -57,11 +68,22 @@ def train(budget, executor, folder, start=0):
         return loss
 
     # Without keep_results, each resume would train the best point again, to see whether the objective has changed.
-    options = {"executor": executor, "workers": 1 if executor == "inline" else 2, "checkpoint": f"{folder}/disk/run"}
+    options = {"executor": executor, "workers": 1 if executor == "inline" else 2}
+    options |= _storage(folder, start, checkpoint)
     options |= {"save_every": 0, "keep_results": True, "progress": False}
     return optimize(
         objective, [RangeParameter("rate", 0, 1)], method="random", max_evaluations=budget, seed=1, **options
     )
+
+
+def _storage(folder, start, checkpoint):
+    """A bucket lags behind its driver, which therefore notes when it had how many results."""
+
+    def note(result):
+        with open(f"{folder}/results-{start}", "a") as results:
+            print(len(result.df), time.time(), file=results)
+
+    return {"checkpoint": checkpoint, "callback": note if "://" in str(checkpoint) else None}
 
 
 def _wait_at_gate(folder, start, position):
@@ -72,26 +94,30 @@ def _wait_at_gate(folder, start, position):
         time.sleep(0.02)
 
 
-def _faults_of_trainings(folder, result, victims):
-    (folder / "unbroken").mkdir()
-    (folder / "unbroken/gate").symlink_to(str(sys.maxsize))
-    unbroken = train(result.evaluations, "inline", folder / "unbroken")
-    steps = np.loadtxt(folder / "steps", int)
-    lost = [
-        last - began
-        for id in result.df.index
-        for (_, last, _), (_, step, began) in itertools.pairwise(steps[steps[:, 0] == id])
-        if step <= last
-    ]
-    models = [[(run.dir(id) / "weights.npy").read_bytes() for id in run.df.index] for run in (result, unbroken)]
-    # A kill of the driver breaks into both workers' trainings. One that has ended may have lost its result.
-    breaks = len(victims) + victims.count("driver")
-    return unbroken.df, {
-        "a curve is not whole": result.curves.equals(unbroken.curves),
-        "a model differs": models[0] == models[1],
-        "too many steps were trained twice": max(lost, default=0) <= SAVES and len(lost) <= breaks,
-        "a state is left": not list(folder.glob("disk/run/trials/states/*")),
-    }
+class Stored(NamedTuple):
+    df: pd.DataFrame
+    curves: pd.DataFrame
+    models: dict[int, bytes | None]  # of the finished rows
+    states: list[str]
+
+
+def _stored(checkpoint):
+    result, (system, root) = Result.load(checkpoint), fsspec.url_to_fs(checkpoint, skip_instance_cache=True)
+    files = {id: result.dir(id) / "weights.npy" for id in result.df.index} if len(result.curves) else {}
+    models = {id: file.read_bytes() if file.exists() else None for id, file in files.items()}
+    return Stored(result.df, result.curves, models, system.glob(f"{root}/trials/states/*"))
+
+
+def _setbacks(folder):
+    """For each time that a training went back: by how many steps, when it had made its next save, and the two times
+    between which it was broken."""
+    steps = np.loadtxt(folder / "steps")
+    for id in np.unique(steps[:, 0]):
+        own = steps[steps[:, 0] == id, 1:]
+        for at, ((last, _, before), (step, began, after)) in enumerate(itertools.pairwise(own), 1):
+            if step <= last:
+                past_save = own[:at][own[:at, 0] == began + SAVES + 1, 2]
+                yield last - began, past_save[-1] if len(past_save) else before, before, after
 
 
 class Chaos:
@@ -99,6 +125,12 @@ class Chaos:
         self.rng, self.kills = random.Random(seed), Counter()
         self.network, self._nodes = hosts.Network(), []
         self._disk = self.network.folder / "disk"  # the driver's, which the nodes do not see
+
+    def _checkpoint(self, folder):
+        return f"{folder}/disk/run"
+
+    def _look(self, folder):
+        return _stored(self._checkpoint(folder))
 
     def _add_node(self, wait=True):
         return self.network.add_node("--num-cpus=1", hidden=[self._disk], wait=wait)
@@ -124,34 +156,54 @@ class Chaos:
                 starts += 1
                 with (folder / "log").open("a") as log:
                     command = "-m", "benchmarks.chaos", method, budget, executor, folder, starts
-                    driver = self.network.head.start(
-                        sys.executable, *command, cwd=Path(__file__).parents[1], stdout=log
-                    )
+                    options = {"cwd": Path(__file__).parents[1], "env": {"TMPDIR": str(self._disk)}, "stdout": log}
+                    driver = self.network.head.start(sys.executable, *command, self._checkpoint(folder), **options)
             sign = folder / f"waiting-{starts}-{gate}"
             if not _until(lambda: sign.is_symlink() or driver.poll() is not None) or driver.returncode:  # noqa: B023
                 driver.kill()
                 return [f"it did not finish: {(folder / 'log').read_text()[-2000:]}"]
-            seen.append(Result.load(folder / "disk/run").df)
-            if victim:
-                self._kill(victim, driver, int(os.readlink(sign)))
-                driver = None if victim == "driver" else driver
+            seen.append(self._look(folder))
+            if victim == "driver":
+                self._kill_driver(driver, folder, starts, seen)
+                driver = None
+            elif victim:
+                self._kill(victim, int(os.readlink(sign)))
+        self.kills.update(victims)
         final, columns = seen[-1], ["duration", "start", "worker"]
         if method == "trainings":
-            unbroken, checks = _faults_of_trainings(folder, Result.load(folder / "disk/run"), victims)
+            unbroken, checks = self._check_trainings(folder, seen, victims)
         else:
             unbroken, checks = search(method, budget, "inline").df, {}
         checks |= {
-            "the table differs": final.drop(columns=columns).equals(unbroken.drop(columns=columns)),
-            "a recorded result changed": all(list(df.start) == list(final.start[df.index]) for df in seen),
+            "the table differs": final.df.drop(columns=columns).equals(unbroken.drop(columns=columns)),
+            "a recorded result changed": all(list(df.start) == list(final.df.start[df.index]) for df, *_ in seen),
             "a process is left": _until(lambda: not self._running("Holder", "run_chunk", "executors", "chaos"), 30),
         }
         return [problem for problem, holds in checks.items() if not holds]
 
-    def _kill(self, victim, driver, worker):
-        if victim == "driver":
-            driver.kill()
-            driver.wait()
-        elif victim == "worker":
+    def _check_trainings(self, folder, seen, victims):
+        (own := folder / "unbroken").mkdir()
+        (own / "gate").symlink_to(str(sys.maxsize))
+        train(len(seen[-1].df), "inline", own, 0, f"{own}/run")
+        unbroken, lost = _stored(f"{own}/run"), self._steps_lost(folder)
+        # A kill of the driver breaks into both workers' trainings. One that has ended may have lost its result.
+        breaks = len(victims) + victims.count("driver")
+        return unbroken.df, {
+            "a curve is not whole": seen[-1].curves.equals(unbroken.curves),
+            "a model differs": all(each.models.items() <= unbroken.models.items() for each in seen),
+            "too many steps were trained twice": max(lost, default=0) <= SAVES and len(lost) <= breaks,
+            "a state is left": not seen[-1].states,
+        }
+
+    def _steps_lost(self, folder):
+        return [steps for steps, *_ in _setbacks(folder)]
+
+    def _kill_driver(self, driver, folder, start, seen):
+        driver.kill()
+        driver.wait()
+
+    def _kill(self, victim, worker):
+        if victim == "worker":
             psutil.Process(worker).kill()
         elif victim == "actor":
             self.rng.choice(_until(lambda: self._running("ray::Holder"))).kill()
@@ -159,7 +211,6 @@ class Chaos:
             node = next(node for node in self._nodes if worker in [process.pid for process in node.processes()])
             node.kill()
             self._nodes = [*(set(self._nodes) - {node}), self._add_node(wait=False)]
-        self.kills[victim] += 1
 
     def _running(self, *words):
         def matches(process):
@@ -174,15 +225,73 @@ class Chaos:
         self.network.close()
 
 
-def _until(condition, seconds=300):
+class BucketChaos(Chaos):
+    """The checkpoints are on an S3 server that only the head can reach."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self._server = s3.Server(self.network.folder / "s3.log", start=self.network.head.start)
+        self.network.environment |= self._server.environment
+        self._reader = self.network.head.pool()
+
+    def _checkpoint(self, folder):
+        return f"s3://{s3.BUCKET}/{folder.name}"
+
+    def _look(self, folder):
+        return self._reader.submit(_stored, self._checkpoint(folder)).result()
+
+    def run(self, method, executor, victims):
+        """Afterwards, `oldest_loss` is the age in seconds of the oldest result or save that a kill has lost."""
+        self.oldest_loss, self._deaths = 0.0, []
+        problems = super().run(method, executor, victims)
+        return problems + [f"work of over {LOSS} s ago was lost"] * (self.oldest_loss > LOSS)
+
+    def _kill_driver(self, driver, folder, start, seen):
+        """In the middle of an upload; or, the second of every six times, so late that nothing may be lost."""
+        if len(self._deaths) % 6 == 1:
+            time.sleep(LOSS + 0.5)
+        else:
+            count = self._server.requests + self.rng.randint(1, 16 if "trainings" in folder.name else 4)
+            _until(lambda: self._server.requests >= count, 3, pause=0.003)
+        super()._kill_driver(driver, folder, start, seen)
+        self._deaths.append(now := time.time())
+        seen.append(self._look(folder))
+        (results := folder / f"results-{start}").touch()
+        for line in results.read_text().splitlines():
+            if int(line.split()[0]) > len(seen[-1].df):
+                self.oldest_loss = max(self.oldest_loss, now - float(line.split()[1]))
+
+    def _steps_lost(self, folder):
+        """What went with a driver is judged by its age instead."""
+        lost = []
+        for steps, saved, before, after in _setbacks(folder):
+            if not (deaths := [death for death in self._deaths if before < death < after]):
+                lost.append(steps)
+            elif steps > SAVES:
+                self.oldest_loss = max(self.oldest_loss, deaths[0] - float(saved))
+        return lost
+
+    def close(self):
+        self._reader.shutdown()
+        super().close()
+
+
+def _until(condition, seconds=300, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
-def main():
-    rows = []
+def _row(chaos, method, executor, victims):
+    chaos.rng.shuffle(victims)
+    problems = chaos.run(method, executor, victims)
+    counts = [victims.count(victim) for victim in ("driver", "worker", "actor", "node")]
+    print(*(row := [method, executor, *counts, "; ".join(problems) or "none"]), flush=True)
+    return row
+
+
+def in_folders():
     with contextlib.closing(Chaos(seed=0)) as chaos:
         plans = {}
         for method in METHODS:
@@ -192,15 +301,8 @@ def main():
         trainings = {"inline": ["driver"] * 30, "processes": ["driver", "worker"] * 65}
         trainings["ray"] = ["driver", "node", "worker", "worker"] * 10
         plans = {("trainings", executor): victims for executor, victims in trainings.items()} | plans
-        for (method, executor), victims in plans.items():
-            chaos.rng.shuffle(victims)
-            problems = chaos.run(method, executor, victims)
-            counts = [victims.count(victim) for victim in ("driver", "worker", "actor", "node")]
-            rows.append([method, executor, *counts, "; ".join(problems) or "none"])
-            print(*rows[-1], flush=True)
-    report.publish(
-        "chaos",
-        "Kills in mid-run",
+        rows = [_row(chaos, *run, victims) for run, victims in plans.items()]
+    return [
         f"{chaos.kills.total()} kills with SIGKILL, each while an evaluation was under way; the target is no fault in "
         f"{KILLS} kills of searches and as many of trainings. "
         f"{sum(row[-1] != 'none' for row in rows)} of {len(rows)} runs had a fault.",
@@ -211,15 +313,43 @@ def main():
         f"A training has {STEPS} steps and saves at every third. It is killed in a step or halfway through a save, and "
         "Ray's nodes do not see the checkpoint. There it is also a fault if a curve or a final model differs from the "
         "unbroken run's, if a training goes back beyond its last save, or if a saved state is left.",
-        report.table(["Run", "Executor", "Drivers", "Workers", "Actors", "Nodes", "Faults"], rows),
-        packages=["ray"],
-    )
+        report.table(HEADER, rows),
+    ]
+
+
+def in_buckets():
+    plans = {
+        ("trainings", "inline"): ["driver"] * 12,
+        ("trainings", "processes"): ["driver", "worker"] * 8,
+        ("trainings", "ray"): ["driver", "driver", "node", "worker"] * 2,
+        ("genetic", "ray"): ["driver", "driver", "node", "worker", "actor", "actor"],
+        ("auto", "processes"): ["driver", "driver", "worker"] * 2,
+        ("cmaes", "processes"): ["driver", "driver", "worker"] * 2,
+    }
+    with contextlib.closing(BucketChaos(seed=0)) as chaos:
+        rows = [[*_row(chaos, *run, victims), f"{chaos.oldest_loss:.1f}"] for run, victims in plans.items()]
+    return [
+        BUCKETS,
+        f"{chaos.kills.total()} more kills, with the checkpoint on moto's S3 server, which only the driver's host "
+        f"can reach. {sum(row[-2] != 'none' for row in rows)} of {len(rows)} runs had a fault.",
+        f"The faults are those above, but a killed driver may lose the results and saves of its last {LOSS} seconds. "
+        "It is killed after a random request of its next upload, so that the upload is left half done. One kill in six "
+        f"comes {LOSS + 0.5} seconds after the last work instead, when nothing may be lost. After each, the run must "
+        "open, with the model of every finished training.",
+        report.table([*HEADER, "Oldest lost work, s"], rows),
+    ]
+
+
+def main(only_buckets):
+    page = report.PAGES / "chaos.md"
+    first = page.read_text().split(BUCKETS)[0].strip().split("\n\n")[1:] if only_buckets else in_folders()
+    report.publish("chaos", "Kills in mid-run", *first, *in_buckets(), packages=["ray", "s3fs", "moto"])
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["trainings"]:
+    if sys.argv[1:] in ([], ["--bucket"]):
+        main(only_buckets=bool(sys.argv[1:]))
+    elif sys.argv[1] == "trainings":
         train(int(sys.argv[2]), *sys.argv[3:])
-    elif sys.argv[1:]:
-        search(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])
     else:
-        main()
+        search(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])

@@ -1,14 +1,17 @@
 """Real Ray clusters on hosts made of network namespaces, which can reach each other and nothing else. Needs root."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
+import multiprocessing
 import os
 import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -31,6 +34,13 @@ def alive(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     return list(filter(runs, processes))
+
+
+def _enter(pid, environment):
+    os.environ.update(environment)
+    with open(f"/proc/{pid}/ns/net") as namespace:
+        if ctypes.CDLL(None).setns(namespace.fileno(), 0):  # os has it from Python 3.12 on
+            raise OSError("cannot enter the host's network")
 
 
 class Host:
@@ -61,6 +71,10 @@ class Host:
             output = error.output
         assert process.returncode == status, output
         return output
+
+    def pool(self):
+        """One process, which calls functions in this host's network."""
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _enter, (self.pid, self.environment))
 
     def processes(self):
         def here(process):

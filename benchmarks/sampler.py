@@ -21,15 +21,20 @@ from benchmarks.tuners import kept
 from hone_ray.optuna import HoneSampler
 
 MOMENTS = np.array([10, 25, 50, 100])
-SIZES = [100, 1000, 5000]
+SEEDS, FIT_SEEDS, PARALLEL_SEEDS = 6, 3, 2  # for each task
+SIZES = [100, 1000, 2000]
 
 
 def measure(tasks, seeds, in_flight=1):
-    """By task, the regrets (2, seeds, moments) of the sampler and of the default method."""
+    """By task, the regrets (2, seeds, moments) of the sampler and of the default method.
+
+    Each task has seeds of its own. A seed opens all tasks of a family alike, so shared ones would share their luck.
+    """
     found = {}
-    for name, task in tasks.items():
+    for number, (name, task) in enumerate(tasks.items()):
+        own = range(100 * number, 100 * number + seeds)
         losses = [
-            [kept(solver, name, task, seed, 100, in_flight, SOURCE).loss.cummin()[MOMENTS - 1] for seed in range(seeds)]
+            [kept(solver, name, task, seed, 100, in_flight, SOURCE).loss.cummin()[MOMENTS - 1] for seed in own]
             for solver in ("sampler", "auto")
         ]
         found[name] = regrets(np.array(losses), kept("uniform", name, task, 1000, 100, 1, None).loss)
@@ -75,12 +80,12 @@ def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     branched = {name: task for name, task in tuning_tasks.TASKS.items() if task.space.tests}
     fits = tuning_tasks.KEPT_ASIDE | branched
-    found, tasks = measure(modelled, 8) | measure(fits, 4), modelled | fits
+    found, tasks = measure(modelled, SEEDS) | measure(fits, FIT_SEEDS), modelled | fits
     rows = [
         row("All", found),
         row("Without branches", {name: each for name, each in found.items() if not tasks[name].space.tests}),
         row("With branches", {name: each for name, each in found.items() if tasks[name].space.tests}),
-        row("YAHPO Gym's, eight in flight", measure(modelled, 3, in_flight=8)),
+        row("YAHPO Gym's, eight in flight", measure(modelled, PARALLEL_SEEDS, in_flight=8)),
     ]
     publish(
         "sampler",
@@ -90,9 +95,9 @@ def main():
         "given the space and its conditions. The sampler sees only an objective's `suggest` calls, where conditions "
         "are `if` statements. The target is a ratio of at most 1.2.",
         f"The tasks are the [real tuning tasks](tuning.md), and {len(branched)} more fits with branches: "
-        f"{', '.join(branched)}. Both sides run the same seeds: 8 on the tasks of YAHPO Gym (3 with eight in flight) "
-        f"and 4 on the fits. A figure is the geometric mean of the ratios of regret + {FLOOR}, paired by task and "
-        "seed, with a 95% interval over the tasks.",
+        f"{', '.join(branched)}. Each task has its own seeds, which both sides run: {SEEDS} on the tasks of YAHPO Gym "
+        f"({PARALLEL_SEEDS} with eight in flight) and {FIT_SEEDS} on the fits. A figure is the geometric mean of the "
+        f"ratios of regret + {FLOOR}, with a 95% interval over the tasks.",
         table(["Tasks", "Count", *map(str, MOMENTS), "Geometric mean"], rows),
         "## CPU time",
         "Milliseconds for each of the last 50 trials of a study in memory, Optuna's own work included. The objective "

@@ -224,3 +224,9 @@ def test_a_short_chaos_run():
         assert not run.run("genetic", "ray", ["actor", "worker", "node", "driver"])
         assert not run.run("cmaes", "processes", ["driver", "worker", "driver"])
         assert not run.run("trainings", "ray", ["node", "driver", "worker"])
+
+
+def test_a_short_chaos_run_in_a_bucket():
+    with contextlib.closing(chaos.BucketChaos(seed=1)) as run:
+        assert not run.run("trainings", "processes", ["driver", "worker", "driver", "driver"])
+        assert not run.run("cmaes", "processes", ["worker", "driver"])
