@@ -338,6 +338,16 @@ def test_other_searches_guide_it_in_the_estimators_terms():
         clone(search(related=[ours])).fit(X, y)
 
 
+def test_a_urls_credentials_are_used_and_never_shown():
+    url = "s3://someone:hunter22@bucket/run?token=hunter22"
+    given = [{"checkpoint": url}, {"related": [url]}, {"settings": {"related": url}}]
+    for arguments in given:
+        for each in clone(search(**arguments)), search().set_params(**arguments):
+            outer = Pipeline([("search", each)])
+            assert "bucket/run" in repr(each) and "hunter22" not in f"{each} {outer} {outer._repr_html_()}"
+            assert arguments.items() <= pickle.loads(pickle.dumps(each)).get_params().items()
+
+
 def test_under_max_time_it_goes_beyond_ten_candidates():
     def candidates(**arguments):
         settings = {"callback": lambda result: result.evaluations >= 12} | arguments.pop("settings", {})

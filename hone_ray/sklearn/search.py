@@ -25,10 +25,27 @@ from hone_ray.sklearn.related import translated
 from hone_ray.sklearn.validation import FOLDS, CrossValidation, original_error
 from hone_ray.space.starts import as_list
 from hone_ray.storage import format_1
-from hone_ray.storage.bucket.urls import shown
+from hone_ray.storage.bucket.urls import is_url, parse, shown
 
 _ARGUMENTS = {"seed": "random_state", "workers": "n_jobs", "on_error": "error_score", "objectives": "scoring"}
 _ARGUMENTS |= {key: key for key in ("method", "max_evaluations", "executor", "checkpoint")}
+
+
+class _Discreet(str):
+    """A URL whose credentials stay out of the repr, which notebooks, pipelines and warnings show."""
+
+    def __repr__(self) -> str:
+        return repr(shown(str(self)))
+
+
+def _discreet(given: Any) -> Any:
+    """The same object unless it holds credentials in the open, as scikit-learn's `clone` demands."""
+    if type(given) in (list, tuple, dict):
+        items = given if isinstance(given, dict) else dict(enumerate(given))
+        hidden = {key: _discreet(each) for key, each in items.items()}
+        if any(hidden[key] is not each for key, each in items.items()):
+            return hidden if isinstance(given, dict) else type(given)(hidden.values())
+    return _Discreet(given) if type(given) is str and is_url(given) and parse(given).secrets else given
 
 
 class HoneSearchCV(BaseSearchCV):
@@ -102,6 +119,9 @@ class HoneSearchCV(BaseSearchCV):
         self.max_evaluations, self.n_iter, self.random_state = max_evaluations, n_iter, random_state
         self.method, self.executor, self.checkpoint, self.settings = method, executor, checkpoint, settings
         self.initial_points, self.related, self.max_time = initial_points, related, max_time
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _discreet(value) if name in ("checkpoint", "related", "settings") else value)
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
