@@ -13,6 +13,7 @@ from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import ASHA, AutoOptimizer, ChoiceParameter, EvaluationFailed, Output, RangeParameter, Result, SearchSpace
 from hone_ray.optimizers.trainings import model
 from hone_ray.optimizers.trainings.curves import MOST_PAUSED
+from hone_ray.optimizers.trainings.forecast import _levelled
 from tests.support import assert_same_rows, box
 from tests.trainings.support import in_workers, once
 
@@ -93,6 +94,26 @@ def test_it_screens_where_ranks_hold_and_trains_on_where_they_mislead():
     assert min(result.evaluations for result in held) > 2 * 9
     assert np.median([(result.df.status == "ok").sum() for result in misled]) >= 5
     assert max(len(result.belongings.folders.with_states()) for result in held) <= MOST_PAUSED + 1
+
+
+def test_a_steep_fall_that_all_curves_share_does_not_hide_their_differences():
+    results = [search(Training(lambda step, **p: bowl(**p) + 1e4 / step), seed=seed) for seed in range(3)]
+    assert np.median([bowl(**result.best_params) for result in results]) < 0.1
+
+
+def test_a_training_that_diverges_is_no_part_of_the_shared_fall():
+    steps, training = np.tile([1, 3, 9], 2), np.repeat([0, 1], 3)
+    assert _levelled(np.array([9, 5, 4, 10, 1e9, 1e9]), steps, training)[:4].tolist() == [9, 9, 9, 10]
+    assert _levelled(np.array([9, 5, 1e9]), steps[:3], training[:3])[-1] > 1e9
+
+
+def test_thousands_of_rounds_are_not_screened_after_one():
+    def train(trial, **params):
+        for step in range(trial.step + 1, 811):
+            trial.report(step, ranks_hold(step, **params), save=lambda folder: None)
+        return ranks_hold(810, **params)
+
+    assert search(train, steps_per_trial=810, max_total_steps=1300).df.curve.map(len).min() == 10
 
 
 def test_a_seed_repeats_across_interruptions_and_a_larger_budget_goes_on(tmp_path):

@@ -18,7 +18,7 @@ from hone_ray.optimizers.guidance.guesses import Guesses
 from hone_ray.optimizers.trainings.forecast import Forecast
 from hone_ray.optimizers.trainings.view import FINISHED, NEW, PAUSED, RUNNING, STOPPED, Move, Planner, Trainings
 
-_FACTOR = 3  # between rungs
+_FACTOR, _RUNGS = 3, 5  # between rungs; and the most, since lower ones would screen more points than can be modelled
 _OPENING, _SCREENED = 5, 16  # trainings before the model takes over: at least, and if they cost little
 _CONTINUE = 0.5  # a paused training goes on if its expected improvement is at least this share of a new one's
 _FINISHED = 0.3  # the least share of all steps that goes to finished trainings, so that there is a good one at any time
@@ -39,7 +39,7 @@ class CurveSearch(Planner[OptimizerConfig]):
     @cached_property
     def _rungs(self) -> Array:
         last = self.config.steps_per_trial or 1
-        return np.unique(np.maximum(np.rint(last / _FACTOR ** np.arange(np.log(2 * last) / np.log(_FACTOR))), 1))
+        return np.unique(np.maximum(np.rint(last / _FACTOR ** np.arange(_RUNGS)), 1))
 
     @cached_property
     def _guess(self) -> Guesses:
@@ -86,7 +86,7 @@ class CurveSearch(Planner[OptimizerConfig]):
         self, now: Trainings, forecast: Forecast | None, candidates: Candidates, rng: np.random.Generator
     ) -> Move | None:
         count, start = len(now.unit), self.next_start(now)
-        target = round(now.last_step**0.28) if now.pauses else now.last_step
+        target = max(round(now.last_step**0.28), self._rungs[0]) if now.pauses else now.last_step
         cheap = count * target < min(now.last_step, now.steps_left / 3) and count < now.rows_left / 3
         design = self._design[: _SCREENED if cheap and not self.problem.related else _OPENING]
         unit = candidates.usable(design[count : count + 1] if start is None else start[None])

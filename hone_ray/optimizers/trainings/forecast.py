@@ -54,10 +54,12 @@ class Forecast:
         steps, costs = _at_rungs(trainings, rungs, weights)
         self.ids = _modelled(trainings, steps, costs)
         self._x, self._guessed = self._encode(trainings.unit[self.ids]), guess(trainings.unit[self.ids])
-        values = worse_half_ranked(np.concatenate([costs[id] for id in self.ids]))
-        values = values / (abs(values).max() or 1)
         position = np.repeat(np.arange(len(self.ids)), [len(steps[id]) for id in self.ids])
-        at, y = np.concatenate([steps[id] for id in self.ids]), (values - values.mean()) / (values.std() or 1)
+        at = np.concatenate([steps[id] for id in self.ids])
+        values = np.concatenate([costs[id] for id in self.ids])
+        values = worse_half_ranked(_levelled(values / 8, at, position))
+        values = values / (abs(values).max() or 1)
+        y = (values - values.mean()) / (values.std() or 1)
         self._data = Observations(self._x, self._guessed, position, at, y, self._last_step)
         rows = np.flatnonzero(np.isin(self._archive.ids, self.ids) | np.isinf(self._archive.penalty))[-2 * _TRAININGS :]
         limits = TrainingSet(self._archive, rows, self._encode, len(rows) // 3)
@@ -131,6 +133,21 @@ def _at_rungs(trainings: Trainings, rungs: Array, weights: Array) -> tuple[list[
     low, high = latest.min(axis=0), np.quantile(latest, 0.75, axis=0)
     mixed = [np.clip((costs - low) / np.where(high > low, high - low, 1), -1e6, 1e6) * weights for costs in all_costs]
     return all_steps, [each.max(axis=1, initial=-np.inf) + 0.05 * each.sum(axis=1) for each in mixed]
+
+
+def _levelled(costs: Array, steps: Array, training: Array) -> Array:
+    """Without the fall from step to step that trainings share, which can dwarf the differences between them.
+
+    The better half of the trainings that reach a step show the fall, since the others may have diverged.
+    """
+    levels, level = np.unique(steps, return_inverse=True)
+    offsets, later = np.zeros(len(levels)), 1 + np.flatnonzero(training[1:] == training[:-1])
+    later = later[np.argsort(np.maximum(costs[later], costs[later - 1]), kind="stable")]
+    for i in range(1, len(levels)):
+        rows = np.array_split(later[level[later] == i], 2)[0]
+        shown = offsets[level[rows - 1]] + costs[rows] - costs[rows - 1]
+        offsets[i] = min(np.median(shown) if len(rows) else 0, offsets[i - 1])
+    return costs - offsets[level]
 
 
 def _modelled(trainings: Trainings, steps: list[Array], costs: list[Array]) -> Array:
