@@ -19,7 +19,7 @@ from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import ChoiceParameter, optimize
 from hone_ray.sklearn import HoneSearchCV
 
-POINTS, SEEDS, MOST = 10, 4, 300  # the whole budget in uniform points' mean costs; and the most evaluations of a run
+POINTS, SEEDS, MOST = 10, 3, 300  # the whole budget in uniform points' mean costs; and the most evaluations of a run
 VARIANTS, PEERS = ["HoneSearchCV, `max_time`", *KNOWN], [*SAMPLERS, "blendsearch"]
 
 

@@ -19,19 +19,21 @@ from benchmarks.virtual_clock import VirtualExecutor
 from hone_ray import RangeParameter, SearchSpace, optimize
 
 BUDGETS = [5, 10, 20, 40]  # in full trainings
-WORKERS, MOST_SEEDS = (1, 8), 6
+WORKERS, MOST_SEEDS, KNOWN_SEEDS = (1, 8), 6, 3
 PEERS = [(sampler, pruner) for sampler in ("optuna-tpe", "optuna-gp") for pruner in (*PRUNERS, "rung")]
 PEERS += [("uniform", "halving"), ("uniform", "rung")]
 # The seeds at each budget, with one worker and with eight. With a pruner, Optuna's GP takes minutes for a long run.
 SEEDS = {
-    "auto": [[6, 6, 3, 3]] * 2,
-    ("optuna-gp", ""): [[6, 6, 3, 3], [6, 6, 1, 1]],
+    "auto": [[6, 4, 3, 3]] * 2,
+    ("optuna-gp", ""): [[4, 4, 3, 3], [4, 4, 2, 2]],
     ("optuna-gp", "median"): [[4, 4, 0, 0]] * 2,
-    ("optuna-gp", "halving"): [[4, 4, 1, 1], [4, 4, 1, 0]],
+    ("optuna-gp", "halving"): [[4, 4, 1, 0], [4, 4, 0, 0]],
     ("optuna-gp", "hyperband"): [[4, 4, 1, 1], [4, 4, 1, 0]],
     ("optuna-gp", "rung"): [[1, 0, 0, 0], [0, 0, 0, 0]],
+    ("optuna-tpe", "rung"): [[6, 3, 1, 1], [6, 3, 1, 0]],
+    ("uniform", "rung"): [[6, 6, 2, 2]] * 2,
 }
-USUAL_SEEDS = [[6, 6, 2, 2]] * 2
+USUAL_SEEDS = [[4, 4, 2, 2]] * 2
 KNOWN = ["three related runs", "a good hint", "a bad hint"]
 ROUNDS = 25
 
@@ -134,7 +136,7 @@ def measure(every):
         for w, s, seed in np.ndindex(2, len(solvers), MOST_SEEDS):
             found[w, s, t, seed] = losses(solvers[s], name, task, w, seed)
         others = [each for other, each in networks.items() if other != name]
-        for k, seed in np.ndindex(len(KNOWN), MOST_SEEDS * (name in networks)):
+        for k, seed in np.ndindex(len(KNOWN), KNOWN_SEEDS * (name in networks)):
             known = knowledge(KNOWN[k], networks[name], others, seed)
             found[0, len(solvers) + k, t, seed, 0] = run(name, task, seed, BUDGETS[0], 1, SOURCE, **known)
         found[:, :, t] = np.minimum(regrets(found[:, :, t], uniform(name, task)), 1)
@@ -163,7 +165,8 @@ def main():
         for t, name in enumerate(every)
     ]
     gains = [
-        [case, ratio(each[:-2, :, 0], found[0, 0, :-2, :, 0])] for case, each in zip(KNOWN, guided[0], strict=True)
+        [case, ratio(each[:-2, :, 0], found[0, 0, :-2, :KNOWN_SEEDS, 0])]
+        for case, each in zip(KNOWN, guided[0], strict=True)
     ]
     publish(
         "curves",
@@ -186,7 +189,7 @@ def main():
         "## Eight workers",
         comparison(found[1], 1),
         "## Related runs and hints",
-        f"The eight networks, with one worker, {BUDGETS[0]} trainings' worth and {MOST_SEEDS} seeds. A related run is "
+        f"The eight networks, with one worker, {BUDGETS[0]} trainings' worth and {KNOWN_SEEDS} seeds. A related run is "
         "50 uniform points on other data. A hint is the best or the worst of 50 uniform points on the task itself.",
         table(["Given", "Regret over that without it"], gains),
         packages=["optuna", "lightgbm"],
