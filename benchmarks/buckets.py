@@ -76,9 +76,9 @@ def main():
     report.publish(
         "buckets",
         "Opening a day's run in a bucket",
-        "CPU seconds and requests on moto's S3 server: to open a run with `Result.load` and make its `df`, and to resume "
-        "it until the first new result. The target is seconds, and few requests. A remote store adds its latency to "
-        "each request, and the time to download the journal.",
+        "CPU seconds and requests on moto's S3 server: to open a run with `Result.load` and make its `df`, and to "
+        "resume it until the first new result. The target is seconds, and few requests. A remote store adds its "
+        "latency to each request, and the time to download the journal.",
         f"Each run is of CMA-ES on 10 parameters. A training has {EPOCHS} reports and a file. The runs are made in far "
         "less than a day, but with an upload after every record of the journal.",
         report.table(["Run", "Rows", "Objects", "MB", "Open, s", "Requests", "Resume, s", "Requests"], rows),
