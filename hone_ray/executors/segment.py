@@ -15,7 +15,7 @@ from hone_ray.executors.answers import as_number
 from hone_ray.executors.base import Chunk, Job, Services
 from hone_ray.executors.pieces import CAN_SAVE, NOTICE, REPORT, RESTORED, WROTE
 from hone_ray.executors.sweeper import new_scratch
-from hone_ray.scheduler.standings import Judge
+from hone_ray.scheduler.standings import TrialPruner
 from hone_ray.space.stored import point_key
 
 GO_ON, PRUNED, PAUSED = range(3)
@@ -35,7 +35,7 @@ class Segment:
     restored: tuple[float, str] | None = None  # the step and the folder of the state that it goes on from
     earlier = 0  # how many of the reports are from earlier segments
     metrics: Metrics | None = None  # as long as the curve, once a report has had any
-    _judge: Judge | None = None
+    _pruner: TrialPruner | None = None
     _steps: dict[int, float] | None = None  # the latest in each fold
     _folder: Path | None = None
     _draft: str | None = None  # of the state that is being saved
@@ -60,12 +60,8 @@ class Segment:
         state, services = states[0], self._services
         services.link.fetch(state.id, state.name)
         self.restored = state.step, str(services.folders.state(state.id, state.name))
-        self.curve, self.earlier, self._start, self._seconds = (
-            state.curve[:],
-            len(state.curve),
-            state.start,
-            state.seconds,
-        )
+        self.curve, self.earlier = state.curve[:], len(state.curve)
+        self._start, self._seconds = state.start, state.seconds
         self.metrics = state.metrics[:] if any(state.metrics) else None
         self._show_ability()
         services.outbox.post(RESTORED, (state.curve, state.metrics))
@@ -121,18 +117,17 @@ class Segment:
             if not counts:
                 total = max(last, 0) + (step - self._steps[fold] if fold in self._steps else step or int(bool(curve)))
             self._steps[fold], metrics = step, {**metrics, FOLD: fold, STEP: step}
-        if job.standings and self._judge is None and not self._chunk.spares(self._row):
-            self._judge = Judge(job.standings, self._id)
-            self._judge.catch_up(curve, self.metrics)
+        if job.standings and self._pruner is None and not self._chunk.spares(self._row):
+            self._pruner = TrialPruner(job.standings, self._id)
+            self._pruner.catch_up(curve, self.metrics)
         if metrics and self.metrics is None:
             self.metrics = [None] * len(curve)
         if self.metrics is not None:
             self.metrics.append(metrics or None)
         curve.append(entry := (total, value[0] if type(value) is tuple else value))
         self._services.outbox.post(REPORT, (entry, metrics or None))
-        if (self._judge and self._judge.should_prune(fold or 0, step, value)) or (
-            self._chunk.targets is not None and not math.isfinite(entry[1])
-        ):
+        has_diverged = self._chunk.targets is not None and not math.isfinite(entry[1])
+        if (self._pruner and self._pruner.should_prune(fold or 0, step, value)) or has_diverged:
             self.ending = PRUNED
         elif counts and total < (job.last_step or math.inf):
             self._offered |= can_save
@@ -239,10 +234,8 @@ class Segment:
         pause, name, n = self._services.pause, Path(draft).name, self._covers
         own = [Path(self.restored[1]).name] if self.restored else []
         kept = [name, *own * self._job.shares_states] if self._at_target else [name, *self._kept[:1], *own]
-        seconds, point = (
-            self._seconds + time.time() - self._began,
-            point_key(self._job.space, self._chunk.points[self._row]),
-        )
+        seconds = self._seconds + time.time() - self._began
+        point = point_key(self._job.space, self._chunk.points[self._row])
         metrics = (self.metrics or [None] * n)[:n]
         state = SavedState(self._id, name, point, self._start, seconds, self.curve[:n], metrics)
         self._services.link.commit(state, [each for each in self._kept + self._older if each not in kept])

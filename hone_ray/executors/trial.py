@@ -93,10 +93,7 @@ class RunningTrial:
                 relay.fill(self._home, answer, save) if self._home else save(Path(answer))
                 answer = self._call("commit", answer)
             except BaseException as error:
-                is_full = getattr(error, "errno", None) in (
-                    errno.ENOSPC,
-                    errno.EDQUOT,
-                )  # which is not the point's fault
+                is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)  # not the point's fault
                 answer = self._call("discard", answer, is_full)
                 if not is_full:
                     raise
@@ -127,11 +124,8 @@ class RunningTrial:
         return self
 
     def __reduce__(self) -> Any:
-        return (
-            RunningTrial,
-            (self.id, self.seed),
-            {"_home": self._address(), "step": self.step, "_restored": self._restored},
-        )
+        state = {"_home": self._address(), "step": self.step, "_restored": self._restored}
+        return RunningTrial, (self.id, self.seed), state
 
 
 def _item(number: Any) -> Any:

@@ -40,9 +40,7 @@ class Pricing:
         if self.in_seconds:
             return (config.max_time or 0) * (1 - self.time_spent)
         own = costs[ids >= self._study.imported]
-        usual = (
-            float(np.nanmean(own)) if np.isfinite(own).any() else 0.0
-        )  # which is what a row without a cost is charged
+        usual = float(np.nanmean(own)) if np.isfinite(own).any() else 0.0  # charged for a row without a cost
         return (config.max_total_cost or 0) - np.nan_to_num(own, nan=usual).sum() - self._predicted(unknown).sum()
 
     def _predicted(self, ids: Array) -> Array:

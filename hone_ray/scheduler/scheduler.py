@@ -88,7 +88,7 @@ class Scheduler:
         self._out: dict[int, tuple[Step, Positions]] = {}
         self._replies: dict[int, Reply] = {}
         self._unsaved: set[int] = set()
-        self._foreign = _NO_IDS  # rows that shard 0 did not propose, and takes on when its step is over
+        self._unproposed = _NO_IDS  # rows that shard 0 did not propose, and takes on when its step is over
 
     def restart(self) -> None:
         """Replace the method with one that knows only the table."""
@@ -183,12 +183,12 @@ class Scheduler:
         unfinished = status.tobytes().count(PENDING)
         return (status.nonzero()[0] if unfinished else slice(0, len(status))), unfinished
 
-    def _spent(self, s: int) -> bool:
+    def _is_dry(self, s: int) -> bool:
         return self.counters[s].waiting and not len(self.untold[s].ids)
 
     def _sits_out(self, s: int) -> bool:
         due = self.exchange is not None and self.counters[s].since_exchange >= self.exchange.period
-        return due or self._spent(s)
+        return due or self._is_dry(s)
 
     def plan_by_hand(self, n: int, workers: int, options: dict[str, Any] | None = None) -> Step | None:
         """A step toward n more rows, whatever is pending."""
@@ -212,9 +212,8 @@ class Scheduler:
         step = Step(s, counters.steps, untold.told(self.table, told), None, counters.message, s in self._unsaved)
         self._unsaved.discard(s)
         if not self._tells:
-            ahead = counters.proposed // (
-                16 if self.budget.reserve else 1
-            )  # a lowered budget must leave room for finals
+            # With noise the blocks stay small, so that a budget that is lowered later still has room for the finals.
+            ahead = counters.proposed // (16 if self.budget.reserve else 1)
             n = min(max(ahead, _BLOCKS[0]), _BLOCKS[1])
             n = min(n, self.budget.room) if self.budget.reserve else n
         if n:
@@ -261,9 +260,9 @@ class Scheduler:
             ids, memo = self._admit(counters, reply.proposal, reply.rejected, step.request)
         if not self._tells:
             ids, memo = ids[:0], memo[:0]
-        if not s and len(foreign := self._foreign):
-            ids, memo = np.concatenate([ids, foreign]), np.vstack([memo, empty_memo(len(foreign), memo.shape[1])])
-            self._foreign = _NO_IDS
+        if not s and len(added := self._unproposed):
+            ids, memo = np.concatenate([ids, added]), np.vstack([memo, empty_memo(len(added), memo.shape[1])])
+            self._unproposed = _NO_IDS
         untold.update(told, ids, memo)
         counters.steps += 1
         counters.message = None if counters.message is step.message else counters.message
@@ -303,7 +302,7 @@ class Scheduler:
         assert self.exchange
         shards = range(len(self.shards))
         if self.budget.ordered:
-            due = all(map(self._sits_out, shards)) and not all(map(self._spent, shards))
+            due = all(map(self._sits_out, shards)) and not all(map(self._is_dry, shards))
         else:
             due = sum(counters.since_exchange for counters in self.counters) >= self.exchange.period * len(shards)
         if due:
@@ -344,7 +343,7 @@ class Scheduler:
     def _take_on(self, ids: Array) -> None:
         """Have shard 0 told rows that it did not propose, once they have run."""
         if 0 in self._out:
-            self._foreign = np.concatenate([self._foreign, ids])
+            self._unproposed = np.concatenate([self._unproposed, ids])
             return
         memo = empty_memo(len(ids), self.method.memo_size)
         self.untold[0].update(_NOTHING, ids, memo)
@@ -355,7 +354,7 @@ class Scheduler:
     @property
     def dry(self) -> bool:
         """Whether no new point will ever come."""
-        return self.budget.used_up or (self.counters[0].waiting and all(map(self._spent, range(len(self.shards)))))
+        return self.budget.used_up or (self.counters[0].waiting and all(map(self._is_dry, range(len(self.shards)))))
 
     @property
     def exhausted(self) -> bool:
@@ -387,7 +386,7 @@ class Scheduler:
         return {**self.shards[0].summary(self._last_step()), **(self.exchange.summary() if self.exchange else {})}
 
     def _favourites(self) -> Array:
-        """Shards that take turns have none: how far each has got when the search ends depends on timing."""
+        """The points that the method expects to be best. Several shards name none: their progress depends on timing."""
         return self.table.points[:0] if self.exchange else self.shards[0].favourites(self._last_step())
 
     def _last_step(self) -> Step:

@@ -90,7 +90,7 @@ class Standings:
         curves = extras.get("curve", ())
         for id, (curve, spared) in enumerate(zip(curves, unjudged, strict=False)):
             if curve and not spared:
-                Judge(self, id).catch_up(curve, extras["metrics"][id] if "metrics" in extras else None)
+                TrialPruner(self, id).catch_up(curve, extras["metrics"][id] if "metrics" in extras else None)
 
     def add(self, id: int, key: Key, cost: Cost, own: bool = True) -> None:
         if (id, key) not in self._known:
@@ -137,8 +137,8 @@ class Standings:
                     self.add(id, key, cost, own=False)
 
 
-class Judge:
-    """Takes one evaluation's reports."""
+class TrialPruner:
+    """Adds one evaluation's reports to the standings, and says when to prune that evaluation."""
 
     def __init__(self, standings: Standings, id: int) -> None:
         self._standings, self._id = standings, id

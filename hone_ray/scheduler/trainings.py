@@ -26,7 +26,7 @@ from hone_ray.scheduler.shard import Step
 from hone_ray.space.programs import is_finite
 from hone_ray.space.unit import filled
 
-_PAUSES = 3
+_PAUSES = 3  # that a training may still need before its end
 _SLACK = 1.3  # a training is allowed so many times the seconds that its pace predicts
 
 
@@ -46,6 +46,10 @@ class TrainingScheduler(Scheduler):
         counters = self.counters[0]
         return counters.waiting and counters.message == self.config.budgets
 
+    @property
+    def _has_no_moves(self) -> bool:
+        return self._is_done or self._idle_at == (self.table.version, self.table.finished)
+
     def reopen(self, ids: Array) -> None:
         super().reopen(ids)
         self.counters[0].waiting = False
@@ -63,19 +67,13 @@ class TrainingScheduler(Scheduler):
             self._finals.hold(workers, wait=True, favourites=lambda: table.points[:0])
             self._finals_over = table.finished == table.issued == issued
         free = workers - (table.issued - table.finished)
-        if (
-            self._is_done
-            or self._out
-            or self.budget.reached
-            or free <= 0
-            or self._idle_at == (table.version, table.finished)
-        ):
+        if self._has_no_moves or self._out or self.budget.reached or free <= 0:
             return []
         return [self._ask(free, workers, self.pauses)]
 
     def plan_by_hand(self, n: int, workers: int, options: dict[str, Any] | None = None) -> Step | None:
         self._time_spent = 0.0
-        if self._is_done or self._idle_at == (self.table.version, self.table.finished):
+        if self._has_no_moves:
             self.plan(0, 0)
             return None
         return self._ask(n, workers, pauses=False)
@@ -171,9 +169,8 @@ class TrainingScheduler(Scheduler):
             seconds = table.duration[ended]
             # Pauses and decisions take time too, which a training that is finished at the end must be left.
             beside = config.max_time * self._time_spent - np.nansum(seconds[ended >= self.study.imported]) / workers
-            left = config.max_time * (kept - self._time_spent) - _PAUSES * max(beside, 0) / max(
-                self.counters[0].steps, 1
-            )
+            pauses = _PAUSES * max(beside, 0) / max(self.counters[0].steps, 1)
+            left = config.max_time * (kept - self._time_spent) - pauses
             each, model = prices(_SLACK * seconds)
             purses.append(Purse(left, each, shared=False, model=model))
         return purses
@@ -235,16 +232,14 @@ class TrainingScheduler(Scheduler):
             return "threshold"
         if not self._is_done:
             return None
-        if self._finals.held and not self._finals_over and table.issued < budget.limit:
-            return "budget" if self.is_spent else None
-        if table.finished < table.issued:
+        finals_to_come = self._finals.held and not self._finals_over and table.issued < budget.limit
+        if finals_to_come or table.finished < table.issued:
             return "budget" if self.is_spent else None
         if budget.used_up and budget.room:
             return "exhausted"
         by_time = config.max_time and budget.room and not (self.allowance and self.allowance.room(0) <= 0)
-        return (
-            "time" if by_time and (self._kind.needs_budget or table.paused(np.arange(table.issued)).any()) else "budget"
-        )
+        has_more = self._kind.needs_budget or table.paused(np.arange(table.issued)).any()
+        return "time" if by_time and has_more else "budget"
 
     @property
     def exhausted(self) -> bool:

@@ -111,7 +111,7 @@ class AskTell:
         ids = np.array([id for id, _, _ in told if id is not None], np.int64)
         if len(wrong := ids[~np.isin(session.table.status[ids], (PENDING, WITHDRAWN))]):
             session.take_back(wrong)
-        with session.still():
+        with session.locked():
             for each in told:
                 self._record(*each)
             if len(wrong):
@@ -124,7 +124,7 @@ class AskTell:
         session, table = self.session, self.session.table
         if id is not None and table.status[id] == WITHDRAWN:  # it was handed out before its rule became strict
             session.reopen(np.array([id]), barred_too=True)
-        with session.still():
+        with session.locked():
             if id is None:
                 assert point is not None
                 id, point = session.add(point, in_any_case=True), None

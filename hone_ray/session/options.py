@@ -92,10 +92,8 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
         limited = [name for limit in space.limits for name in limit.outputs]
         workers = options.workers or (math.inf if options.executor or means_ray(None) else 1)
         check([*config.signs, *required_outputs(space, config), *limited], workers > 1 and options.executor != "inline")
-    arguments, name = (
-        Arguments(objective),
-        codec.label(getattr(objective, "func", objective)),
-    )  # a partial would show its arguments
+    arguments = Arguments(objective)
+    name = codec.label(getattr(objective, "func", objective))  # a partial would show its arguments
     takes_trial = "trial" in arguments.named and "trial" not in space.names
     given = space.names + ["trial"] * takes_trial + ["context"] * (options.contexts is not None)
     if len(set(given)) < len(given):

@@ -1,7 +1,7 @@
 """Keeps a resumed run from reporting the best value of an objective that has since changed.
 
 Where evaluations are quick, the objective itself settles the doubt: the best point is evaluated again. Where they are
-dear or random, changed code is refused. After any other change the run goes on, and if one of the earlier rows still
+slow or random, changed code is refused. After any other change the run goes on, and if one of the earlier rows still
 leads at the end, that is measured again.
 """
 
@@ -27,7 +27,7 @@ from hone_ray.storage.fingerprint import Changes, Fingerprint
 log = logging.getLogger("hone_ray")
 
 QUICK = 60.0  # seconds of an evaluation that is worth repeating at each resume
-_CALLS, _DEAR_CALLS = 5, 3  # the most at one point; a random objective with few values may well repeat one
+_CALLS, _SLOW_CALLS = 5, 3  # the most at one point; a random objective with few values may well repeat one
 _ROWS = 200  # the most earlier rows that are measured again after a change, and for at most QUICK seconds
 _ROUNDING = 1e-6  # other threads or another CPU change a float32 by about this share
 _LUCK, _ERRORS = 4.0, 3.5  # deviations by which the luckiest of many values may be off; standard errors for a mean
@@ -79,8 +79,8 @@ class Recheck:
         """Of the rows that the objective has evaluated, at one point: not from a history, by hand or on a schedule."""
         session = self._session
         ids = np.arange(max(session.study.imported, session.notes.get("asked", 0)), session.table.issued)
-        foreign = [*session.table.schedules, *(id for id in session.table.moved if np.isnan(session.table.start[id]))]
-        return np.setdiff1d(ids, foreign) if foreign else ids
+        by_others = [*session.table.schedules, *(id for id in session.table.moved if np.isnan(session.table.start[id]))]
+        return np.setdiff1d(ids, by_others) if by_others else ids
 
     def _leaders(self, ids: Array) -> Array:
         """The best of some rows or, with several objectives, their front. Without a feasible one, any success."""
@@ -140,7 +140,7 @@ class Recheck:
         repeats = repeats[outdated.among(repeats, self._session.notes.get("doubted")) == self._is_doubted(id)]
         stored = np.array([self._stored(each) for each in repeats])
         calls: list[Array] = []
-        while len(calls) < (_CALLS if table.duration[id] < QUICK else _DEAR_CALLS):
+        while len(calls) < (_CALLS if table.duration[id] < QUICK else _SLOW_CALLS):
             (outcomes,) = measure([id])
             if outcomes.status[0] not in (OK, FAILED):  # an outage, or an objective that cannot run twice with one id
                 self._error = outcomes.extras["error"][0]
@@ -149,8 +149,8 @@ class Recheck:
             if len(calls) == 1 and self._equal(now, self._stored(id)):
                 return SAME, now
             varies = not all(self._equal(now, each) for each in calls)
-            dear_and_steady = len(calls) == 2 and not varies and table.duration[id] >= QUICK
-            if dear_and_steady or (varies and not thorough and _is_chance(np.array(calls), stored)):
+            slow_and_steady = len(calls) == 2 and not varies and table.duration[id] >= QUICK
+            if slow_and_steady or (varies and not thorough and _is_chance(np.array(calls), stored)):
                 break
         if (varies or np.ptp(stored, axis=0).any()) and _is_chance(np.array(calls), stored):
             return RANDOM, np.mean(calls, axis=0)
@@ -188,7 +188,7 @@ class Recheck:
     def seconds_needed(self) -> float:
         """About how long `before_end` would take now, after an evaluation that is under way."""
         durations = np.nan_to_num(self._session.table.duration[self._doubted_leaders()])
-        return float(durations.sum() + _DEAR_CALLS * durations.max(initial=0))
+        return float(durations.sum() + _SLOW_CALLS * durations.max(initial=0))
 
     def before_end(self, measure: Measure) -> bool:
         """Measure the earlier rows that still lead. Returns whether they have turned out to be outdated."""

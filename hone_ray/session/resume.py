@@ -34,10 +34,8 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
     before = study.dump()
     now = format_1.as_stored(wanted, spec.config) if study.format_1 else wanted.dump()
     widening = Widening(before["space"], now["space"])
-    found, judged_anew = (
-        list(changes.differences(before, now | {"space": widening.narrowed} if widening else now)),
-        False,
-    )
+    found = list(changes.differences(before, now | {"space": widening.narrowed} if widening else now))
+    judged_anew = False
     if widening and not found:
         widen(stored, spec, widening)
         study = stored.study
@@ -104,11 +102,8 @@ def _misfits(spec: RunSpec, stored: Stored, began_in_format_1: bool) -> Iterator
         unbarred = np.setdiff1d(format_1.misread(history, table, study.imported), table.barred)
         old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
         if stored.notes.get("widened"):  # more of its rows may fit now than the run began with
-            new = (
-                new[~format_1.unaffected(space, table.points[: study.imported])(history.points[new])]
-                if len(old)
-                else old
-            )
+            is_absent = format_1.unaffected(space, table.points[: study.imported])
+            new = new[~is_absent(history.points[new])] if len(old) else old
         scores = history.outcomes.values
         if len(old) != len(new):
             yield f"it began with {study.imported} rows of history, and history now has {len(history)}"

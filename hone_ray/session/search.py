@@ -122,7 +122,7 @@ def _start(executor: Executor, job: Job, monitor: Monitor, signals: Signals) -> 
     flush_streams()  # what the script has printed comes before what workers print
     try:
         signals.allow(STOPS)
-        executor.start(job, lambda: monitor.keeper.folders, monitor.deliver)
+        executor.start(job, lambda: monitor.artifacts.folders, monitor.deliver)
         signals.breakable = ()
     except Interrupted:
         pass

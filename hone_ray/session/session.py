@@ -138,11 +138,8 @@ class Session:
     def waiting(self) -> int:
         """How many rows have ids and may be taken now."""
         count = self.scheduler.budget.ready.count
-        return (
-            count
-            if not (count and self.scheduler.is_gated) or (room := self.scheduler.room) is None
-            else min(count, room)
-        )
+        room = self.scheduler.room if count and self.scheduler.is_gated else None
+        return count if room is None else min(count, room)
 
     def plan(self, workers: int, demand: int) -> list[Step]:
         """The method's steps that can start now. The client has them taken, wherever it likes, and calls `apply`."""
@@ -166,9 +163,8 @@ class Session:
         if move.donor < 0:
             return move
         assert isinstance(self.scheduler, TrainingScheduler)
-        theirs, ours = (
-            point_key(self.table.space, each) for each in (self.table.points[move.donor], self.scheduler.point_of(move))
-        )
+        ours = point_key(self.table.space, self.scheduler.point_of(move))
+        theirs = point_key(self.table.space, self.table.points[move.donor])
         if self.folders.inherit(move.id, ours, move.donor, theirs, move.donor_step):
             return move
         return Move(move.id, max(move.target, self.table.last_steps(np.array([move.id]))[0] + 1))
@@ -336,7 +332,7 @@ class Session:
         if self.recorder:
             self.recorder.checkpoint.sync()
             name, store = str(self.path).rstrip("/").rpartition("/")[2], self.recorder.checkpoint.store
-        tracking.begin(Source(key, name, self.result(live=True), self.still, store), only_catches_up)
+        tracking.begin(Source(key, name, self.result(live=True), self.locked, store), only_catches_up)
 
     def on_tick(self, collect: Callable[[], Any] | None) -> None:
         """Have the recorder's thread call `collect` and note the time before each timed write; with None, no longer."""
@@ -370,7 +366,7 @@ class Session:
             self.commit()
             yield
 
-    def still(self) -> contextlib.AbstractContextManager[Any]:
+    def locked(self) -> contextlib.AbstractContextManager[Any]:
         """For another thread than the client's to read the table."""
         return self._lock
 
@@ -391,11 +387,5 @@ class Session:
     def result(self, live: bool = False) -> Result:
         objects = {key: value for key, value in self.config if not isinstance(value, int | float | str | None)}
         functions = {name: value for key, value in objects.items() for name in (codec.label(value), f"config.{key}")}
-        return Result(
-            self.study,
-            self.table,
-            self.notes,
-            live,
-            functions,
-            self.belongings if live else dataclasses.replace(self.belongings),
-        )
+        belongings = self.belongings if live else dataclasses.replace(self.belongings)
+        return Result(self.study, self.table, self.notes, live, functions, belongings)

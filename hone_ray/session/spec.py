@@ -37,11 +37,8 @@ class RunSpec:
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        problem = replace(
-            problem,
-            hints=self.hints,
-            trainings=full_trainings(self.config.model_dump(include={*BUDGETS, "steps_per_trial"})),
-        )
+        trainings = full_trainings(self.config.model_dump(include={*BUDGETS, "steps_per_trial"}))
+        problem = replace(problem, hints=self.hints, trainings=trainings)
         settings = codec.encode(dict(self.config), stored_label)
         built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
         given = sorted(self.config.model_fields_set if built_in else settings)

@@ -40,7 +40,7 @@ class Source:
     key: str  # tells it from all others, and stays the same over resumes
     name: str
     view: RunView
-    still: Callable[[], contextlib.AbstractContextManager[Any]]  # holds its table still
+    locked: Callable[[], contextlib.AbstractContextManager[Any]]  # holds its table still
     store: Store | None  # its checkpoint
 
 
@@ -103,7 +103,7 @@ class Feed:
             self._ledger, self._summarized = self._tracker.open(self._read_ledger()), ""
             self._mirror, self.has_begun = Mirror(source.view, self._ledger), True
         mirror, self._heard = self._mirror, time.monotonic()
-        with source.still():
+        with source.locked():
             due, summary = mirror.due(ending, self._pace), mirror.summary(self._status if ending else RUNNING)
         if summary.stamp != self._summarized:
             self._tracker.summarize(summary)
@@ -112,7 +112,7 @@ class Feed:
         # A row that has failed must not hold up the others, in case the fault is its own.
         due = [id for id in due if ending or began > self._failed_at.get(id, -math.inf) + _LONGEST_RETRY / 4]
         for id in sorted(due, key=lambda id: self._failed_at.get(id, 0)):
-            with source.still():
+            with source.locked():
                 row = mirror.row(id, ending)
             self._failed_at[id], before = began, self._ledger.get(id, ("", None))
             self._ledger[id] = row.stamp, self._tracker.write(row, before[1])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hone_ray import ASHA, MedianPruner, ObjectiveError, RangeParameter, Result, optimize
-from hone_ray.scheduler.standings import Judge, ParetoStage, Stage, Standings
+from hone_ray.scheduler.standings import ParetoStage, Stage, Standings, TrialPruner
 from tests.support import assert_same_rows, box
 
 X = [RangeParameter("x", 0, 1)]
@@ -34,8 +34,8 @@ def judging(pruner):
     standings, attempts = Standings(pruner, {"value": 1.0}), {}
 
     def should_prune(id, step, value):
-        judge, last = attempts.get(id, (None, math.inf))
-        attempts[id] = judge if step > last else Judge(standings, id), step
+        pruning, last = attempts.get(id, (None, math.inf))
+        attempts[id] = pruning if step > last else TrialPruner(standings, id), step
         return attempts[id][0].should_prune(0, step, value)
 
     return should_prune

@@ -16,7 +16,7 @@ from hone_ray.cli.main import main
 from hone_ray.executors.base import LocalLink
 from hone_ray.executors.ray.cluster import slots
 from hone_ray.executors.ray.mailbox import Mailbox
-from hone_ray.scheduler.standings import Judge, Standings
+from hone_ray.scheduler.standings import Standings, TrialPruner
 from hone_ray.storage import recorder
 from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
@@ -194,12 +194,12 @@ def test_only_a_verdict_waits():
 
     one, other = (Standings(ASHA(max_step=1000), {"value": 1.0}) for _ in range(2))
     one.connect(swap)
-    judge = Judge(one, 0)
-    assert not any(judge.should_prune(0, step, 0.1) for step in range(1, 1001))
+    pruning = TrialPruner(one, 0)
+    assert not any(pruning.should_prune(0, step, 0.1) for step in range(1, 1001))
     one.finish_chunk()
     assert 2 <= sum(awaited) <= 2 * 7 + 1  # at each rung, the report after it, and the end
     other.connect(swap)
-    assert Judge(other, 1).should_prune(0, 1, 0.2)
+    assert TrialPruner(other, 1).should_prune(0, 1, 0.2)
 
 
 def test_workers_that_swap_at_once_all_see_one_list(shared_ray):

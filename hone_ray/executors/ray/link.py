@@ -18,7 +18,7 @@ from hone_ray.storage.folders import Folders
 
 
 class NodeLink(Link):
-    """The worker's end. `ask` has the driver call a method of `Carrier`, and `staging` is for copies of folders."""
+    """The worker's end. `ask` has the driver call a method of `DriverLink`, and `staging` is for copies of folders."""
 
     def __init__(self, root: str, driver: str | None, mailbox: Mailbox, staging: str, ask: Callable[..., Any]) -> None:
         self._own, self._staging = Folders(Path(root)), Folders(Path(staging))
@@ -57,7 +57,7 @@ class NodeLink(Link):
         return self._mailbox.swap(news, read)
 
 
-class Carrier:
+class DriverLink:
     """The driver's end, for one node. `is_wanted` says whether the chunk is still this worker's."""
 
     def __init__(self, folders: Folders, node: str, is_wanted: Callable[[], bool]) -> None:

@@ -29,7 +29,7 @@ from hone_ray.executors.pieces import Deliver
 from hone_ray.executors.processes.child import LAST_GRACE, THREAD_VARIABLES, WorkerLimits
 from hone_ray.executors.ray import bootstrap, bundles, cluster
 from hone_ray.executors.ray.actors import RayActor, cause_of, own_code
-from hone_ray.executors.ray.link import Carrier
+from hone_ray.executors.ray.link import DriverLink
 from hone_ray.executors.ray.mailbox import QUESTION, Mailbox
 from hone_ray.executors.ray.options import RayExecutor
 from hone_ray.executors.ray.tasks import Reply, Request
@@ -207,9 +207,8 @@ class RayPool(Executor):
     def _answer(self, number: int, name: str, node: str, question: tuple[Any, ...]) -> None:
         self._questioned = time.monotonic()
         try:
-            answer = getattr(Carrier(self._folders(), node, lambda: number in self._running), question[0])(
-                *question[1:]
-            )
+            link = DriverLink(self._folders(), node, lambda: number in self._running)
+            answer = getattr(link, question[0])(*question[1:])
         except Exception as error:
             cause = f"An evaluation's files cannot be moved between its node and the driver: {error}"
             answer = OSError(getattr(error, "errno", None) or errno.EIO, cause)
@@ -241,10 +240,8 @@ class RayPool(Executor):
 
     def _pass_on_cancels(self) -> None:
         """Workers end their chunks in order. One that does not, or a task that still waits, is ended by force."""
-        now, numbers = (
-            time.monotonic(),
-            [number for number, (chunk, _) in self._running.copy().items() if chunk.cancelled],
-        )
+        now = time.monotonic()
+        numbers = [number for number, (chunk, _) in self._running.copy().items() if chunk.cancelled]
         if numbers != list(self._cancelled):
             due = now + min(self._limits.grace, LAST_GRACE) + 1
             self._cancelled = {number: self._cancelled.get(number, due) for number in numbers}

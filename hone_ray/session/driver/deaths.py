@@ -28,11 +28,8 @@ class Deaths:
         self._session = session
         running: Any = session.notes.get("running") or (None, 0)
         self._id, self._deaths, *began_at = running
-        if (
-            self._id not in (None, _UNKNOWN)
-            and self._id < session.table.issued
-            and saved_step(self._id) > sum(began_at)
-        ):
+        is_known = self._id not in (None, _UNKNOWN) and self._id < session.table.issued
+        if is_known and saved_step(self._id) > sum(began_at):
             self._deaths = 0  # a training that gets on is not the cause
         self._deaths += self._id is not None
         self._careful_until = None if self._id is not None else 0.0

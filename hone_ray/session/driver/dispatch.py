@@ -11,7 +11,7 @@ from hone_ray.codec import Array
 from hone_ray.core.curves import SavedState
 from hone_ray.core.table import CRASHED, PENDING, STOPPED, Outcomes, Table
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
-from hone_ray.session.driver.keeper import Keeper
+from hone_ray.session.driver.artifacts import Artifacts
 from hone_ray.session.session import Session
 
 CRASHES = 3  # a point is blamed once its worker has crashed so often
@@ -25,9 +25,11 @@ _MAX_CELLS = 1 << 17  # of a chunk's points
 class Dispatcher:
     """With `single`, each row is a chunk. With `vectorized`, a chunk is as large as the waiting rows allow."""
 
-    def __init__(self, session: Session, executor: Executor, keeper: Keeper, single: bool, vectorized: bool) -> None:
+    def __init__(
+        self, session: Session, executor: Executor, artifacts: Artifacts, single: bool, vectorized: bool
+    ) -> None:
         self._session, self._executor, self._vectorized = session, executor, vectorized
-        self._keeper = keeper
+        self._artifacts = artifacts
         self._largest = 1 if single else max(1, _MAX_CELLS // session.table.space.dimension)
         self._size = self._largest if vectorized else 1
         self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
@@ -59,7 +61,7 @@ class Dispatcher:
 
     def probe(self, *ids: int, delay: float = 0) -> Chunk:
         """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""
-        chunk = self._chunk(np.array(ids), self._keeper.go_on(np.array(ids[:1])))
+        chunk = self._chunk(np.array(ids), self._artifacts.go_on(np.array(ids[:1])))
         chunk.finished = [id for id in ids if self._session.table.status[id] != PENDING]
         self._probes.append(
             dataclasses.replace(chunk, unprunable=np.ones(len(ids)), targets=None, together=True, delay=delay)
@@ -90,7 +92,7 @@ class Dispatcher:
                 ids = ids[session.table.status[ids] == PENDING]
             if budget.reached:
                 ids = ids[ids < budget.limit]
-            states = self._keeper.go_on(ids)
+            states = self._artifacts.go_on(ids)
             if states and len(ids) > 1:  # each gets a chunk of its own
                 self._again.extend(np.array(sorted(states))[:, None])
                 session.put_back(ids[~np.isin(ids, list(states))])
@@ -110,7 +112,7 @@ class Dispatcher:
         table = self._session.table
         contexts = table.contexts[ids] if table.contexts.shape[1] else None
         finals = table.final[ids] if self._session.config.noise else None
-        chunk = Chunk(ids, table.points.take(ids, axis=0), contexts, finals, to_beat=self._keeper.to_beat)
+        chunk = Chunk(ids, table.points.take(ids, axis=0), contexts, finals, to_beat=self._artifacts.to_beat)
         if self._session.scheduler.method.plans_steps:
             chunk.targets = table.target[ids]
         if states:
@@ -127,7 +129,7 @@ class Dispatcher:
             if len(outcomes.ids) == len(ids):
                 return None
             ids = ids[~np.isin(ids, outcomes.ids)]
-        if self._keeper.saved_step(first := int(ids[0])) > (event.chunk.states[0].step if event.chunk.states else 0):
+        if self._artifacts.saved_step(first := int(ids[0])) > (event.chunk.states[0].step if event.chunk.states else 0):
             for deaths in self._crashes, self._kills, self._false_starts:  # a training that gets on is not the cause
                 deaths.pop(first, None)
         if event.suspects is not None:

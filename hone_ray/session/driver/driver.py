@@ -13,13 +13,13 @@ import numpy as np
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
-from hone_ray.session.driver.chores import Chores
+from hone_ray.session.driver.artifacts import Artifacts
+from hone_ray.session.driver.background import Background
 from hone_ray.session.driver.controls import Controls
 from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher, crashed
 from hone_ray.session.driver.failures import Failures
 from hone_ray.session.driver.hosts import ActorHost, Host, Stepped
-from hone_ray.session.driver.keeper import Keeper
 from hone_ray.session.driver.monitor import Monitor
 from hone_ray.session.driver.progress import Progress
 from hone_ray.session.driver.signals import Signals
@@ -50,19 +50,21 @@ class Driver:
     ) -> None:
         self._session, self._executor, self._options = session, executor, options
         self._signals, self._recheck = signals, recheck
-        self._monitor, self._keeper = monitor, Keeper(session, options.keep_files)
-        monitor.attach(session.table, self._keeper)
+        self._monitor, self._artifacts = monitor, Artifacts(session, options.keep_files)
+        monitor.attach(session.table, self._artifacts)
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
-        self._dispatcher = Dispatcher(session, executor, self._keeper, bool(single), options.vectorized)
+        self._dispatcher = Dispatcher(session, executor, self._artifacts, bool(single), options.vectorized)
         self._failures = Failures(session, options.on_error)
         self._controls = Controls(session, executor, self._dispatcher, self._record, self._run_again)
-        self._deaths = Deaths(session, self._keeper.saved_step) if session.recorder and not executor.parallel else None
+        self._deaths = (
+            Deaths(session, self._artifacts.saved_step) if session.recorder and not executor.parallel else None
+        )
         self._hosts = self._new_hosts()
         self._live = session.result(live=True)
         self._began = executor.clock()
         self._called_back = session.table.results
         self._idle = 0.0  # worker-seconds
-        self._chores = Chores(session, executor, monitor, signals, options.grace, self._steer)
+        self._background = Background(session, executor, monitor, signals, options.grace, self._steer)
         self._out: set[Chunk] = set()
         self._held: deque[Any] = deque()  # events that came during a callback
         self._uploader = session.recorder.uploader if session.recorder else None
@@ -79,13 +81,13 @@ class Driver:
         config, shown = self._session.config, self._options.progress
         budgets = config.max_evaluations, bool(shown), config.max_time
         progress = None if shown is False else Progress(self._live, self._monitor.terminal, *budgets)
-        with self._chores.beside(progress):
+        with self._background.beside(progress):
             self._drive(progress, tracking)
 
     def _drive(self, progress: Progress | None, tracking: Tracking) -> None:
         session, signals = self._session, self._signals
         if uploader := self._uploader:
-            self._keeper.guard_folders()
+            self._artifacts.guard_folders()
             signals.is_storing = lambda: uploader.is_sending_files
         signals.guarded, signals.on_sigterm = True, lambda: session.note(running=None)  # that death is not the point's
         try:
@@ -122,13 +124,13 @@ class Driver:
     def _stop_evaluations(self, reason: str) -> None:
         """Trainings save meanwhile, and some evaluations finish. The checkpoint is safe, should Ray's calls hang."""
         self._session.commit()
-        self._chores.stopping = True
+        self._background.stopping = True
         self._executor.stop()
         while not self._executor.inbox.empty():
             event = self._next_event()
             if reason in ("time", "interrupted"):
                 self._record(self._trusted(event))
-        self._keeper.left(np.array(list(self._session.table.under_way()), int))
+        self._artifacts.left(np.array(list(self._session.table.under_way()), int))
 
     def _begin(self, tracking: Tracking) -> None:
         """A refusal here leaves the run as it was."""
@@ -136,8 +138,8 @@ class Driver:
         if self._recheck:
             self._recheck.before_search(self._measure)  # before the clock starts, since these calls cost no budget
         if session.path:
-            session.commit(folder=self._keeper.folders.name)
-        self._keeper.begin(self._recheck is None or self._recheck.states_hold)
+            session.commit(folder=self._artifacts.folders.name)
+        self._artifacts.begin(self._recheck is None or self._recheck.states_hold)
         if self._recheck and (saved := list(session.table.under_way())):
             self._recheck.doubt_if_changed(saved)
         if self._deaths and (blamed := self._deaths.blame()):
@@ -186,7 +188,7 @@ class Driver:
                 event = self._next_event()
 
     def _steer(self) -> None:
-        """While the driver's thread is inside an objective, the chores call this."""
+        """While the driver's thread is inside an objective, the background thread calls this."""
         stopped, ends = take_requests(self._session)
         for chunk in self._out.copy() if stopped else ():
             if np.isin(chunk.ids, stopped).any() and not chunk.together:
@@ -239,13 +241,13 @@ class Driver:
             self._monitor.sent(chunk)
         self._out.add(chunk)
         self._signals.allow(() if self._executor.parallel else STOPS)
-        self._chores.evaluating = not self._executor.parallel
+        self._background.evaluating = not self._executor.parallel
         try:
             self._executor.submit(chunk)
         finally:
             self._signals.breakable = ()
-            with self._session.still():  # the chores may be steering
-                self._chores.evaluating = False
+            with self._session.locked():  # the background thread may be steering
+                self._background.evaluating = False
 
     def _recall(self) -> None:
         """Bring the shards back to the driver, with no step under way."""
@@ -296,7 +298,7 @@ class Driver:
             self._monitor.complete(outcomes)
         self._take(event)
         if not all_well:
-            self._keeper.left(chunk.ids)
+            self._artifacts.left(chunk.ids)
 
     def _take(self, event: Any) -> None:
         if self._signals.caught:
@@ -338,7 +340,7 @@ class Driver:
     def _record(self, outcomes: Outcomes | None) -> None:
         if new := outcomes and self._session.tell(outcomes):
             if new.objects:
-                self._keeper.take_objects(new)
+                self._artifacts.take_objects(new)
             self._failures.watch(new)
 
     def _collect(self) -> None:

@@ -63,17 +63,15 @@ class Failures:
             raise ObjectiveError(f"{outage}\nNo point is blamed: they cost no budget, and run again on resume.")
         if self.fatal and self._on_error == "raise":
             self._raise(self.fatal, np.setdiff1d(table.having(RAISED), self._earlier))
-        lost = session.study.imported + np.flatnonzero(
-            np.isin(own, (RAISED, PRUNED))
-        )  # pruned by the curves of the others
+        # The pruned rows run again too, since they lost only to the curves of rows that then raised.
+        lost = session.study.imported + np.flatnonzero(np.isin(own, (RAISED, PRUNED)))
         if self.fatal:
             self._raise(self.fatal, lost)
         if reason in ("interrupted", "callback") or OK in own.tobytes():
             return
         if len(failed := np.flatnonzero(~np.isin(own, (PENDING, PRUNED)))):
-            self._traceback = (
-                self._traceback or f"The last one: {table.extras['error'][session.study.imported + failed[-1]]}"
-            )
+            error = table.extras["error"][session.study.imported + failed[-1]]
+            self._traceback = self._traceback or f"The last one: {error}"
             self._raise(f"None of the {np.count_nonzero(own)} evaluations succeeded", lost)
         if reason == "time" and not len(table.having(OK)):
             dropped = dropped or len(table.trainings)

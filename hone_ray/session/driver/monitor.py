@@ -10,7 +10,7 @@ from hone_ray.core.table import CRASHED, PENDING, TIMEOUT, Outcomes, Table
 from hone_ray.executors import pieces
 from hone_ray.executors.base import Chunk
 from hone_ray.executors.pieces import NOBODY, Piece
-from hone_ray.session.driver.keeper import Keeper
+from hone_ray.session.driver.artifacts import Artifacts
 from hone_ray.session.driver.terminal import Terminal
 from hone_ray.storage.logs import Logs
 
@@ -29,10 +29,10 @@ class Monitor:
         self._savers: set[int] = set()
         self._notices: set[str] = set()
 
-    def attach(self, table: Table, keeper: Keeper) -> None:
+    def attach(self, table: Table, artifacts: Artifacts) -> None:
         """Before the first chunk. Until then, workers can only print as they load."""
-        self._table, self.keeper = table, keeper
-        self.logs = Logs(keeper.folders, lambda id: table.status[id] != PENDING)
+        self._table, self.artifacts = table, artifacts
+        self.logs = Logs(artifacts.folders, lambda id: table.status[id] != PENDING)
 
     def deliver(self, sent: list[Piece]) -> None:
         for kind, id, payload in sent:
@@ -57,7 +57,7 @@ class Monitor:
             elif kind == pieces.CAN_SAVE:
                 self._savers = {id, *self._savers.intersection(self._table.trainings.copy())}
             elif kind == pieces.WROTE:
-                self.keeper.wrote(id, payload)
+                self.artifacts.wrote(id, payload)
             elif kind == pieces.LAST_WORDS:
                 self._last_words[id] = payload
             elif kind == pieces.NOTICE and payload not in self._notices:
@@ -78,7 +78,7 @@ class Monitor:
 
     def flush(self, everything: bool = False) -> None:
         if self.logs and self.logs.write(everything):
-            self.keeper.guard_folders()
+            self.artifacts.guard_folders()
 
     def sent(self, chunk: Chunk) -> None:
         self._out.update(chunk.finished)

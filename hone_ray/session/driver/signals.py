@@ -44,9 +44,9 @@ class Signals:
         if threading.current_thread() is not threading.main_thread():
             return
         if not self._before:
-            heard, self._bell = socket.socketpair()
-            self._bell.setblocking(False)
-            self._their_bell = signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+            heard, self._wakeup = socket.socketpair()
+            self._wakeup.setblocking(False)
+            self._their_wakeup = signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
             threading.Thread(target=self._watch, args=(heard,), daemon=True).start()
             undo_in_fork.append(self.restore)
         for number in STOPS:
@@ -56,8 +56,8 @@ class Signals:
         if self.restore in undo_in_fork:
             undo_in_fork.remove(self.restore)
             self._restored = True
-            signal.set_wakeup_fd(self._their_bell)
-            self._bell.close()
+            signal.set_wakeup_fd(self._their_wakeup)
+            self._wakeup.close()
             for number, handler in self._before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
@@ -106,9 +106,9 @@ class Signals:
         """
         with heard:
             while number := heard.recv(1):
-                if self._their_bell >= 0:  # asyncio's handlers depend on it
+                if self._their_wakeup >= 0:  # asyncio's handlers depend on it
                     with contextlib.suppress(OSError):
-                        os.write(self._their_bell, number)
+                        os.write(self._their_wakeup, number)
                 if number[0] == signal.SIGTERM:
                     break
             if number:

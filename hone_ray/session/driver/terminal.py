@@ -29,9 +29,8 @@ class Terminal:
             if self._labels[kind]:
                 self.make_way()
                 label = "" if id == NOBODY else f"[{id}] "
-                start = (
-                    "" if self._unfinished == id else "\n" * (self._unfinished is not None) + label * (text[0] != "\r")
-                )
+                new_line = "\n" * (self._unfinished is not None) + label * (text[0] != "\r")
+                start = "" if self._unfinished == id else new_line
                 text, self._unfinished = start + _LINE_START.sub(label, text), None if text.endswith("\n") else id
             self.write(text, kind)
 

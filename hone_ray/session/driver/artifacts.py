@@ -29,7 +29,7 @@ _guarded: weakref.WeakSet[Folders] = weakref.WeakSet()
 _guarding = threading.RLock()
 
 
-class Keeper:
+class Artifacts:
     """`tidy` is slow, and may run in another thread. It works from the rows that the journal holds."""
 
     def __init__(self, session: Session, keep_files: int | None) -> None:

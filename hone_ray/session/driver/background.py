@@ -21,7 +21,7 @@ _TURN, _LONG_STOP = 0.1, 10  # seconds; and the turns after which a stop is wort
 _WAITING = "Waiting up to %.0f s for trainings to save at their next reports. Ctrl+C now would lose that."
 
 
-class Chores:
+class Background:
     def __init__(
         self,
         session: Session,
@@ -37,7 +37,7 @@ class Chores:
 
     @contextlib.contextmanager
     def beside(self, progress: Progress | None) -> Iterator[None]:
-        """Do them in a thread meanwhile, and a last time at the end."""
+        """Write logs, remove spare files and take requests in a thread meanwhile."""
         over = threading.Event()
         thread = threading.Thread(target=self._repeat, args=(progress, over), daemon=True)
         thread.start()
@@ -48,7 +48,7 @@ class Chores:
             thread.join()
             self._monitor.flush(everything=True)
             with contextlib.suppress(CheckpointError):  # which closing the checkpoint raises in any case
-                self._monitor.keeper.tidy(last=True)
+                self._monitor.artifacts.tidy(last=True)
 
     def _repeat(self, progress: Progress | None, over: threading.Event) -> None:
         session, turns_of_stop = self._session, 0
@@ -60,10 +60,10 @@ class Chores:
                 if self.evaluating:
                     if session.time_left <= 0:
                         self._executor.pause()
-                    with session.still():
+                    with session.locked():
                         if progress and self.evaluating:
                             progress.update(session.elapsed, 1)
                         if self.evaluating and session.has_requests:
                             self._steer()
                 self._monitor.flush()
-                self._monitor.keeper.tidy()
+                self._monitor.artifacts.tidy()
