@@ -54,7 +54,7 @@ lint: install
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: .venv/.peers
+bench: .venv/.peers .venv/.integrations
 	$(RUN) -m compileall -q hone_ray benchmarks
 	$(RUN) -m benchmarks $(ONLY)
 

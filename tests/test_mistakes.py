@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import (
     CMAES,
     CheckpointError,

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks.browser import chromium, resize
+from benchmarks.harness.browser import chromium, resize
 from hone_ray import ASHA, ChoiceParameter, RangeParameter, optimize
 from hone_ray.dashboard import serve
 

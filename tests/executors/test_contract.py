@@ -13,7 +13,7 @@ import pytest
 import ray
 from threadpoolctl import threadpool_info
 
-from benchmarks.hosts import alive
+from benchmarks.harness.hosts import alive
 from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, ObjectiveError, RangeParameter, RayExecutor, optimize
 from tests.support import assert_same_rows, box, connected_ray, run_script, wait_until
 

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from benchmarks.hosts import alive
+from benchmarks.harness.hosts import alive
 from tests.support import ROOT, start_script, wait_until
 
 SITE = """

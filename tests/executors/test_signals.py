@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from benchmarks.hosts import alive
+from benchmarks.harness.hosts import alive
 from hone_ray import Result
 from tests.support import run_script, start_script, wait_until
 

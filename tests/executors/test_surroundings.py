@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.hosts import alive
+from benchmarks.harness.hosts import alive
 from hone_ray import ASHA, RangeParameter, Result, optimize
 from tests.support import assert_same_rows, box, run_script, start_script, wait_until
 

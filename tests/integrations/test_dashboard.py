@@ -3,7 +3,7 @@
 import pytest
 from selenium.webdriver import Keys
 
-from benchmarks.browser import INSTALLED, chromium, resize, text
+from benchmarks.harness.browser import INSTALLED, chromium, resize, text
 from hone_ray import Result
 from hone_ray.dashboard import serve
 from tests.support import start_script, wait_until

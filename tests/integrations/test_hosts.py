@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import hone_ray
-from benchmarks import chaos, hosts
+from benchmarks.harness import hosts
+from benchmarks.safety import chaos
 from hone_ray import Result
 from tests.support import ROOT, wait_until
 

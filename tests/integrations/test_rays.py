@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hosts
+from benchmarks.harness import hosts
 from hone_ray import Result
 from tests.support import ROOT
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import s3
+from benchmarks.harness import s3
 from hone_ray import CheckpointError, Result
 from hone_ray.storage.places import checkpoint_store
 from tests.storage.test_bucket import *  # noqa: F403

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ChoiceParameter, Constraint, FixedParameter, Output, RangeParameter, Result, SearchSpace, optimize
 from hone_ray.catalog import METHODS
 from tests.support import assert_same_rows, box

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import Output, SearchSpace, optimize
 from hone_ray.results.report import page
 from tests.support import box

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
-from benchmarks.browser import FLAGS
+from benchmarks.harness.browser import FLAGS
 from hone_ray import (
     ASHA,
     ChoiceParameter,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import Optimizer, codec
 from hone_ray.optimizers.base import Exchange, Method, Proposal
 from tests.support import assert_same_rows, box

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import ASHA, EvaluationFailed, ObjectiveError, RangeParameter, Result, optimize
 from hone_ray.catalog import METHODS
 from hone_ray.session.driver import controls

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import Optimizer, Result, SearchSpace, optimize
 from hone_ray.executors.answers import ChunkResults
 from hone_ray.executors.base import ActorLost, Chunk, Job, Returned, Services

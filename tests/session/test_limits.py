@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     ASHA,
     ChoiceParameter,

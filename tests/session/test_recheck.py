@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     CheckpointError,
     ChoiceParameter,

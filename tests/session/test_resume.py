@@ -4,7 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     CheckpointError,
     ChoiceParameter,

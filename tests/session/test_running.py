@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import (
     ChoiceParameter,
     EvaluationFailed,

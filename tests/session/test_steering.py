@@ -11,7 +11,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.hosts import alive
+from benchmarks.harness.hosts import alive
 from hone_ray import (
     CheckpointError,
     ChoiceParameter,

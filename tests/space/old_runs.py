@@ -7,7 +7,7 @@ nor the checkpoints may change.
 from functools import partial
 from pathlib import Path
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     ChoiceParameter,
     FixedParameter,

@@ -17,7 +17,7 @@ from unittest import mock
 
 import pandas as pd
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     ASHA,
     CMAES,

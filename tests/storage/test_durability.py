@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import CMAES, CheckpointError, Result, optimize
 from tests.storage.journals import records_in
 from tests.support import assert_same_rows, box, run_script, start_script, wait_until

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import CMAES, CheckpointError, Result, optimize
 from tests.storage.journals import segments
 from tests.support import assert_same_rows, box, run_script, wait_until

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hone_ray
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import ASHA, ChoiceParameter, EvaluationFailed, Output, RangeParameter, Result, SearchSpace
 from hone_ray.results.curves import schedule_frame
 from tests.support import assert_same_rows

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.problems import pressure_vessel
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.simulation.spaces_problems import pressure_vessel
 from hone_ray import ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.auto import method
 from tests.support import assert_same_rows, box

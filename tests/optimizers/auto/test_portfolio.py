@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.problems import rastrigin
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
+from benchmarks.simulation.spaces_problems import rastrigin
 from hone_ray import RangeParameter, optimize
 from hone_ray.optimizers.auto import method
 from hone_ray.optimizers.auto.bfgs import BFGS

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from benchmarks import problems
-from benchmarks.multi_objective_problems import PROBLEMS
-from benchmarks.virtual_clock import VirtualExecutor
+from benchmarks.harness.virtual_clock import VirtualExecutor
+from benchmarks.simulation import spaces_problems as problems
+from benchmarks.simulation.objectives_problems import PROBLEMS
 from hone_ray import BayesianOptimizer, ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.base import Told
 from hone_ray.optimizers.bayesian.archive import Archive

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy
 
-from benchmarks.policy_search import rosenbrock, search, sphere
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.functions.policy_search import rosenbrock, search, sphere
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import SearchSpace, optimize
 from hone_ray.optimizers.base import Request, Told
 from hone_ray.optimizers.cma.acmes import SurrogateStrategy

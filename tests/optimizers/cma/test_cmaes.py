@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import problems
-from benchmarks.policy_search import rosenbrock, search, sphere
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.functions.policy_search import rosenbrock, search, sphere
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.simulation import spaces_problems as problems
 from hone_ray import CMAES, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.base import Request, Told
 from hone_ray.optimizers.cma.gaussian import Gaussian

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.policy_search import policy_cost, rosenbrock, search, sphere
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.functions.policy_search import policy_cost, rosenbrock, search, sphere
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
 from hone_ray import CCMAES, CREPS, RangeParameter, Result, SearchSpace, optimize
 from hone_ray.optimizers.policies.features import basis, features
 from hone_ray.optimizers.policies.reps import ContextualRelativeEntropy, reps_weights

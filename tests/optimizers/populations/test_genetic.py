@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import problems
-from benchmarks.multi_objective_problems import PROBLEMS
+from benchmarks.simulation import spaces_problems as problems
+from benchmarks.simulation.objectives_problems import PROBLEMS
 from hone_ray import ChoiceParameter, Constraint, GeneticOptimizerConfig, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers import pareto
 from hone_ray.optimizers.populations.genetic import Genetic

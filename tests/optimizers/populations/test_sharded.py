@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.idling import busy_share
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, busy_share, lognormal
 from hone_ray import ChoiceParameter, RangeParameter, SearchSpace, optimize
 from tests.support import assert_same_rows, box
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.problems import rastrigin
+from benchmarks.simulation.spaces_problems import rastrigin
 from hone_ray import ChoiceParameter, ParallelTemperingConfig, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.populations.ladder import Ladder, Report, Tuning, swap_chance
 from tests.support import box

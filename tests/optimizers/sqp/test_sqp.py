@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.limits_problems import PROBLEMS, limited
-from benchmarks.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
+from benchmarks.simulation.limits_problems import PROBLEMS, limited
 from hone_ray import ChoiceParameter, Output, RangeParameter, SearchSpace, optimize
 from hone_ray.optimizers.sqp import method
 from hone_ray.optimizers.sqp.models import Models

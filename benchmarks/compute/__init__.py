@@ -1,0 +1,1 @@
+"""Does it spend compute well?"""

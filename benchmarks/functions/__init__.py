@@ -1,0 +1,1 @@
+"""Does it solve test functions?"""

@@ -1,0 +1,1 @@
+"""Does it find better settings on real tasks?"""
