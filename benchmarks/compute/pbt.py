@@ -108,7 +108,9 @@ def measure():
 
 
 def write(found):
-    (fixed, _), (loss, seconds), (their_loss, their_seconds) = tables(found)[0].replace("", "nan").astype(float).to_numpy()
+    (fixed, _), (loss, seconds), (their_loss, their_seconds) = (
+        tables(found)[0].replace("", "nan").astype(float).to_numpy()
+    )
     publish(
         "compute.pbt",
         "Population-based training",

@@ -84,7 +84,7 @@ def write(found):
         "Fixed pruners",
         f"A network with 7 parameters to tune learns scikit-learn's digits for {EPOCHS} epochs, by Adam or by SGD. A "
         f"loss is the lowest validation log loss of a finished training after {TOTAL // 3} epochs in all, as a "
-        f"geometric mean over {len(SEEDS)} seeds. The epochs needed are those to reach what the same search has without "
+        f"geometric mean over {len(SEEDS)} seeds. The epochs needed are those to reach what the search has without "
         f"a pruner after {TOTAL:,}. All rungs are at 1, 3 and 9. A search that learns gains little from a fixed "
         "pruner: it soon proposes mostly good points, and among those the first epochs say little about the last.",
         found,
