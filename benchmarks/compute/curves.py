@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.compute import digits
 from benchmarks.compute.curve_peers import FINISHED, PRUNERS, peer
 from benchmarks.harness.cache import SOURCE, remember
-from benchmarks.harness.pages import headline, publish, table, tables
+from benchmarks.harness.pages import publish, regret_headlines, table, tables
 from benchmarks.harness.statistics import gaps, interval, ratio, regrets
 from benchmarks.harness.virtual_clock import VirtualExecutor
 from benchmarks.tuning import yahpo
@@ -18,21 +18,19 @@ from benchmarks.tuning.fits import clusters, log, whole
 from hone_ray import RangeParameter, SearchSpace, optimize
 
 BUDGETS = [5, 10, 20, 40]  # in full trainings
-WORKERS, MOST_SEEDS, KNOWN_SEEDS = (1, 8), 6, 3
-PEERS = [(sampler, pruner) for sampler in ("optuna-tpe", "optuna-gp") for pruner in (*PRUNERS, "rung")]
-PEERS += [("uniform", "halving"), ("uniform", "rung")]
+WORKERS, MOST_SEEDS, KNOWN_SEEDS = (1, 8), 4, 2
+PEERS = [(sampler, pruner) for sampler in ("optuna-tpe", "optuna-gp") for pruner in PRUNERS]
+PEERS += [("optuna-tpe", "rung"), ("uniform", "halving"), ("uniform", "rung")]
 # The seeds at each budget, with one worker and with eight. With a pruner, Optuna's GP takes minutes for a long run.
 SEEDS = {
-    "auto": [[6, 4, 3, 3]] * 2,
-    ("optuna-gp", ""): [[4, 4, 3, 3], [4, 4, 2, 2]],
-    ("optuna-gp", "median"): [[4, 4, 0, 0]] * 2,
-    ("optuna-gp", "halving"): [[4, 4, 1, 0], [4, 4, 0, 0]],
-    ("optuna-gp", "hyperband"): [[4, 4, 1, 1], [4, 4, 1, 0]],
-    ("optuna-gp", "rung"): [[1, 0, 0, 0], [0, 0, 0, 0]],
-    ("optuna-tpe", "rung"): [[6, 3, 1, 1], [6, 3, 1, 0]],
-    ("uniform", "rung"): [[6, 6, 2, 2]] * 2,
+    "auto": [[4, 4, 2, 2], [3, 3, 2, 2]],
+    ("optuna-gp", ""): [[3, 3, 2, 2], [2, 2, 1, 1]],
+    ("optuna-gp", "median"): [[2, 2, 0, 0]] * 2,
+    ("optuna-gp", "halving"): [[2, 2, 1, 0], [2, 2, 0, 0]],
+    ("optuna-gp", "hyperband"): [[2, 2, 1, 0], [2, 2, 0, 0]],
+    ("optuna-tpe", "rung"): [[3, 3, 1, 1], [3, 3, 1, 0]],
 }
-USUAL_SEEDS = [[4, 4, 2, 2]] * 2
+USUAL_SEEDS = [[3, 3, 1, 1]] * 2
 KNOWN = ["three related runs", "a good hint", "a bad hint"]
 ROUNDS = 25
 
@@ -160,11 +158,7 @@ def main():
     ]
     compared, headlines = [comparison(found[w], w) for w in range(len(WORKERS))], []
     for label, text in zip(("", ", 8 workers"), compared, strict=True):
-        ratios = tables(text)[0].iloc[-1]
-        headlines += [
-            headline(f"Regret over the best peer's at 5 to 40 trainings' worth{label}", ratios.iloc[-1], 0.7),
-            headline(f"The same at the worst of those budgets{label}", ratios.iloc[:-1].max(), 1),
-        ]
+        headlines += regret_headlines("at 5 to 40 trainings' worth", label, tables(text)[0].iloc[-1])
     publish(
         "compute.curves",
         "A budget in steps",

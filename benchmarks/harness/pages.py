@@ -53,6 +53,15 @@ def headline(what, figure, at_most=None, at_least=None):
     return [what, figure, target, "met" if met else "**missed**"]
 
 
+def regret_headlines(span, label, ratios):
+    """From the cells of our regret over the best peer's at each budget, and then over all of them."""
+    *each, overall = ratios
+    return [
+        headline(f"Regret over the best peer's, {span}{label}", overall, at_most=0.7),
+        headline(f"The same at the worst of those budgets{label}", max(each, key=number), at_most=1),
+    ]
+
+
 def _read(page):
     """The introduction, the headlines' rows, and the sections by their modules."""
     top, *sections = re.split(r"\n+(?=## )", page.read_text().strip())

@@ -92,8 +92,8 @@ def write(rows, missed):
         f"evaluations, between {FLOOR:g} and 1, as a geometric mean. Ours meets each limit exactly, and the peers "
         f"within {TOLERANCE:g}. The peers search the unit cube, and scipy's start again from a random point whenever "
         "they end.",
-        table(["Solver", "Gap", "On those kept aside", "Problems within 1%"], rows),
-        *[f"After {LONG:,} evaluations, we are still more than 1% away on: {', '.join(missed)}."] * bool(missed),
+        table(["Solver", "Gap", "On those kept aside", "Problems with a gap under 0.01"], rows),
+        *[f"After {LONG:,} evaluations, a run of ours is over 1% away on: {', '.join(missed)}."] * bool(missed),
         headlines=[
             headline(f"Gap over the best peer's at {SHORT}", f"{ours[1] / min(row[1] for row in peers):.3f}", 0.5),
             headline("The same on those kept aside", f"{ours[2] / min(row[2] for row in peers):.3f}", 0.5),

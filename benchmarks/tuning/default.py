@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness.pages import headline, publish, table, tables
+from benchmarks.harness.pages import headline, publish, regret_headlines, table, tables
 from benchmarks.harness.statistics import interval, regrets
 from benchmarks.tuning import fits, yahpo
 from benchmarks.tuning.tuners import PEERS, run, uniform
@@ -60,13 +60,8 @@ def write(one, eight, times):
     def seeds(plan):
         return "Seeds: " + ", ".join(f"{solver} {count}" for solver, (count, _) in plan.items()) + "."
 
-    headlines = []
-    for label, text in ("", one), (", 8 in flight", eight):
-        ratios = tables(text)[0][RATIO]
-        headlines += [
-            headline(f"Regret over the best peer's at 10 to 100 evaluations{label}", ratios.iloc[-1], 0.7),
-            headline(f"The same at the worst of those moments{label}", ratios.iloc[:-1].max(), 1),
-        ]
+    headlines = regret_headlines("at 10 to 100 evaluations", "", tables(one)[0][RATIO])
+    headlines += regret_headlines("at 10 to 100 evaluations", ", 8 in flight", tables(eight)[0][RATIO])
     publish(
         "tuning.default",
         "From nothing",

@@ -1,10 +1,10 @@
-"""Draws the README's plot from the tables of two benchmark pages: python docs/images/regret.py"""
+"""Draws the README's plot from the tables of two benchmarks: python -m docs.images.regret"""
 
-import re
 from pathlib import Path
 
-import pandas as pd
 from matplotlib import pyplot
+
+from benchmarks.harness.pages import number, section, tables
 
 FOLDER = Path(__file__).parent
 LINES = {  # the tables' names, with a label and a colour for each
@@ -16,18 +16,11 @@ LINES = {  # the tables' names, with a label and a colour for each
 }
 
 
-def first_table(page):
-    """Its numbers, without the rows and columns that sum them up."""
-    text = re.search(r"(^\|.*\n)+", (FOLDER.parent / "benchmarks" / page).read_text(), re.MULTILINE)[0]
-    header, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines())
-    return pd.DataFrame(rows, columns=header).set_index(header[0]).apply(pd.to_numeric, errors="coerce")
-
-
 def draw(ax, table, title, unit):
     table = table[table.index.str.isdigit()].rename(index=int)
     for name, (label, colour) in LINES.items():
         if name in table:
-            ax.loglog(table[name], "o-", label=label, color=colour, linewidth=3 if name == "auto" else 1.5)
+            ax.loglog(table[name].map(number), "o-", label=label, color=colour, linewidth=3 if name == "auto" else 1.5)
     ax.set_xticks(table.index, table.index)
     ax.set_yticks(ticks := [0.01, 0.03, 0.1, 0.3], ticks)
     ax.minorticks_off()
@@ -37,6 +30,11 @@ def draw(ax, table, title, unit):
 
 
 figure, (left, right) = pyplot.subplots(1, 2, figsize=(10, 3.4), layout="constrained")
-draw(left, first_table("tuning.md"), "Tuning tasks, by evaluations", "evaluations")
-draw(right, first_table("curves.md").T, "Trainings that can stop early, by compute", "budget, in full trainings")
+draw(left, tables(section("tuning.default"))[0], "Tuning tasks, by evaluations", "evaluations")
+draw(
+    right,
+    tables(section("compute.curves"))[0].T,
+    "Trainings that can stop early, by compute",
+    "budget, in full trainings",
+)
 figure.savefig(FOLDER / "regret.png", dpi=100)
