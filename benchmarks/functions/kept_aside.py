@@ -16,20 +16,19 @@ def losses(contest):
     return ", ".join(f"{name} ({ratio:,.0f})" for name, ratio in ratios.items() if ratio > 3) or "none"
 
 
-def main():
-    found = standings(CONTESTS)
+def write(found, *notes):
     publish(
         "functions.kept_aside",
         "Functions kept aside",
         f"No default was tuned on these: {', '.join(TEXTBOOK)}. Each is shifted at random, and instance 2 of 3 is "
         "rotated. The peers are COBYQA (only instance 1 in 12-D), lq-CMA-ES and scipy's dual annealing.",
         found,
-        "Our error is over three times the best peer's on these, by the factor in brackets. "
-        + " ".join(f"In {each.dimension}-D: {losses(each)}." for each in CONTESTS),
+        *notes,
         headlines=[headline(f"Ratio: {name}", ratio, 1) for name, ratio in tables(found)[0].Ratio.items()],
         packages=["scipy", "cma"],
     )
 
 
 if __name__ == "__main__":
-    main()
+    each = " ".join(f"In {contest.dimension}-D: {losses(contest)}." for contest in CONTESTS)
+    write(standings(CONTESTS), f"Our error is over three times the best peer's on these, by the factor given. {each}")
