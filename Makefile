@@ -6,7 +6,7 @@ RUN := .venv/bin/python
 # An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml | cksum))
 
-.PHONY: install install-integrations demo test test-integrations lint bench clean
+.PHONY: install install-integrations compile demo test test-integrations lint bench clean
 
 install: $(INSTALLED)
 
@@ -38,14 +38,18 @@ install-integrations: .venv/.integrations .venv/ray-oldest .venv/ray-first-with-
 	$(RUN) -m pip install --quiet --editable ".[integrations]"
 	@touch $@
 
-demo: install
+demo: compile
 	$(RUN) examples/train_a_network.py
 
-test: install
+# Tests start hundreds of processes. Where Python may write no bytecode, each would compile the package again.
+compile: install
+	@$(RUN) -m compileall -q hone_ray benchmarks
+
+test: compile
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
 
 # In the order of their names, the slowest files start early.
-test-integrations: install-integrations
+test-integrations: compile install-integrations
 	$(RUN) -m pytest tests/integrations --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install

@@ -35,7 +35,7 @@ SECTIONS = {
 INTERNAL = {
     "Optimizer": [],
     "RunningTrial": [],
-    "Result": ["ids", "ranked", "best", "trainings", "busy", "frame_of"],
+    "Result": ["ids", "ranked", "settings", "is_by_hand", "best", "trainings", "busy", "frame_of"],
     "Result.plot": [],
     "Steering": ["view"],
     "Constraint": ["names", "outputs", "excess"],

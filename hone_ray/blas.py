@@ -1,11 +1,12 @@
 """Keeps linear algebra to one thread."""
 
+import contextlib
 import functools
 import threading
 from typing import Any
 
 
-class _OneThread:
+class _OneThread(contextlib.ContextDecorator):
     """More BLAS threads only slow small matrices down, and would make the search depend on their number.
 
     The limit is the whole process's, so the last of several steps in threads lifts it.

@@ -18,6 +18,7 @@ from hone_ray.cli.dashboard import dashboard
 from hone_ray.cli.steering import add, stop
 from hone_ray.core.table import PENDING
 from hone_ray.results import summary
+from hone_ray.results.pace import Pace
 from hone_ray.results.result import Result
 from hone_ray.storage.bucket.urls import shown
 from hone_ray.storage.checkpoint import snapshot_name
@@ -91,19 +92,20 @@ def status(run: Run, watch: bool, interval: float) -> None:
 
 def _under_way(result: Result, driver: DriverState | None) -> str:
     """`driver` is None for a saved result."""
-    limits = {**result.study.settings, **result.notes.get("settings", {})}
-    shares = []
-    if limits["max_evaluations"]:
-        shares.append(f"{result.evaluations:,} of {limits['max_evaluations']:,} evaluations")
-    if limits["max_time"]:
-        shares.append(f"{summary.span(result.elapsed)} of {summary.span(limits['max_time'])}")
+    pace, shares = Pace(result.settings["max_evaluations"], result.settings["max_time"]), []
+    if pace.budget:
+        shares.append(f"{result.evaluations:,} of {pace.budget:,} evaluations")
+    if pace.max_time:
+        shares.append(f"{summary.span(result.elapsed)} of {summary.span(pace.max_time)}")
+    if driver and driver.alive and not result.is_by_hand and (left := pace.time_left(result, result.elapsed)):
+        shares.append(left)
     done = f": {', '.join(shares)}" * bool(shares)
     if driver is None:
         return f"Saved in mid-run{done}."
     who = f" {summary.plain(driver.name)}" * bool(driver.name)
     if driver.alive:
         return f"Running{done}. Its driver{who} is alive."
-    if "asked" in result.notes and not result.notes.get("objective"):
+    if result.is_by_hand:
         out = int((result.table.having(PENDING) < result.notes["asked"]).sum())
         return f"By hand{done}. Asked for and not told: {out:,}."
     ago = summary.span(round(driver.silence))

@@ -82,7 +82,7 @@ class Follower:
 
     @property
     def pace(self) -> Pace:
-        budgets = {**self.result.study.settings, **self.result.notes.get("settings", {})}
+        budgets = self.result.settings
         since = self._since if self.result.evaluations - self._since[1] >= _RATE_FROM else (0.0, 0)
         return Pace(budgets.get("max_evaluations"), budgets.get("max_time"), since)
 

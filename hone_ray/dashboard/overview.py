@@ -43,7 +43,7 @@ def _driver(run: Follower) -> str:
     name = escape(summary.plain(driver.name))
     if driver.alive:
         return _tile("Driver", "Alive", name, "alive")
-    if "asked" in result.notes and not result.notes.get("objective"):
+    if result.is_by_hand:
         return _tile("Driver", "None", "the run goes on by ask and tell")
     return _tile("Driver", "Dead", f"{name} was last heard {summary.span(round(driver.silence))} ago", "dead")
 

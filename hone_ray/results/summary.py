@@ -102,8 +102,7 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
 
 def spending(result: RunView) -> list[tuple[str, float]]:
     """For the budgets in steps and in cost: how much is used, in words and as a share."""
-    budgets = {**result.study.settings, **result.notes.get("settings", {})}
-    spent = []
+    budgets, spent = result.settings, []
     if total := budgets.get("max_total_steps"):
         spent.append((f"{result.total_steps:,.0f}/{total:,} steps", result.total_steps / total))
     if total := budgets.get("max_total_cost"):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from hone_ray.blas import one_thread
 from hone_ray.codec import Array
 from hone_ray.core.table import Table
 from hone_ray.results.column import Column
@@ -34,6 +35,7 @@ class Surrogate:
         ranks: whether that is enough to rank the parameters.
     """
 
+    @one_thread
     def __init__(self, column: Column, ids: Array) -> None:
         table, space, rng = column.table, column.table.space, np.random.default_rng(0)
         ids = np.setdiff1d(ids[column.known(ids)], table.barred)
@@ -60,6 +62,7 @@ class Surrogate:
     def _rows(self, points: Array, contexts: Array) -> Array:
         return np.hstack([self._table.space.to_unit(points), (contexts - self._contexts[0]) / self._contexts[1]])
 
+    @one_thread
     def predict(self, points: Array, contexts: Array, index: pd.Index) -> pd.DataFrame:
         mean, sd = self._process.predict(self._rows(points, contexts))
         if self.r2 < _GOOD:
@@ -69,6 +72,7 @@ class Surrogate:
         frame.attrs["r2"] = self.r2
         return frame
 
+    @one_thread
     def sensitivity(self) -> pd.DataFrame:
         table, space, rng = self._table, self._table.space, np.random.default_rng(0)
         probes = Probes(space, table.points[self._ids[:8]], 4096 if space.dimension <= 12 else 1024, rng)

@@ -98,6 +98,14 @@ class RunView:
         return {name: "maximize" if sign < 0 else "minimize" for name, sign in self.study.config.signs.items()}
 
     @property
+    def settings(self) -> dict[str, Any]:
+        return {**self.study.settings, **self.notes.get("settings", {})}  # a resume may change the budgets
+
+    @property
+    def is_by_hand(self) -> bool:
+        return "asked" in self.notes and not self.notes.get("objective")
+
+    @property
     def evaluations(self) -> int:
         """How many evaluations have finished, in any way. Rows from `history` do not count."""
         return len(self.ids) - self.study.imported
