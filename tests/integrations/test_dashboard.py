@@ -94,11 +94,12 @@ def test_the_page_follows_a_run_and_keeps_the_readers_place(driver, tmp_path):
         resize(browser, 400, 700)
         find("#filter").send_keys(Keys.END)
         browser.execute_script("document.querySelector('#listing .rows').scrollLeft = 90")
-        place = "[document.activeElement.id, Math.round(e.getBoundingClientRect().top), e.scrollLeft, location.hash]"
+        place = "[document.activeElement.id, e.getBoundingClientRect().top, e.scrollLeft, location.hash]"
         before = each("#listing .rows", place)
         (tmp_path / "go").touch()
         shows("#tiles", "59 of 60")
-        assert set(ids()) == set(range(3, 60, 7)) and each("#listing .rows", place) == before
+        assert set(ids()) == set(range(3, 60, 7))
+        assert each("#listing .rows", place) == [pytest.approx(before[0], abs=0.99)]  # a page scrolls by whole pixels
         assert each("html", "e.scrollWidth <= e.clientWidth") == [True] and MARKUP in text(browser, "#facts")
 
         driver.kill()
