@@ -15,6 +15,7 @@ from hone_ray.core.study import Problem
 from hone_ray.optimizers.base import Method, Proposal, Request
 from hone_ray.space import SearchSpace
 from hone_ray.space.grid import walk
+from hone_ray.space.sampling import latin_cells
 
 _ROUNDS = 20  # of drawing again, before uniform feasible points make up the number
 _MOST_CELLS = 10**7  # of one Latin hypercube: its rows times the columns
@@ -68,13 +69,10 @@ class Random(Method[RandomSearchConfig]):
                 break
             if self.config.sampling == "gaussian":
                 unit = self._gaussian(missing, rng)
+            elif self.config.sampling == "sobol":
+                unit = space.linear.spread(self._sobol(drawn, missing), rng)
             else:
-                even = (
-                    self._sobol(drawn, missing)
-                    if self.config.sampling == "sobol"
-                    else self._latin(drawn, missing, request.asked > 1, rng)
-                )
-                unit = space.linear.spread(even, rng)
+                unit = space.linear.spread(self._latin(drawn, missing, request.asked > 1, rng), rng)
             points = space.from_unit(unit)
             found, drawn = np.vstack([found, points[space.feasible(points)]]), drawn + missing
         rest = space.from_unit(space.sample_unit(n - len(found), rng))
@@ -98,7 +96,7 @@ class Random(Method[RandomSearchConfig]):
         if not problem.budget and not batch:  # the first 2, 4, 8, ... rows of this sequence are a Latin hypercube too
             return self._sobol(skipped, n)
         if not problem.budget:
-            return (_cells(n, d, rng) + rng.random((n, d))) / n
+            return (latin_cells(n, d, rng) + rng.random((n, d))) / n
         size = max(min(problem.budget - len(problem.starts), _MOST_CELLS // d), 1)
         cubes, rows = np.divmod(np.arange(skipped, skipped + n), size)
         cells = [_hypercube(size, d, problem.seed, cube)[rows[cubes == cube]] for cube in np.unique(cubes).tolist()]
@@ -117,13 +115,9 @@ class Random(Method[RandomSearchConfig]):
         return np.where(np.isnan(unit), uniform, unit)
 
 
-def _cells(n: int, d: int, rng: np.random.Generator) -> Array:
-    return rng.permuted(np.tile(np.arange(n, dtype=np.int32), (d, 1)), axis=1).T
-
-
 @lru_cache(1)
 def _hypercube(n: int, d: int, seed: int, number: int) -> Array:
-    return _cells(n, d, np.random.default_rng([seed, number]))
+    return latin_cells(n, d, np.random.default_rng([seed, number]))
 
 
 class GridSearchConfig(OptimizerConfig):

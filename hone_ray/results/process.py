@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from hone_ray.codec import Array
-from hone_ray.optimizers.bayesian.global_model import Encoding
 from hone_ray.optimizers.bayesian.gp import NUGGET, Fit, Posterior, Prior, Sample, evidence, metric_penalty, refit
+from hone_ray.optimizers.encoding import Encoding
 from hone_ray.results.evidence import columns_to_model, own_effects
 from hone_ray.space import SearchSpace
 

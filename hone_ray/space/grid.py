@@ -40,7 +40,7 @@ def _expand(space: SearchSpace, after: Cell | None, n: int, rng: np.random.Gener
     # By depth, the fewest leaves that a branch has below it, counted up to `wanted`.
     leaves = list(itertools.accumulate(fewest[:0:-1], lambda a, b: min(a * b, wanted), initial=1))[::-1]
     for depth, name in enumerate(space.order):
-        on = space.tests[name].holds(space, points) if name in space.tests else np.ones(len(points), bool)
+        on = space.condition_holds(name, points)
         counts, first = np.where(on, sizes[depth], 1), np.zeros(len(points), np.int64)
         first[0] = 0 if after is None else min(after[depth], counts[0] - 1)
         kept = 1 + math.ceil((wanted - 1) / leaves[depth])  # the first branch may have just one leaf left
@@ -56,7 +56,7 @@ def _expand(space: SearchSpace, after: Cell | None, n: int, rng: np.random.Gener
             points[on, space.columns[name]] = _nth(space[name], cells[on, depth])
     # Branches share the values that were drawn above them. Only those that a condition has read need to stay.
     free = np.isinf(space.levels)
-    free[[space.columns[name].start for test in space.tests.values() for name in test.names if space[name].width]] = 0
+    free[[space.columns[name].start for name in space.parents if space[name].width]] = 0
     points = np.where(free & ~np.isnan(points), drawn[: len(points)], points)
     return points[wanted - n :], cells[wanted - n :]
 

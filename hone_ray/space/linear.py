@@ -43,7 +43,7 @@ class Block:
         ranges = [space[name] for name in sorted({n for row in rows for n in row.terms}, key=space.names.index)]
         self.columns = np.array([space.columns[each.name].start for each in ranges])
         spacing, low = np.array([each.spacing for each in ranges]), np.array([each.minimum for each in ranges], float)
-        high = np.array([each.nth(each.count - 1) if each.spacing else each.maximum for each in ranges]) + spacing
+        high = np.array([each.highest for each in ranges]) + spacing
         logs = np.array([each.log for each in ranges])
         matrix = np.array([[row.terms.get(each.name, 0.0) for each in ranges] for row in rows])
         ends, sizes = np.array([_end(row, space, middles) for row in rows]), np.array([row.size for row in rows])

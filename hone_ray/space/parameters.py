@@ -139,6 +139,11 @@ class RangeParameter(Parameter):
         largest = max(abs(self.minimum), abs(self.maximum)) or 1
         return 10.0**decimals if decimals < min(15 - math.log10(largest), 23) else 0
 
+    @property
+    def highest(self) -> float:
+        """Its largest value: the maximum, or the last step before it."""
+        return float(self.nth(self.count - 1)) if self.spacing else self.maximum
+
     def nth(self, index: Any) -> Array:
         """The values at positions 0, 1, 2, ... of a stepped range."""
         return np.clip(tidy(self.minimum + index * float(self.spacing), self.scale), self.minimum, self.maximum)

@@ -152,12 +152,8 @@ class Polytope:
         """The ends of n billiard walks (Gryazina and Polyak 2014) from the centre, where the polytope is round."""
         z, (turns, new_rates) = np.zeros((n, self.axes.shape[1])), self._mirrors
         for _ in range(_FLIGHTS):
-            walkers, at, speed, time = (
-                np.arange(n),
-                z.copy(),
-                rng.standard_normal(z.shape),
-                _FLIGHT_TIME * rng.random(n),
-            )
+            walkers, at = np.arange(n), z.copy()
+            speed, time = rng.standard_normal(z.shape), _FLIGHT_TIME * rng.random(n)
             slack, rates = 1 - _times(at, self._facets), _times(speed, self._facets)
             while len(walkers):
                 urgency, each = rates / np.maximum(slack, 1e-100), np.arange(len(walkers))
@@ -167,9 +163,8 @@ class Polytope:
                 speed, rates = speed + rate * turns[hit], rates + rate * new_rates[hit]
                 if not (flying := time > 0).all():
                     z[walkers] = at
-                    walkers, at, speed, time, slack, rates = (
-                        a[flying] for a in (walkers, at, speed, time, slack, rates)
-                    )
+                    walkers, at, speed, time = walkers[flying], at[flying], speed[flying], time[flying]
+                    slack, rates = slack[flying], rates[flying]
         return z
 
     def toward_logarithms(self, x: Array, offsets: Array, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""Finding feasible rows of the unit cube, given only a test of feasibility."""
+"""Rows of the unit cube: evenly spread ones, and feasible ones given only a test of feasibility."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,11 @@ from hone_ray.codec import Array
 Allows = Callable[[Array], Array]  # from rows (n, dimension) to whether each is feasible
 
 _MAX_CELLS = 1 << 20  # of one batch of draws
+
+
+def latin_cells(n: int, dimension: int, rng: np.random.Generator) -> Array:
+    """(n, dimension) the cells of a Latin hypercube: each column holds 0 to n - 1, in a random order."""
+    return rng.permuted(np.tile(np.arange(n, dtype=np.int32), (dimension, 1)), axis=1).T
 
 
 def pull_inside(allows: Allows, unit: Array, inside: Array, halvings: int) -> Array:

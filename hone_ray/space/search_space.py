@@ -130,6 +130,11 @@ class SearchSpace:
         return list(dict.fromkeys(name for rule in always for name in rule.outputs))
 
     @cached_property
+    def parents(self) -> set[str]:
+        """The parameters that a condition tests."""
+        return {name for test in self.tests.values() for name in test.names}
+
+    @cached_property
     def _switched(self) -> dict[Test, Array]:
         """The columns that each test switches on, with parents first."""
         columns: dict[Test, list[int]] = {}
@@ -141,6 +146,10 @@ class SearchSpace:
         """(n,) whether a parameter is switched on."""
         if self[name].width:
             return ~np.isnan(points[:, self.columns[name].start])
+        return self.condition_holds(name, points)
+
+    def condition_holds(self, name: str, points: Array) -> Array:
+        """(n,) like `is_on`, but for points that do not have the parameter's own value yet."""
         return self.tests[name].holds(self, points) if name in self.tests else np.ones(len(points), bool)
 
     def all_on(self, names: Iterable[str], points: Array) -> Array:
@@ -180,6 +189,19 @@ class SearchSpace:
     def locate(self, points: Array) -> Array:
         """Like `to_unit`, but a parameter that is off lies in the middle."""
         return filled(self.cube.to_unit(points))
+
+    def snap(self, unit: Array) -> Array:
+        """Rows of the unit cube, moved to where their points lie: rounded, and NaN where a parameter is off."""
+        return self.to_unit(self.from_unit(unit))
+
+    def movable(self, row: Array) -> Array:
+        """The columns of the ranges and ordered choices that are on in a row of the unit cube, and can change."""
+        return np.flatnonzero(~np.isnan(row) & ~self.categorical & (self.levels > 1))
+
+    def same_choices(self, unit: Array, row: Array) -> Array:
+        """(n,) whether rows of the unit cube have the unordered choices of `row`, and the same parameters on."""
+        off = np.isnan(unit)
+        return ((off == np.isnan(row)) & (off | ~self.categorical | (unit == row))).all(axis=1)
 
     def excess(self, points: Array) -> Array:
         """(n, constraints) how far each point is beyond each constraint; see `Constraint.excess`."""

@@ -27,8 +27,8 @@ class UnitCube:
             at = columns[parameter.name].start
             if isinstance(parameter, RangeParameter):
                 self.levels[at], self.categorical[at], logarithmic[at] = parameter.count, False, parameter.log
-                self._minimum[at], spacing[at] = parameter.minimum, parameter.spacing
-                self._maximum[at] = parameter.nth(parameter.count - 1) if parameter.spacing else parameter.maximum
+                self._minimum[at], self._maximum[at] = parameter.minimum, parameter.highest
+                spacing[at] = parameter.spacing
                 if parameter.step:
                     scales[at] = parameter.scale
             elif isinstance(parameter, ChoiceParameter) and parameter.choose_n:

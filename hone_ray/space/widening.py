@@ -27,10 +27,10 @@ class Widening:
         self._old, self._new = old["parameters"], new["parameters"]
         self._grown = {name for name in self._old.keys() & self._new.keys() if self._has_grown(name)}
         self._own: set[str] = set()  # the parameters that only new choices switch on
-        while more := {name for rule in new["conditions"] if not self._narrow(rule) for name in rule["targets"]} - {
-            *self._own,
-            *self._old,
-        }:
+        while True:
+            targets = {name for rule in new["conditions"] if not self._narrow(rule) for name in rule["targets"]}
+            if not (more := targets.difference(self._own, self._old)):
+                break
             self._own |= more
         kept = (name for name in self._new if name not in self._own)
         self.narrowed: Dump = {

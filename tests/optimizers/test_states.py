@@ -3,21 +3,13 @@
 import numpy as np
 
 from hone_ray import SearchSpace, codec
-from hone_ray.optimizers.auto.bfgs import BFGS
-from hone_ray.optimizers.auto.portfolio import PortfolioState
-from hone_ray.optimizers.bayesian.local import TrustRegion
-from hone_ray.optimizers.cma.strategy import Strategy
+from hone_ray.optimizers.sqp.descent import Descent
+from hone_ray.optimizers.sqp.rows import Rows
 from tests.support import box
 
 
-def test_a_renamed_state_is_stored_and_found_under_its_first_name():
-    row = np.full(2, 0.5)
-    states = {
-        "Newton": BFGS.start(row),
-        "Shares": PortfolioState(Strategy(SearchSpace(box(2))).start(row, 0.1), "first", {}, {}),
-        "Region": TrustRegion(0, np.arange(2), [], 0.3, np.zeros((0, 2))),
-    }
-    for name, state in states.items():
-        stored = codec.encode(state)
-        assert stored["name"] == name and "stored_as" not in stored["fields"]
-        assert type(codec.decode(stored)) is type(state)
+def test_a_state_is_stored_and_found_under_the_name_that_it_declares():
+    centre = Rows(np.arange(1), np.full((1, 2), 0.5), np.zeros(1), np.ones((1, 1)), np.zeros((1, 0)))
+    stored = codec.encode(Descent.start(SearchSpace(box(2)), centre))
+    assert stored["name"] == "SQPDescent" and "stored_as" not in stored["fields"]
+    assert type(codec.decode(stored)) is Descent

@@ -28,8 +28,6 @@ class BFGS:
     step t of a line search.
     """
 
-    stored_as = "Newton"
-
     row: Array
     values: Array  # (dimension + 1,) by tag, NaN until told
     moves: Array  # (k, dimension) from each row to the next

@@ -39,7 +39,7 @@ class AutoState:
     unseen: list[Told]  # rows that the models are told when it is next their turn
     rows: list[int]  # told so far, by search
     newest: int = -1  # the highest id that was told
-    foreign: int = 0  # rows that neither the models nor the cheap search proposed, such as a history
+    external: int = 0  # rows that neither the models nor the cheap search proposed, such as a history
 
 
 class Auto(Method[OptimizerConfig]):
@@ -80,7 +80,7 @@ class Auto(Method[OptimizerConfig]):
     @property
     def _favour(self) -> Array:
         """A model's proposal costs some fifty times the CPU, so the longer the run, the more the models must gain."""
-        late = max((self.state.newest + 1 - self.state.foreign) / self._head_start - 1, 0)
+        late = max((self.state.newest + 1 - self.state.external) / self._head_start - 1, 0)
         models = self.state.models is not None
         cheap = _PRICE * late**2 if models else 1
         return np.array([models, cheap, (models + cheap) * self._search(_SQP).favour])
@@ -148,7 +148,7 @@ class Auto(Method[OptimizerConfig]):
         if not self._shares:
             return
         now.newest = int(told.ids.max(initial=now.newest))
-        now.foreign += len(searches) - counts[_MODELS] - counts[_CHEAP]
+        now.external += len(searches) - counts[_MODELS] - counts[_CHEAP]
         favour = self._favour
         now.credit.record(told, searches, favour, progress)
         if now.models is None:

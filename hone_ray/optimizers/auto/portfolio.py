@@ -34,8 +34,6 @@ _MODELLED = 2000  # rows for each parameter, after which a surrogate costs more 
 class PortfolioState:
     """A descent is one run of CMA-ES. A lead is a sweep or BFGS, which has first call on the workers."""
 
-    stored_as = "Shares"
-
     descent: Descent
     kind: str  # of the current search: "sweep", "newton" (BFGS), "first", "polish", "broad" or "quick"
     spent: dict[str, int]  # rows, by kind

@@ -85,7 +85,7 @@ class Sweep:
             if np.isinf(space.levels[axis]):
                 return places
             rows = np.where(np.arange(len(self.base)) == axis, places[:, None], self.base)
-            return space.to_unit(space.from_unit(rows))[:, axis]
+            return space.snap(rows)[:, axis]
 
         known = np.union1d(x, waiting)
         low, high = snapped(np.array([0.0, 1.0]))

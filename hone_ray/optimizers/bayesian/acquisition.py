@@ -46,13 +46,8 @@ class TrainingSet:
             known = ~np.isnan(y)
             if known.any() and (column < failures or y.max() > 0):  # failure is modelled only once a row has failed
                 noise = variances[known] if self.objectives == 1 and not column and variances.any() else None
-                self.samples[column] = Sample(
-                    self.x[known],
-                    y[known],
-                    self.knee_rank,
-                    noise,
-                    column < failures and not (self.ranked and column == 0),
-                )
+                warped = column < failures and not (self.ranked and column == 0)
+                self.samples[column] = Sample(self.x[known], y[known], self.knee_rank, noise, warped)
 
     def pending_features(self, pending: Array) -> Array:
         return self.features(pending[-MAX_PENDING:])

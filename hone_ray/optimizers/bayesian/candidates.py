@@ -44,8 +44,8 @@ class Ellipsoid:
 class Candidates:
     """Keeps a proposal to the space's rules, and away from the rows with the keys in `taken`."""
 
-    def __init__(self, space: SearchSpace, taken: Array) -> None:
-        self.space, self.taken = space, np.sort(taken)
+    def __init__(self, space: SearchSpace, taken: Array | None = None) -> None:
+        self.space, self.taken = space, np.zeros(0, np.uint64) if taken is None else np.sort(taken)
 
     def take(self, unit: Array) -> None:
         self.taken = np.sort(np.append(self.taken, keys(unit[None])), kind="stable")
@@ -54,15 +54,11 @@ class Candidates:
         """The score, allowing for what points cost."""
         return score
 
-    def snap(self, unit: Array) -> Array:
-        """Rounded, and NaN where a parameter is off."""
-        return self.space.to_unit(self.space.from_unit(filled(unit)))
-
     def usable(self, unit: Array, inside: Array | None = None) -> Array:
         """The rows that are new and feasible once snapped. Infeasible ones first move toward their row of `inside`."""
         if inside is not None and self.space.rejects:
             unit = self.space.pull(filled(unit), filled(inside), 4 if len(unit) > 1 else 20)
-        unit = self.snap(unit)
+        unit = self.space.snap(filled(unit))
         if len(self.taken):
             hashes = keys(unit)
             unit = unit[self.taken.take(self.taken.searchsorted(hashes), mode="clip") != hashes]
@@ -74,7 +70,18 @@ class Candidates:
             drawn = self.space.sample_unit(n, rng)
             if len(new := self.usable(drawn)):
                 return new[0]
-        return self.snap(drawn)[0]
+        return self.space.snap(drawn)[0]
+
+    def near(self, parents: Array, rng: np.random.Generator) -> Array:
+        """The usable ones of a mutation of each parent."""
+        return self.usable(mutate(self.space, parents, rng), parents)
+
+    def evolved(self, score: Score, unit: Array, rounds: int, rng: np.random.Generator, children: int = 20) -> Array:
+        """Each round keeps the four rows with the highest scores, the best first, and adds their mutations."""
+        for _ in range(rounds):
+            top = unit[np.argsort(-score(unit), kind="stable")[:4]]
+            unit = np.vstack([top, self.near(np.repeat(top, children, axis=0), rng)])
+        return unit
 
     def polished(self, score: Score, start: Array, region: Ellipsoid, step: float) -> Array:
         """(0 or 1, dimension) a local maximum near `start`, with integers rounded before the last climb."""
@@ -83,7 +90,8 @@ class Candidates:
         if not space.rejects or not discrete.any():
             start = self._climb(score, start, region, columns, step * region.axes)
         if discrete.any() and not discrete.all():
-            start = np.where(np.isnan(start), np.nan, filled(self.snap(start[None])[0]))  # the same ones stay on
+            rounded = space.snap(filled(start[None]))[0]
+            start = np.where(np.isnan(start), np.nan, filled(rounded))  # the same parameters stay on
             axes = scipy.linalg.rq(region.axes[~discrete], mode="economic")[0]
             start = self._climb(score, start, region, columns[~discrete], step * axes)
         return self.usable(start[None])

@@ -11,9 +11,10 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import Score, TrainingSet, acquisition, first_fits, log_feasible, spaced
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.candidates import Candidates, Ellipsoid, highest_scoring, mutate, sample_axes
+from hone_ray.optimizers.bayesian.candidates import Candidates, Ellipsoid, highest_scoring, sample_axes
 from hone_ray.optimizers.bayesian.custom import CustomModel
 from hone_ray.optimizers.bayesian.gp import Fit, Posterior, Prior, refit
+from hone_ray.optimizers.encoding import Encoding
 from hone_ray.optimizers.pareto import non_dominated
 from hone_ray.space import SearchSpace
 
@@ -26,46 +27,11 @@ RANKED = Prior(mean=(-2, -6, -1, -24, -5, -24, 1, 0), sd=(1, 1, 1, 1, 2, 1, 1, 1
 # has settled, when the task is to tell whether another basin is deeper.
 _CLEARLY = 0.8, 1.5
 _COMPARED = 12, 1.15  # the views are compared at so many rows, and whenever their number has grown by this factor
-_CODE = 16  # the most features of one choice
 _STEPS, _REFIT = 10, 1 / 12  # of a fit; and the share of new rows that it waits for, where regions do the fine work
 _ENDS = 0.15  # the share of proposals that look for one objective's own optimum, when there are several
 # Each proposal draws its boldness from these.
 _CAUTIOUS = (0.01, 0.01, 0.5, 0.5, 1)  # with several objectives, where most rows should land on the front
 _BOLD = (0.5, 1, 2, 4)  # with noise, where a few unlucky values would write off a good region
-
-
-class Encoding:
-    """Features of rows of the unit cube. A parameter that is off is 0 in all of its own, whatever it held."""
-
-    def __init__(self, space: SearchSpace) -> None:
-        self._ranges = np.flatnonzero(~space.categorical)
-        self._choices = np.flatnonzero(space.categorical)
-        self._counts = space.levels[self._choices].astype(int)
-        codes = [_code(count).T for count in self._counts.tolist()]
-        # One lookup encodes all choices: feature i is table[offsets[i] + the position of choice sources[i]].
-        self._sources = np.repeat(np.arange(len(codes)), [len(code) for code in codes])
-        self._table = np.concatenate([np.zeros(0), *(code.ravel() for code in codes)])
-        self._offsets = np.cumsum(self._counts[self._sources] + 1) - self._counts[self._sources] - 1
-        switches = {test: space.columns[name].start for name, test in space.tests.items() if space[name].width}
-        self._switches = np.array(list(switches.values()), int)
-        self.width = len(self._ranges) + len(self._switches) + len(self._sources)
-
-    def __call__(self, unit: Array) -> Array:
-        if not len(self._choices) and not len(self._switches):
-            return unit - 0.5
-        off = np.isnan(unit)
-        levels = np.where(off[:, self._choices], self._counts, unit[:, self._choices] * self._counts).astype(int)
-        choices = self._table[np.minimum(levels, self._counts)[:, self._sources] + self._offsets]
-        return np.hstack([np.where(off, 0, unit - 0.5)[:, self._ranges], 0.5 * ~off[:, self._switches], choices])
-
-
-def _code(count: int) -> Array:
-    """The features of each choice, all about equally far apart, and a last row for none."""
-    if count > _CODE:
-        code = np.random.default_rng(0).standard_normal((count, _CODE)) / np.sqrt(_CODE)
-    else:
-        code = np.array([[-0.7], [0.7]]) if count == 2 else np.eye(count)
-    return 0.4 * np.vstack([code, np.zeros(code.shape[1])])
 
 
 @state
@@ -100,16 +66,13 @@ class GlobalSearch:
         if model.spare and archive.variances.any():  # ranks would give a lucky value a say, however uncertain
             model.fits[0], model.spare, model.ranked = model.spare if model.ranked else model.fits[0], None, False
         data = self._training_set(archive, leaders, model.ranked)
-        data.refit(
-            model.fits, self.prior, 3 * _STEPS if n > 1.5 * model.fitted else _STEPS, RANKED if model.ranked else None
-        )
+        steps = 3 * _STEPS if n > 1.5 * model.fitted else _STEPS
+        data.refit(model.fits, self.prior, steps, RANKED if model.ranked else None)
         model.fitted = n
         if model.spare and 0 in data.samples and n >= max(_COMPARED[0], _COMPARED[1] * model.compared):
             other = self._training_set(archive, leaders, not model.ranked).samples[0]
-            model.spare, model.compared = (
-                refit(other, model.spare, self.prior if model.ranked else RANKED, 2 * _STEPS),
-                n,
-            )
+            model.spare = refit(other, model.spare, self.prior if model.ranked else RANKED, 2 * _STEPS)
+            model.compared = n
             errors = Posterior(data.samples[0], model.fits[0]).rank_error(), Posterior(other, model.spare).rank_error()
             ranked, plain = errors if model.ranked else errors[::-1]
             if (plain < _CLEARLY[settled] * ranked) == model.ranked:
@@ -185,13 +148,10 @@ class GlobalSearch:
             idle = min((len(archive) - leaders[0]) / 10, 3)
             score = spaced(score, data, pending, idle * 0.015 * 10 ** rng.random() * np.sqrt(space.dimension))
         score, parents = candidates.weighed(score), archive.unit[rng.choice(leaders, 120)]
-        unit = np.vstack([candidates.usable(rng.random((120, space.dimension))), self._near(parents, candidates, rng)])
+        unit = np.vstack([candidates.usable(rng.random((120, space.dimension))), candidates.near(parents, rng)])
         if not len(unit):
             return None
-        for _ in range(4 if custom else 1):
-            top = unit[np.argsort(-score(unit), kind="stable")[:4]]
-            unit = np.vstack([top, self._near(np.repeat(top, 20, axis=0), candidates, rng)])
-        best = highest_scoring(score, unit)
+        best = highest_scoring(score, candidates.evolved(score, unit, 4 if custom else 1, rng))
         return best if custom else self._polished(score, best, candidates, rng)
 
     def _polished(self, score: Score, best: Array, candidates: Candidates, rng: np.random.Generator) -> Array:
@@ -201,9 +161,6 @@ class GlobalSearch:
         columns = columns[sample_axes(len(columns), rng)]
         cube = Ellipsoid(best, columns, np.eye(len(columns)) * np.sqrt(len(columns)))
         return highest_scoring(score, best, candidates.polished(score, best, cube, 0.1 / np.sqrt(len(columns))))
-
-    def _near(self, parents: Array, candidates: Candidates, rng: np.random.Generator) -> Array:
-        return candidates.usable(mutate(self.space, parents, rng), parents)
 
 
 def _evenly(rows: Array, n: int) -> Array:

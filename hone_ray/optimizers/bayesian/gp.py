@@ -89,6 +89,13 @@ class Sample:
         return (self.warp(self.heights + self.spreads, shape) - self.warp(self.heights, shape)) ** 2
 
 
+def matern_correlation(one: Array, other: Array) -> tuple[Array, Array]:
+    """For the simpler processes: M between two sets of rows, and its slope in -5/6 of the squared distance."""
+    r = np.sqrt(5 * scipy.spatial.distance.cdist(one, other, "sqeuclidean"))
+    decay = np.exp(-np.minimum(r, 50))
+    return (1 + r + r * r / 3) * decay, (1 + r) * decay
+
+
 def transform(x: Array, metric: Array) -> tuple[Array, Array, Array]:
     """z, |z|² and s(z)."""
     z = x * metric if metric.ndim == 1 else x @ metric.T
@@ -273,9 +280,8 @@ class Posterior:
         values, root = self.warp(self._sample.y), self._root
         precisions = (root * root).sum(axis=0) - (self._ones @ root) ** 2 / self._mass
         predicted, ordered = values - self._white @ root / np.maximum(precisions, 1e-300), np.sort(values)
-        return float(
-            np.abs(ordered.searchsorted(predicted) - ordered.searchsorted(values) - (predicted > values)).mean()
-        )
+        places = ordered.searchsorted(predicted) - ordered.searchsorted(values) - (predicted > values)
+        return float(np.abs(places).mean())
 
     def mean(self, x: Array) -> Array:
         """The mean of `predict` alone, which takes n operations for each point instead of n²."""

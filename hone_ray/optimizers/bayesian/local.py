@@ -15,7 +15,7 @@ from hone_ray.optimizers.bayesian.gp import Fit, Prior, transform
 from hone_ray.space import SearchSpace
 
 PRIOR = Prior(mean=(0, 3, 0, -2, -10, -6, 1, 0), sd=(4, 1.5, 1.5, 4, 6, 4, 0.5, 2), anisotropy=2, reach=(0, 1.5))
-FIRST_RADIUS = 0.3
+_FIRST_RADIUS = 0.3
 _FULL_METRIC = 20  # dimensions up to which the metric can rotate
 _STEPS = 10  # of each fit
 _RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
@@ -24,8 +24,6 @@ _RANDOM = 0.1  # the share of Gaussian draws, when nothing is pending
 @state
 class TrustRegion:
     """One local search. Lengths are in the unit cube."""
-
-    stored_as = "Region"
 
     centre: int  # the archive's position of its best row
     columns: Array  # (d,) those that it moves
@@ -52,20 +50,12 @@ class LocalSearch:
     def __init__(self, space: SearchSpace) -> None:
         self.space = space
 
-    def movable(self, unit: Array) -> Array:
-        return np.flatnonzero(~np.isnan(unit) & ~self.space.categorical & (self.space.levels > 1))
-
-    def same_choices(self, unit: Array, centre: Array) -> Array:
-        """(n,) whether rows have the centre's choices, and the same parameters on."""
-        off = np.isnan(unit)
-        return ((off == np.isnan(centre)) & (off | ~self.space.categorical | (unit == centre))).all(axis=1)
-
-    def start(self, archive: Archive, row: int, radius: float = FIRST_RADIUS) -> TrustRegion:
+    def start(self, archive: Archive, row: int) -> TrustRegion:
         """A region round a row that did not fail. It has converged at once if there is nothing to move."""
-        columns = self.movable(archive.unit[row])
-        scales = np.full(len(columns), 0.75 / radius * min(1, np.sqrt(5 / max(len(columns), 1))))
+        columns = self.space.movable(archive.unit[row])
+        scales = np.full(len(columns), 0.75 / _FIRST_RADIUS * min(1, np.sqrt(5 / max(len(columns), 1))))
         fits = first_fits(archive, PRIOR, np.diag(scales) if len(columns) <= _FULL_METRIC else scales)
-        region = TrustRegion(row, columns, fits, radius, np.zeros((0, 2), np.int64), converged=not len(columns))
+        region = TrustRegion(row, columns, fits, _FIRST_RADIUS, np.zeros((0, 2), np.int64), converged=not len(columns))
         if len(columns):
             self._refit(region, archive, 2 * _STEPS)
         return region
@@ -76,7 +66,7 @@ class LocalSearch:
             return
         d, shape = len(region.columns), region.ellipsoid(archive)
         radius = region.radius
-        for row, alike in zip(rows.tolist(), self.same_choices(archive.unit[rows], shape.centre), strict=True):
+        for row, alike in zip(rows.tolist(), self.space.same_choices(archive.unit[rows], shape.centre), strict=True):
             region.recent = np.vstack([region.recent, [region.centre, row]])[-max(3 * d, 8, workers) :]
             if alike and archive.beats(row, region.centre):
                 step = radius * float(shape.distance(archive.unit[row], archive.unit[region.centre]))
@@ -93,7 +83,7 @@ class LocalSearch:
             self._refit(region, archive, _STEPS)
 
     def _refit(self, region: TrustRegion, archive: Archive, steps: int) -> None:
-        rows = int(self.same_choices(archive.unit, archive.unit[region.centre]).sum())
+        rows = int(self.space.same_choices(archive.unit, archive.unit[region.centre]).sum())
         self._training_set(region, archive).refit(region.fits, _prior(len(region.columns), rows), steps)
         region.unfitted = 0
 
@@ -113,7 +103,7 @@ class LocalSearch:
         """The rows nearest the centre. Better ones belong to another basin, and are left out."""
         centre, columns, metric = archive.unit[region.centre], region.columns, region.fits[0].metric
         better = archive.beats(np.arange(len(archive)), region.centre)
-        rows = np.flatnonzero(self.same_choices(archive.unit, centre) & ~better)
+        rows = np.flatnonzero(self.space.same_choices(archive.unit, centre) & ~better)
 
         def features(unit: Array) -> Array:
             return (unit - centre)[:, columns]
@@ -133,7 +123,7 @@ class LocalSearch:
             drawn = self._usable(shape.at(rng.standard_normal((8, d)) * 0.5 / np.sqrt(d)), shape, candidates, rng)
             if len(drawn):
                 return drawn[0]
-        pending = pending[self.same_choices(pending, shape.centre)]
+        pending = pending[self.space.same_choices(pending, shape.centre)]
         score = acquisition(data, data.posteriors(region.fits, pending), pending, boldness=region.boldness)
         v = rng.standard_normal((min(30 * d, 200), d))
         v *= 0.01 ** (rng.random((len(v), 1)) ** 2) / np.linalg.norm(v, axis=1, keepdims=True)
@@ -146,7 +136,7 @@ class LocalSearch:
         found = [start[None], candidates.polished(score, start, shape, step)]
         if self.space.constraints:
             found += [candidates.polished(score, each, shape, 0.5) for each in self._neighbours(shape, rng)]
-        best = highest_scoring(score, *(each[self.same_choices(each, shape.centre)] for each in found))
+        best = highest_scoring(score, *(each[self.space.same_choices(each, shape.centre)] for each in found))
         reach = shape.distance(best)
         if len(pending) and shape.distance(pending, best).min() < 0.2 * reach:
             # A confident model would stack the whole batch on one spot.
@@ -164,7 +154,7 @@ class LocalSearch:
             steps = rng.choice([-1, 0, 1], (len(unit), len(discrete)), p=[chance, 1 - 2 * chance, chance])
             unit[:, discrete] += steps / self.space.levels[discrete]
         unit = candidates.usable(unit, shape.centre)
-        return unit[self.same_choices(unit, shape.centre)] if self.space.tests else unit
+        return unit[self.space.same_choices(unit, shape.centre)] if self.space.tests else unit
 
     def _neighbours(self, shape: Ellipsoid, rng: np.random.Generator) -> list[Array]:
         """Under constraints, a step in an integer is often feasible only once the other ranges have followed it."""

@@ -10,14 +10,15 @@ from hone_ray.codec import Array, state
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem
 from hone_ray.optimizers.base import Method, Proposal, Request, Told
+from hone_ray.optimizers.bayesian.affordable import Affordable
 from hone_ray.optimizers.bayesian.archive import Archive, keys
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.bayesian.custom import check_model
 from hone_ray.optimizers.bayesian.global_model import GlobalModel, GlobalSearch
 from hone_ray.optimizers.bayesian.local import LocalSearch
 from hone_ray.optimizers.bayesian.regions import GLOBAL, Regions, RegionsState
-from hone_ray.optimizers.costs import Affordable
 from hone_ray.optimizers.guidance.guide import Guide
+from hone_ray.space.sampling import latin_cells
 from hone_ray.space.unit import filled
 
 _SPREAD, _MORE_SPREAD = 2, 8  # opening rows after the first; see `design`
@@ -85,7 +86,7 @@ class Bayesian(Method[BayesianConfig]):
         space, rng, d = self.space, np.random.default_rng(self.problem.seed), self.space.dimension
         middle = np.where(space.categorical, rng.random(d), 0.5 + rng.uniform(-0.05, 0.05, d) * (d <= _JITTERED))
         n = _MORE_SPREAD if self._global_only else _SPREAD
-        cells = rng.permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
+        cells = latin_cells(n, d, rng)
         other_choices = (middle + (1 + cells) / np.minimum(space.levels, n + 1)) % 1
         others = np.where(space.categorical, other_choices, (cells + rng.random((n, d))) / n)
         return space.linear.spread(np.vstack([middle, others]), rng)
@@ -134,5 +135,5 @@ class Bayesian(Method[BayesianConfig]):
         archive = self.state.archive
         if not self.state.model.fitted or self.config.model is not None:
             return super().favourites()
-        unit = self.global_search.favourites(self.state.model, archive, Candidates(self.space, archive.keys[:0]))
+        unit = self.global_search.favourites(self.state.model, archive, Candidates(self.space))
         return self.space.from_unit(filled(unit))

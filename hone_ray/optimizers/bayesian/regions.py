@@ -63,10 +63,10 @@ class Regions:
         return favour
 
     def _alike(self, row: int, region: TrustRegion) -> bool:
-        return bool(self.local.same_choices(self.archive.unit[[row]], self.archive.unit[region.centre])[0])
+        return bool(self.local.space.same_choices(self.archive.unit[[row]], self.archive.unit[region.centre])[0])
 
     def _positions(self, sources: Array) -> Array:
-        """From sources to positions in the credit. NaN for regions that have ended, and for foreign rows."""
+        """From sources to positions in the credit. NaN for regions that have ended, and for external rows."""
         found = np.full(len(sources), np.nan)
         for position, source in enumerate([GLOBAL, *self.state.running]):
             found[sources == source] = position
@@ -81,7 +81,7 @@ class Regions:
         if region is self._explorer and not len(region.recent):
             # A scout is often in a corner, so it first tries the leader's ranges, and the middle of the others.
             scout, best = self.archive.unit[[region.centre, self._leader.centre]]
-            tested = [space.columns[name].start for test in space.tests.values() for name in test.names]
+            tested = [space.columns[name].start for name in space.parents if space[name].width]
             unit, moved = scout.copy(), np.setdiff1d(region.columns, tested)
             unit[moved] = np.nan_to_num(best[moved], nan=0.5)
             if len(new := candidates.usable(unit[None], scout)):
@@ -133,21 +133,21 @@ class Regions:
 
     def _start_rival(self) -> None:
         """If it is time, start one at the best scout in a new branch, or else far from every region so far."""
-        state, archive, leader = self.state, self.archive, self._leader
+        state, archive, leader, space = self.state, self.archive, self._leader, self.local.space
         first, halves = np.intersect1d(state.scouts[:20], archive.scored).astype(int), archive.values / 2
         lead = np.median(halves[first]) - halves[leader.centre] if len(first) else 0
         stuck = leader.idle > 3 * len(leader.columns) + 6 and leader.radius < 0.01
         stalled = leader.converged or stuck or (leader.idle > 0 and leader.promise < _SETTLED * lead)
         best = halves[archive.ranked(archive.scored)[: len(leader.columns) + 3]]
-        if not stalled and not (self.local.space.tests and best[-1] - best[0] < _MAPPED * lead):
+        if not stalled and not (space.tests and best[-1] - best[0] < _MAPPED * lead):
             return
         scouts = archive.ranked(np.intersect1d(state.scouts, archive.scored).astype(int))
         unit, nearest = archive.unit[scouts], np.full(len(scouts), np.inf)
         new_branch = np.ones(len(scouts), bool)
         for centre in archive.unit[[*state.visited[-100:], leader.centre]]:
             new_branch &= (np.isnan(unit) != np.isnan(centre)).any(axis=1)
-            distance = np.sqrt(np.nansum((unit - centre) ** 2, axis=1) / max(len(self.local.movable(centre)), 1))
-            nearest = np.where(self.local.same_choices(unit, centre), np.minimum(nearest, distance), nearest)
+            distance = np.sqrt(np.nansum((unit - centre) ** 2, axis=1) / max(len(space.movable(centre)), 1))
+            nearest = np.where(space.same_choices(unit, centre), np.minimum(nearest, distance), nearest)
         if starts := [*scouts[new_branch], *scouts[stalled & (nearest > 0.12)]]:
             state.running |= self._started(int(starts[0]))
             state.credit.renew(_RIVAL, _RATES[0 if self._explorer else _RIVAL])

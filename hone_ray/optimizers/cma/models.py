@@ -124,9 +124,8 @@ class QuadraticProcess:
         weights = alpha.dot(self._terms[: self.count])
         curvature = math.exp(settings[CROSS]) * (z.T * alpha).dot(z)
         curvature.flat[:: n + 1] += weights[n + 1] + weights[n + 2 :]
-        return Regression(
-            z, math.exp(settings[LOCAL]) * alpha, math.exp(settings[WIDTH]), weights[1 : n + 1], curvature
-        )
+        bumps, width = math.exp(settings[LOCAL]) * alpha, math.exp(settings[WIDTH])
+        return Regression(z, bumps, width, weights[1 : n + 1], curvature)
 
     def outliers(self, settings: Array) -> Array:
         """Which rows lie far from what the fitted rows predict without them."""

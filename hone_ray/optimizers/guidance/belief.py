@@ -5,9 +5,9 @@ the columns of S are the guesses. The process has fixed length scales, since the
 """
 
 import numpy as np
-import scipy
 
 from hone_ray.codec import Array
+from hone_ray.optimizers.bayesian.gp import matern_correlation
 
 _WEIGHTS = np.array([0.3, 0.7, 1.5])  # what the weight of a useful guess may be; that of a useless one is 0
 _TOTAL, _SPREAD = 1.4, 1.4  # the expected sum of the weights; and the sd of that sum, and of how it is shared out
@@ -64,8 +64,7 @@ class Belief:
 
 
 def _kernel(one: Array, other: Array) -> Array:
-    r = np.sqrt(5 * scipy.spatial.distance.cdist(one, other, "sqeuclidean"))
-    return (1 + r + r * r / 3) * np.exp(-r) + _LEVEL
+    return matern_correlation(one, other)[0] + _LEVEL
 
 
 def _likeliest_factor(a: float, b: Array, free: int) -> Array:

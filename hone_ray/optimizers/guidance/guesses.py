@@ -12,13 +12,14 @@ from hone_ray.core.related import RelatedRun
 from hone_ray.core.study import Problem
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.optimizers.bayesian.candidates import Candidates, mutate
-from hone_ray.optimizers.bayesian.global_model import RANKED, Encoding
+from hone_ray.optimizers.bayesian.global_model import RANKED
 from hone_ray.optimizers.bayesian.gp import Posterior, Sample, refit
+from hone_ray.optimizers.encoding import Encoding
 from hone_ray.space.unit import filled
 
 Function = Callable[[Array], Array]  # of rows of the unit cube, with NaN where a parameter is off
 
-_ODDS = 2.0
+_ODDS = 2.0  # that a guess is of use, before any evaluation
 _MOST_HINTS = 20
 _CLOSE = 0.1  # how far off a good hint may be, as a share of a range
 _FITTED: WeakKeyDictionary[RelatedRun, dict[int, Posterior]] = WeakKeyDictionary()  # by objective
@@ -54,8 +55,7 @@ class Guesses:
         self.odds = _ODDS / np.where(self.runs < 0, len(problem.hints), 1)
         self.favourites = np.vstack(favourites)
         self._mean, self._sd = 0.0, 1.0
-        points = self.space.from_unit(np.random.default_rng(0).random((256, self.space.dimension)))
-        uniform = self(self.space.to_unit(points))
+        uniform = self(self.space.snap(np.random.default_rng(0).random((256, self.space.dimension))))
         self._mean, self._sd = uniform.mean(axis=0), uniform.std(axis=0) + 1e-9
 
     def __call__(self, unit: Array) -> Array:
@@ -90,11 +90,7 @@ class Guesses:
         space, parents = self.space, np.vstack([self.favourites, parents])
         near = mutate(space, parents[rng.integers(len(parents), size=100)], rng)
         unit = candidates.usable(np.vstack([parents, near, space.sample_unit(100, rng)]))
-        for _ in range(6 * bool(len(unit))):
-            top = unit[np.argsort(-score(unit), kind="stable")[:4]]
-            parents = np.repeat(top, 20, axis=0)
-            unit = np.vstack([top, candidates.usable(mutate(space, parents, rng), parents)])
-        return unit[:1]
+        return candidates.evolved(score, unit, 6, rng)[:1] if len(unit) else unit
 
 
 def _remoteness(hints: Array, categorical: Array, unit: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.outliers import penalties
 from hone_ray.optimizers.sqp.models import Models, compressed
-from hone_ray.optimizers.sqp.region import Region, fence, movable
+from hone_ray.optimizers.sqp.region import Region, fence
 from hone_ray.optimizers.sqp.rows import Rows
 from hone_ray.optimizers.sqp.subproblem import Subproblem
 from hone_ray.space import SearchSpace
@@ -68,15 +68,8 @@ class Descent:
         """The first region reaches the next value of each stepped range."""
         unit, ones = centre.unit[0], np.ones(centre.values.shape[1])
         widths = np.maximum(space.linear.widths, space.cube.to_next_cell(filled(centre.unit))[0] / _FIRST_RADIUS)
-        return cls(
-            centre,
-            np.diag(widths[movable(space, unit)]),
-            ones,
-            np.inf * ones,
-            np.inf * ones,
-            0 * ones,
-            np.zeros((0, 0)),
-        )
+        metric, unbounded = np.diag(widths[space.movable(unit)]), np.inf * ones
+        return cls(centre, metric, ones, unbounded, unbounded.copy(), multipliers=0 * ones, doubt=np.zeros((0, 0)))
 
     def region(self, space: SearchSpace) -> Region:
         return Region(space, self.centre.unit[0], self.radius * self.metric)
@@ -99,9 +92,8 @@ class Descent:
             if (apart > length / 2).all():
                 unit, gains = self.step[0], [self.step[1:]]
         if len(unit) < n:
-            unit = np.vstack(
-                [unit, region.probes(doubt, around, length, n - len(unit), np.vstack([pending, unit]), rng)]
-            )
+            probes = region.probes(doubt, around, length, n - len(unit), np.vstack([pending, unit]), rng)
+            unit = np.vstack([unit, probes])
         lengths = self.radius * np.linalg.norm(region.steps_to(unit), axis=1) + 1e-300
         return unit, [Aim(self.centre.ids[0], *each) for each in map(np.append, lengths, gains + [()] * n)]
 

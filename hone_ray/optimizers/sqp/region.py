@@ -11,11 +11,6 @@ from hone_ray.space.sampling import pull_inside
 from hone_ray.space.unit import filled
 
 
-def movable(space: SearchSpace, unit: Array) -> Array:
-    """The columns of the ranges and ordered choices that are on in a row."""
-    return np.flatnonzero(~np.isnan(unit) & ~space.categorical & (space.levels > 1))
-
-
 class Region:
     """A step v, of length at most 1, adds `axes @ v` to the `columns` of the centre. Every step keeps the equalities.
 
@@ -27,7 +22,7 @@ class Region:
     """
 
     def __init__(self, space: SearchSpace, centre: Array, shape: Array) -> None:
-        self.space, self.centre, self.columns = space, centre, movable(space, centre)
+        self.space, self.centre, self.columns = space, centre, space.movable(centre)
         self._origin = filled(centre)
         rules, ends, equal, self.linear = space.linear.rules_at(self._origin)
         self._rules, self._room = rules[~equal][:, self.columns], (ends - rules @ self._origin)[~equal]
@@ -40,8 +35,7 @@ class Region:
 
     def holds(self, unit: Array) -> Array:
         """(n,) which rows have the centre's choices, and the same parameters on."""
-        off = np.isnan(unit)
-        return ((off == np.isnan(self.centre)) & (off | ~self.space.categorical | (unit == self.centre))).all(axis=1)
+        return self.space.same_choices(unit, self.centre)
 
     def steps_to(self, unit: Array) -> Array:
         return (filled(unit) - self._origin)[:, self.columns] @ self._inverse
@@ -64,7 +58,7 @@ class Region:
         unit, space = self._at(steps), self.space
         if space.rejects:
             unit = pull_inside(space.allows, unit, self._origin if inside is None else inside, 10)
-        return space.to_unit(space.from_unit(unit))
+        return space.snap(unit)
 
     def walls(self, fence: Array) -> tuple[Array, Array]:
         """`walls @ v <= ends`: the bounds and linear constraints in reach, and the rows of `fence`, which end at 1."""

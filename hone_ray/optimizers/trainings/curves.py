@@ -13,7 +13,7 @@ from hone_ray.core.settings import OptimizerConfig
 from hone_ray.optimizers.base import Request
 from hone_ray.optimizers.bayesian.acquisition import Score, log_improvement
 from hone_ray.optimizers.bayesian.archive import keys
-from hone_ray.optimizers.bayesian.candidates import Candidates, mutate
+from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.guidance.guesses import Guesses
 from hone_ray.optimizers.trainings.forecast import Forecast
 from hone_ray.optimizers.trainings.view import FINISHED, NEW, PAUSED, RUNNING, STOPPED, Move, Planner, Trainings
@@ -22,11 +22,11 @@ _FACTOR, _RUNGS = 3, 5  # between rungs; and the most, since lower ones would sc
 _OPENING, _SCREENED = 5, 16  # trainings before the model takes over: at least, and if they cost little
 _CONTINUE = 0.5  # a paused training goes on if its expected improvement is at least this share of a new one's
 _FINISHED = 0.3  # the least share of all steps that goes to finished trainings, so that there is a good one at any time
-_HOPE = 0.02  # the expected improvement, in standard deviations, that is worth steps which no budget limits
+_LEAST_GAIN = 0.02  # the expected improvement, in standard deviations, that is worth steps which no budget limits
 # Of the moves after so many trainings' worth of steps, a share looks only for a gain of a standard deviation or more.
 # The others would polish the first good basin for ever.
 _SETTLED, _BOLD = 5, 0.3
-_NEVER = 20  # comes off the score of a point that could not be trained to the end for what is left
+_UNAFFORDABLE = 20  # comes off the score of a point that the budget could not train to the end
 MOST_PAUSED = 32  # beyond one for each worker
 
 
@@ -79,7 +79,9 @@ class CurveSearch(Planner[OptimizerConfig]):
         if forecast and not (best and now.allows(best, leader)):
             best = self._best(now, forecast, candidates, rng) or best
         moves = [move for move in endings if now.state[move.id] == PAUSED]
-        moves = [best, *moves, *[best._replace(target=now.last_step)] * (best.id == NEW)] if best else moves
+        if best:
+            unpaused = [best._replace(target=now.last_step)] if best.id == NEW else []
+            moves = [best, *moves, *unpaused]
         return next((move for move in moves if now.allows(move, leader)), None)
 
     def _opening(
@@ -109,13 +111,13 @@ class CurveSearch(Planner[OptimizerConfig]):
 
         def score(unit: Array) -> Array:
             mean, sd, chance = forecast.new(unit)
-            return log_improvement(bar - mean, sd) + chance + _thrift(now, unit, 0)
+            return log_improvement(bar - mean, sd) + chance + _price_penalty(now, unit, 0)
 
         unit, gain = self._new_point(now, forecast, score, candidates, rng) if now.rows_left else (None, -np.inf)
         if unit is None:
             return None
         gains = log_improvement(bar - forecast.mean, forecast.sd) + forecast.chance
-        gains += _thrift(now, now.unit[ids], now.step[ids])
+        gains += _price_penalty(now, now.unit[ids], now.step[ids])
         paused = np.flatnonzero(states == PAUSED)
         if len(paused) and gains[paused].max() >= gain + np.log(_CONTINUE):
             return self._continued(now, int(ids[paused[gains[paused].argmax()]]))
@@ -136,20 +138,12 @@ class CurveSearch(Planner[OptimizerConfig]):
         """The one with the highest score, and that score."""
         leaders = now.unit[forecast.ids[np.lexsort((forecast.mean, forecast.chance < np.log(0.5)))[:5]]]
         parents = np.vstack([leaders[rng.integers(len(leaders), size=100)], self._guess.favourites])
-        unit = np.vstack(
-            [
-                candidates.usable(self.space.draw(100, rng)),
-                candidates.usable(candidates.random(rng)[None]),
-            ]
-        )
-        for _ in range(4):
-            unit = np.vstack([unit, candidates.usable(mutate(self.space, parents, rng), parents)])
-            if not len(unit):
-                return None, -np.inf
-            scores = score(unit)
-            unit = unit[np.argsort(-scores, kind="stable")[:4]]
-            parents = np.repeat(unit, 15, axis=0)
-        return unit[0], float(scores.max())
+        drawn = [candidates.usable(self.space.draw(100, rng)), candidates.usable(candidates.random(rng)[None])]
+        unit = np.vstack([*drawn, candidates.near(parents, rng)])
+        if not len(unit):
+            return None, -np.inf
+        scores = score(unit := candidates.evolved(score, unit, 3, rng, children=15))
+        return unit[scores.argmax()], float(scores.max())
 
 
 def _contenders(now: Trainings, forecast: Forecast | None) -> list[int]:
@@ -159,9 +153,8 @@ def _contenders(now: Trainings, forecast: Forecast | None) -> list[int]:
     states, mean = now.state[forecast.ids], forecast.mean
     finished = mean[(states == FINISHED) & (forecast.chance == 0)]
     gains = log_improvement((finished.min() if len(finished) else mean.max() + 1) - mean, forecast.sd) + forecast.chance
-    open_ = np.flatnonzero(
-        np.isin(states, (PAUSED, RUNNING)) & ((gains > np.log(_HOPE)) | bool(now.purses or not len(finished)))
-    )
+    worthwhile = (gains > np.log(_LEAST_GAIN)) | bool(now.purses or not len(finished))
+    open_ = np.flatnonzero(np.isin(states, (PAUSED, RUNNING)) & worthwhile)
     return forecast.ids[open_[np.argsort(-gains[open_], kind="stable")]].tolist()
 
 
@@ -173,10 +166,11 @@ def _given_up(now: Trainings, forecast: Forecast | None, workers: int) -> list[M
     return [Move(int(id), 0) for id in paused[np.argsort(-promise[paused], kind="stable")][MOST_PAUSED + workers :]]
 
 
-def _thrift(now: Trainings, unit: Array, step: Array | int) -> Array | float:
+def _price_penalty(now: Trainings, unit: Array, step: Array | int) -> Array | float:
     """Where cost or time will run out first, what the price of points at a step does to their log improvement."""
     purse, left = now.tightest, now.steps_left
     if not (purse and purse.model and 0 < left < now.rows_left * now.last_step):
         return 0.0
     prices = purse.model(unit)
-    return -left / (left + now.steps_spent) * np.log(prices) - _NEVER * (prices * (now.last_step - step) > purse.left)
+    too_costly = prices * (now.last_step - step) > purse.left
+    return -left / (left + now.steps_spent) * np.log(prices) - _UNAFFORDABLE * too_costly

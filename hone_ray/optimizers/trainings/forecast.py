@@ -10,8 +10,9 @@ import scipy
 from hone_ray.codec import Array, state
 from hone_ray.optimizers.bayesian.acquisition import MAX_PENDING, TrainingSet, first_fits, log_feasible
 from hone_ray.optimizers.bayesian.archive import Archive
-from hone_ray.optimizers.bayesian.global_model import PRIOR, Encoding
+from hone_ray.optimizers.bayesian.global_model import PRIOR
 from hone_ray.optimizers.bayesian.gp import Fit
+from hone_ray.optimizers.encoding import Encoding
 from hone_ray.optimizers.outliers import worse_half_ranked
 from hone_ray.optimizers.trainings.model import CurveModel, Observations, first_hyperparameters, refit
 from hone_ray.optimizers.trainings.view import FAILED, FINISHED, RUNNING, Trainings
@@ -92,9 +93,8 @@ class Forecast:
         x, guessed = np.vstack([data.x, self._encode(unit)]), np.vstack([data.guessed, self._guess(unit)])
         positions = np.array([*data.training, *(order[id] for id in running.tolist())], int)
         steps, y = np.append(data.steps, trainings.target[running]), np.append(data.y, np.zeros(len(running)))
-        self._model = CurveModel(
-            Observations(x, guessed, positions, steps, y, self._last_step), self.fits.curves, len(running)
-        )
+        planned = Observations(x, guessed, positions, steps, y, self._last_step)
+        self._model = CurveModel(planned, self.fits.curves, len(running))
         mean, sd = self._model.final(x, guessed, np.arange(len(x)))
         self.mean, self.sd = mean[: len(self.ids)], sd[: len(self.ids)]
         likely = np.append(self.chance, np.zeros(len(others)) + self._chance(x[len(self.ids) :])) > np.log(0.5)
@@ -115,11 +115,7 @@ def _at_rungs(trainings: Trainings, rungs: Array, weights: Array) -> tuple[list[
     returned = dict(zip(trainings.ended.ids.tolist(), trainings.ended.costs, strict=True))
     all_steps, all_costs = [], []
     for id, (steps, costs, _) in enumerate(trainings.curves):
-        at = (
-            np.unique(np.minimum(steps.searchsorted(rungs[:-1]), len(steps) - 1))
-            if len(steps)
-            else rungs[:0].astype(int)
-        )
+        at = np.unique(np.minimum(steps.searchsorted(rungs[:-1]), len(steps) - 1))[: len(steps)]
         steps, costs = steps[at], costs[at].reshape(len(at), len(weights))
         if trainings.state[id] == FINISHED:
             early = steps < trainings.last_step
@@ -157,9 +153,8 @@ def _modelled(trainings: Trainings, steps: list[Array], costs: list[Array]) -> A
     reached, latest = (np.array([each[id][-1] for id in ids]) for each in (steps, costs))
     rank = np.zeros(len(ids))
     for step in np.unique(reached):
-        rank[reached == step] = (
-            scipy.stats.rankdata(latest[reached == step], "ordinal") * (trainings.last_step / step) ** 0.3
-        )
+        peers = reached == step
+        rank[peers] = scipy.stats.rankdata(latest[peers], "ordinal") * (trainings.last_step / step) ** 0.3
     order, part = ids[np.argsort(rank, kind="stable")], _TRAININGS // 5
     others = order[3 * part :][np.linspace(0, len(order) - 3 * part - 1, part).astype(int)]
     return np.unique(np.concatenate([order[: 3 * part], others, ids[-part:]]))

@@ -16,6 +16,7 @@ import numpy as np
 import scipy
 
 from hone_ray.codec import Array
+from hone_ray.optimizers.bayesian.gp import matern_correlation
 
 # After the log scales: log r, p, log a, log b, log c, log noise and g. These are their priors' means and sds.
 _MEAN, _SD = np.array([0.4, 0.3, 0, -3, 0, -6, 0]), np.array([1, 0.7, 0.7, 1.5, 1, 1.5, 0.5])
@@ -44,13 +45,6 @@ def _earliness(steps: Array, last: int, power: float) -> Array:
     return np.expm1(-power * np.log(np.maximum(steps, 1) / last)) / np.expm1(power * np.log(max(last, 2)))
 
 
-def _matern(one: Array, other: Array) -> tuple[Array, Array]:
-    """The correlation, and its slope in -5/6 of the squared distance."""
-    r = np.sqrt(5 * scipy.spatial.distance.cdist(one, other, "sqeuclidean"))
-    decay = np.exp(-np.minimum(r, 50))
-    return (1 + r + r * r / 3) * decay, (1 + r) * decay
-
-
 def _expected(guessed: Array) -> Array:
     return _GUESSED * guessed.sum(axis=1) / max(guessed.shape[1], 1)
 
@@ -65,15 +59,12 @@ class CurveModel:
 
     def __init__(self, data: Observations, hyperparameters: Array, unseen: int = 0) -> None:
         self._data, d = data, data.x.shape[1]
-        self._scales, self._power, self._growth = (
-            np.exp(hyperparameters[:d]),
-            hyperparameters[d + 1],
-            hyperparameters[-1],
-        )
+        self._scales = np.exp(hyperparameters[:d])
+        self._power, self._growth = hyperparameters[d + 1], hyperparameters[-1]
         self._rate, _, self._smooth, self._luck, self._shared, self._noise = np.exp(hyperparameters[d:-1])
         self._z, self._s = data.x * self._scales, _earliness(data.steps, data.last_step, self._power)
         self._trends = _trends(data.x, data.guessed)
-        matern, self._slope = _matern(self._z, self._z)
+        matern, self._slope = matern_correlation(self._z, self._z)
         pairs, self._gaps = np.ix_(data.training, data.training), self._s[:, None] - self._s
         self._in_time = np.exp(self._growth * (self._s[:, None] + self._s) - self._rate * abs(self._gaps))
         self._terms = (
@@ -104,7 +95,8 @@ class CurveModel:
 
     def _whitened(self, x: Array, guessed: Array, s: Array, own: Array | None) -> Array:
         data, gaps = self._data, abs(s[:, None] - self._s)
-        alike = self._smooth * _matern(x * self._scales, self._z)[0] + _trends(x, guessed) @ self._trends.T
+        matern, _ = matern_correlation(x * self._scales, self._z)
+        alike = self._smooth * matern + _trends(x, guessed) @ self._trends.T
         alike = alike[:, data.training] + (0 if own is None else self._luck * (own[:, None] == data.training))
         in_time = np.exp(self._growth * (s[:, None] + self._s) - self._rate * gaps)
         return (alike * in_time + self._shared * np.exp(-gaps) + 1) @ self._root.T

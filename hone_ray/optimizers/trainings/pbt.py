@@ -14,6 +14,7 @@ from hone_ray.optimizers.base import Request
 from hone_ray.optimizers.bayesian.archive import keys
 from hone_ray.optimizers.bayesian.candidates import Candidates
 from hone_ray.optimizers.trainings.view import FAILED, NEW, PAUSED, RUNNING, Move, Planner, Trainings
+from hone_ray.space.sampling import latin_cells
 from hone_ray.space.unit import filled
 
 _POPULATION, _INTERVALS = 8, 10  # by default
@@ -104,8 +105,8 @@ class PopulationTraining(Planner[PBTConfig]):
 
     def _spread(self, number: int, rng: np.random.Generator) -> Array:
         """A row of one Latin hypercube or, if that is infeasible, a uniform one."""
-        n, d, candidates = self._size, self.space.dimension, Candidates(self.space, keys(self.problem.starts[:0]))
-        cells = np.random.default_rng(self.problem.seed).permuted(np.tile(np.arange(n), (d, 1)), axis=1).T
+        n, d, candidates = self._size, self.space.dimension, Candidates(self.space)
+        cells = latin_cells(n, d, np.random.default_rng(self.problem.seed))
         unit = candidates.usable(self.space.linear.spread((cells[number : number + 1] + rng.random(d)) / n, rng))
         return unit[0] if len(unit) else candidates.random(rng)
 
@@ -121,10 +122,9 @@ class PopulationTraining(Planner[PBTConfig]):
         if np.count_nonzero(ranks < own) < (1 - _REPLACED) * len(peers):
             return None
         best = peers[order[: max(round(_DONORS * len(peers)), 1)]]
-        donors = [each for each in peers[order].tolist() if now.saves[each] and now.state[each] in (PAUSED, RUNNING)]
-        donors = [each for each in donors if each in best] or [
-            each for each in donors[:1] if ranks[peers == each][0] < own
-        ]
+        saved = [each for each in peers[order].tolist() if now.saves[each] and now.state[each] in (PAUSED, RUNNING)]
+        fallback = [each for each in saved[:1] if ranks[peers == each][0] < own]
+        donors = [each for each in saved if each in best] or fallback
         if not donors:
             return None
         donor = donors[rng.integers(len(donors))]

@@ -95,17 +95,14 @@ class Trainings:
         """Whether after a move the budgets would pay for finishing that training, and likewise for the leader."""
         steps = self._steps_of(move)
         whole = self._steps_of(move._replace(target=self.last_step))
-        needs = [
-            {move.id: whole if self._keeps_state(move.id) or move.target >= self.last_step else steps + self.last_step}
-        ]
+        to_the_end = move.target >= self.last_step
+        needs = [{move.id: whole if to_the_end or self._keeps_state(move.id) else steps + self.last_step}]
         if leader is not None and leader != move.id:
             needs.append({move.id: steps, leader: self.last_step - self.start_of(leader)})
-        if move.target < self.last_step and not all(purse.prices[NEW] for purse in self.purses if purse.shared):
+        if not to_the_end and not all(purse.prices[NEW] for purse in self.purses if purse.shared):
             return False  # only a finished training shows what steps cost
         # Time that is left over is worth a try at the first finished training.
-        last_try = (
-            move.id != NEW and move.target >= self.last_step and not np.isin(self.state, (RUNNING, FINISHED)).any()
-        )
+        last_try = move.id != NEW and to_the_end and not np.isin(self.state, (RUNNING, FINISHED)).any()
         for purse, need in itertools.product((each for each in self.purses if each.shared or not last_try), needs):
             amounts = [count * purse.price(id, move.unit) for id, count in need.items()]
             side_by_side = not purse.shared and leader is not None and self.state[leader] == RUNNING

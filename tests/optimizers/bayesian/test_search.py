@@ -13,8 +13,8 @@ from hone_ray import BayesianOptimizer, ChoiceParameter, Output, RangeParameter,
 from hone_ray.optimizers.base import Told
 from hone_ray.optimizers.bayesian.archive import Archive
 from hone_ray.optimizers.bayesian.candidates import Candidates
-from hone_ray.optimizers.bayesian.global_model import Encoding
 from hone_ray.optimizers.bayesian.local import LocalSearch
+from hone_ray.optimizers.encoding import Encoding
 from tests.support import assert_same_rows, box
 
 
