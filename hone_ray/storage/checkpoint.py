@@ -179,7 +179,7 @@ def _lock(store: Store) -> None:
             if store.lock():
                 return
             time.sleep(_LOCK_WAIT / 20)
-        way_out = "Stop it" + " (if its host is down, delete the file 'lock')" * isinstance(store, Folder)
+        way_out = "Stop it (if its host is down, delete the file 'lock')" if isinstance(store, Folder) else "Stop it"
     raise CheckpointError(
         f"Another driver is running on {store.path}. {way_out}, or use another folder. "
         "Result.load can read a live checkpoint."

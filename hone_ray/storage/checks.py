@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.core.notes import LATEST, Notes
+from hone_ray.core.curves import SavedState
+from hone_ray.core.notes import LATEST, Count, Notes
 from hone_ray.core.table import FAVOURITE, OK, WITHDRAWN, Table
 
 
@@ -15,6 +17,16 @@ class Shape(BaseModel):
     """The types of an object's keys. Unknown keys are passed over: a later release may add some within a format."""
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class _State(Shape):
+    id: Count
+    name: str
+    point: str
+    start: float = Field(ge=0, le=LATEST)
+    seconds: float = Field(ge=0, le=LATEST)
+    curve: list[Any] = Field(min_length=1)
+    metrics: list[Any]
 
 
 @functools.cache
@@ -60,6 +72,12 @@ def reports(curve: Any, metrics: Any) -> None:
     require(all(0 <= step < np.inf and type(value) is float for step, value in curve or ()), "a curve is malformed")
     fit = metrics is None or (type(metrics) is list and len(metrics) == len(curve or ()))
     require(fit and all(each is None or type(each) is dict for each in metrics or ()), "metrics are malformed")
+
+
+def saved_state(record: Any) -> SavedState:
+    state = SavedState(**dict(_State.model_validate(codec.decode(record))))
+    reports(state.curve, state.metrics)
+    return state
 
 
 def whole_run(table: Table, notes: Notes, imported: int) -> None:

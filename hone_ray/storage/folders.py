@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -14,8 +15,10 @@ from pathlib import Path
 
 from hone_ray import codec
 from hone_ray.core.curves import SavedState
-from hone_ray.storage import files
+from hone_ray.storage import checks, files
 from hone_ray.storage.store import GONE, Folder, ignoring, sync_if_possible
+
+_STATE = re.compile(r"([0-9]+-[0-9a-f]+)(\.json)?")
 
 
 class Folders:
@@ -40,9 +43,12 @@ class Folders:
         other.gather()
         if other.root.exists():
             shutil.copytree(other.root, self.root, symlinks=True, dirs_exist_ok=True)
+        for name in other.log_names():
+            (self.make(self.root / "logs") / name).write_bytes(other.read_log(name))
+            self.wrote_log(name)
 
     def gather(self) -> None:
-        """Have all files below the root."""
+        """Have all folders and states below the root."""
 
     def make(self, folder: Path) -> Path:
         self.root.mkdir(0o700 if self.root.name.startswith("hone-") else 0o777, parents=True, exist_ok=True)
@@ -106,13 +112,13 @@ class Folders:
         return found
 
     def _names(self, id: int) -> set[str]:
-        return {name.removesuffix(".json") for name in Folder(self._states(id)).names() if name[0].isdecimal()}
+        return {found[1] for found in map(_STATE.fullmatch, Folder(self._states(id)).names()) if found}
 
     def _whole(self, id: int, point: str) -> list[SavedState]:
         found = []
         for name in sorted(self._names(id), reverse=True):
-            with contextlib.suppress(FileNotFoundError, TypeError):
-                state = SavedState(**codec.decode(files.from_line(self.state(id, f"{name}.json").read_bytes())))
+            with contextlib.suppress(FileNotFoundError, TypeError, ValueError, KeyError):
+                state = checks.saved_state(files.from_line(self.state(id, f"{name}.json").read_bytes()))
                 if (state.id, state.name, state.point) == (id, name, point) and self.state(id, name).is_dir():
                     found.append(state)
         return found
@@ -141,6 +147,9 @@ class Folders:
 
     def wrote_log(self, name: str) -> None:
         """A file in logs/ has changed."""
+
+    def log_names(self) -> set[str]:
+        return set(Folder(self.root / "logs").names())
 
     def read_log(self, name: str) -> bytes:
         with ignoring(GONE):

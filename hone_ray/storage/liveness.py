@@ -49,9 +49,7 @@ def writing_process(store: Store) -> int | None:
                     raise PermissionError from None
                 except (psutil.Error, OSError, OverflowError):
                     return None
-                segment = os.path.realpath(str(store.path / part.name))
-                if any(
-                    getattr(file, "mode", "w") != "r" and file.path == segment for file in opened
-                ):  # macOS has no mode
+                written = [file.path for file in opened if getattr(file, "mode", "w") != "r"]  # macOS gives no mode
+                if os.path.realpath(str(store.path / part.name)) in written:
                     return pid
     return None

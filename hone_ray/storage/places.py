@@ -71,6 +71,6 @@ def folders_of(store: Store, notes: Notes) -> Folders:
     """Those that the notes name. New ones get the first name that is free, so a user's own folder is left alone."""
     names = (f"trials.{n}" if n else "trials" for n in itertools.count())
     name = notes.get("folder") or next(name for name in names if not store.stat(name))
-    return (
-        BucketFolders(store.objects, name) if isinstance(store, Bucket) else Folders(Path(store.path, name).absolute())
-    )
+    if isinstance(store, Bucket):
+        return BucketFolders(store.objects, name)
+    return Folders(Path(store.path, name).absolute())

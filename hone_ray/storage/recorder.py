@@ -84,7 +84,7 @@ class Recorder:
             self.uploader = Uploader(checkpoint.store, folders, self, snapshot_name(checkpoint.store))
         self.requests = Requests(checkpoint.store, notes.get("requests", ()))
         self._beat_due = time.monotonic() + BEAT
-        jobs = [(self._tick, _TICK), *[(checkpoint.sync, _SYNC)] * (not self.uploader)]
+        jobs = [(self._tick, _TICK)] if self.uploader else [(self._tick, _TICK), (checkpoint.sync, _SYNC)]
         self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
         # The end of a run does not wait for this one, since a bucket may hang.
         in_touch = threading.Thread(target=self._repeat, args=(self._keep_in_touch, _LOOK), daemon=True)
@@ -166,10 +166,14 @@ class Recorder:
 
     def _whole_run(self) -> Record:
         """All changes have been written, so the trail holds every step."""
-        scheduler = self._scheduler
-        steps = replay.steps_record(scheduler, []) | {"earlier": self.checkpoint.trail.dump(scheduler.epoch)}
-        rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
-        return records.study_record(scheduler.study) | self._rows_since(_START) | rest
+        record = records.study_record(self._scheduler.study) | self._summary_since(_START)
+        record["steps"]["earlier"] = self.checkpoint.trail.dump(self._scheduler.epoch)
+        return record
+
+    def _summary_since(self, mark: Mark) -> Record:
+        """What the records after a mark add up to, but for their steps."""
+        steps, notes = replay.steps_record(self._scheduler, []), codec.encode(self._noted)
+        return self._rows_since(mark) | {"trainings": self._live.whole(), "steps": steps, "notes": notes}
 
     # What an Uploader asks of the journal
 
@@ -224,9 +228,7 @@ class Recorder:
         count = self.checkpoint.lines - line
         if afresh or count >= DIGEST_EVERY:
             if not afresh and self._written[1] - mark[1] < _DIGEST_ROWS:
-                steps = replay.steps_record(self._scheduler, [])
-                rest = {"trainings": self._live.whole(), "steps": steps, "notes": codec.encode(self._noted)}
-                self.checkpoint.append({"digest": count, **self._rows_since(mark), **rest})
+                self.checkpoint.append({"digest": count, **self._summary_since(mark)})
             self._digested = self.checkpoint.lines, self._written
 
     def _time_matters(self) -> bool:

@@ -1,6 +1,7 @@
 """Requests that other processes leave in a checkpoint, for its driver to take."""
 
 import contextlib
+import logging
 import re
 import secrets
 import time
@@ -10,6 +11,8 @@ from typing import Any
 from hone_ray.storage import files
 from hone_ray.storage.files import Record
 from hone_ray.storage.store import Store
+
+log = logging.getLogger("hone_ray")
 
 FOLDER = "requests"
 _NAME = re.compile(r"\d{20}-[0-9a-f]{8}\.json")
@@ -43,7 +46,10 @@ class Requests:
         with contextlib.suppress(OSError):
             for name in sorted(set(filter(_NAME.fullmatch, self._store.names(FOLDER))) - self._seen):
                 with self._store.read(f"{FOLDER}/{name}") as file:
-                    self.waiting[name] = files.from_line(file.read()) or {}
+                    request = files.from_line(file.read())
+                if request is None:
+                    log.warning("The request %s is damaged, and is dropped.", self._store.path / FOLDER / name)
+                self.waiting[name] = request or {}
                 self._seen.add(name)
                 self.has_news = True
             for name, is_stored in self.taken.copy().items():

@@ -2,11 +2,13 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
+from hone_ray.codec import Array
 from hone_ray.results.frame import RESERVED
 from hone_ray.space import SearchSpace
-from hone_ray.tables.tuners import objective_columns
+from hone_ray.tables.tuners import objective_columns, statuses
 
 _PREFIXES = ("param_", "params_", "config/")  # ours and scikit-learn's, Optuna's, Ray Tune's
 _SCORE_PREFIXES = ("output_", "", "value_", "values_", "user_attrs_")
@@ -86,7 +88,11 @@ class Columns:
                 f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
         self.same_objective = all(column.name in leading for column in list(self.scores.values())[:1])
-        self.ours = ours
+        self.ours, self._rows = ours, len(frame)
         # An output whose name was taken got "output_" in front, and now gets its name back.
         clashes = {f"output_{name}": name for name in {*RESERVED, *leading} - {*left, *scores} if ours}
         self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}
+
+    def with_statuses(self) -> tuple[dict[str, pd.Series], Array]:
+        """The notes with each row's status, and (n,) the trials of another tuner whose scores must not count."""
+        return (self.notes, np.zeros(self._rows, bool)) if self.ours else statuses(self.outputs, self.notes, self._rows)

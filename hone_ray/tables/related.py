@@ -20,10 +20,9 @@ from hone_ray.space import ChoiceParameter, Parameter, RangeParameter, SearchSpa
 from hone_ray.storage.bucket.urls import shown
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
-from hone_ray.tables.rows import status_of
+from hone_ray.tables.rows import status_codes
 from hone_ray.tables.sources import open_history
 from hone_ray.tables.spelling import folded
-from hone_ray.tables.tuners import statuses
 from hone_ray.tables.values import convert, numbers, to_columns
 
 log = logging.getLogger("hone_ray")
@@ -126,8 +125,8 @@ def _table_costs(roles: Columns, n: int, config: OptimizerConfig) -> tuple[Array
     if not n:
         raise ValueError("it has no rows.")
     costs = np.column_stack([sign * numbers(roles.scores[name], strict=True) for name, sign in config.signs.items()])
-    notes = roles.notes if roles.ours else statuses(roles.outputs, roles.notes, n)[0]
-    status = convert(notes["status"], status_of, "i1")
+    notes, _ = roles.with_statuses()
+    status = status_codes(notes["status"])
     infeasible = convert(notes["feasible"], lambda cell: str(cell) == "False", bool) if "feasible" in notes else False
     penalty = np.where((status == PRUNED) | infeasible, 1.0, 0.0)
     penalty[~np.isin(status, (OK, PRUNED)) | ((status == OK) & ~np.isfinite(costs).all(axis=1))] = np.inf

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import pandas as pd
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.history import History
+from hone_ray.core.notes import LATEST
 from hone_ray.core.residuals import RESIDUALS, as_residuals, sum_of_squares
 from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAMES, Outcomes
@@ -20,15 +20,15 @@ from hone_ray.results.frame import column_names
 from hone_ray.results.result import Result
 from hone_ray.space import SearchSpace
 from hone_ray.space.starts import complete
-from hone_ray.storage.checks import LATEST
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.sources import open_history, open_sheet
-from hone_ray.tables.spelling import folded, is_blank
-from hone_ray.tables.tuners import OPTUNA_STATES, statuses
+from hone_ray.tables.spelling import folded, is_blank, number_lists
+from hone_ray.tables.tuners import OPTUNA_STATES
 from hone_ray.tables.values import convert, numbers, shown, to_points
 
 log = logging.getLogger("hone_ray")
+_STATUSES = sorted({*STATUS_NAMES} - {"withdrawn"})  # which no table shows
 
 
 class RowFilter:
@@ -73,9 +73,7 @@ def read_history(history: Any, space: SearchSpace, config: OptimizerConfig, cont
         valid.drop(
             frame.index.isin(result.ranked.barred) if result else stale, "are from before their objective changed"
         )
-    notes, rejected = (
-        (columns.notes, np.zeros(n, bool)) if columns.ours else statuses(columns.outputs, columns.notes, n)
-    )
+    notes, rejected = columns.with_statuses()
     outcomes = _outcomes(columns, notes, objectives, valid)
     points = _points(columns, space, result.search_space if result else None, valid)
     contexts = np.array([numbers(column) for column in columns.contexts]).reshape(-1, n).T
@@ -95,7 +93,7 @@ def _with_residuals(frame: pd.DataFrame, objectives: list[str]) -> pd.DataFrame:
 
     def read(cell: Any) -> Any:
         with contextlib.suppress(TypeError, ValueError, RecursionError):
-            listed = json.loads(cell.replace("nan", "NaN").replace("inf", "Infinity")) if type(cell) is str else cell
+            listed = number_lists(cell)
             return as_residuals(listed) if type(listed) is list or np.ndim(listed) else cell
         return cell
 
@@ -162,10 +160,7 @@ def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, v
 def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[str], valid: RowFilter) -> Outcomes:
     n, scores = len(valid.kept), {name: numbers(column, strict=True) for name, column in columns.scores.items()}
     notes = dict.fromkeys(["status", "error", "duration"], pd.Series(np.full(n, np.nan))) | notes
-    values, status = (
-        np.column_stack([scores.pop(name) for name in objectives]),
-        convert(notes["status"], status_of, "i1"),
-    )
+    values, status = np.column_stack([scores.pop(name) for name in objectives]), status_codes(notes["status"])
     outputs = columns.outputs | {name: pd.Series(column) for name, column in scores.items()}
     extras: dict[str, Any] = {OUTPUT + name: plain_cells(column) for name, column in outputs.items()}
     if "variance" in notes and columns.same_objective:
@@ -192,19 +187,25 @@ def _outcomes(columns: Columns, notes: dict[str, pd.Series], objectives: list[st
     return Outcomes(np.arange(n), values, status, np.full(n, np.nan), duration, "history", extras)
 
 
-def status_of(cell: Any) -> int:
-    word = "ok" if is_blank(cell) else str(cell).strip().lower()
-    if (word := OPTUNA_STATES.get(word, word)) not in STATUS_NAMES:
-        raise ValueError(f"A row has the status {cell!r}. Use one of {sorted({*STATUS_NAMES})}, or drop that column.")
-    return STATUS_NAMES.index(word)
+def status_codes(column: pd.Series) -> Array:
+    """(n,) a blank cell is a success."""
+
+    def code(cell: Any) -> int:
+        word = "ok" if is_blank(cell) else str(cell).strip().lower()
+        word = OPTUNA_STATES.get(word, word)
+        return STATUS_NAMES.index(word) if word in _STATUSES else -1
+
+    codes = convert(column, code, "i1")
+    if len(wrong := column[codes < 0]):
+        raise ValueError(f"A row has the status {shown(wrong)}. Use one of {_STATUSES}, or drop that column.")
+    return codes
 
 
 def _curve(cell: Any) -> list[tuple[float, float]] | None:
     """A row's reports, or None if the cell holds none."""
     with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
-        if type(cell) is str:  # as JSON it is read 20 times faster than as Python
-            cell = json.loads(cell.replace("(", "[").replace(")", "]").replace("nan", "NaN").replace("inf", "Infinity"))
-        pairs = [(int(x) if x == int(x) else float(x), np.nan if y is None else float(y)) for x, y in cell]
+        listed = number_lists(cell)
+        pairs = [(int(x) if x == int(x) else float(x), np.nan if y is None else float(y)) for x, y in listed]
         return pairs if pairs and min(pairs)[0] >= 0 else None
     return None
 

@@ -14,7 +14,7 @@ from hone_ray.space.starts import check_feasible
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.export import write_csv
-from hone_ray.tables.rows import plain_cells, status_of
+from hone_ray.tables.rows import plain_cells, status_codes
 from hone_ray.tables.sources import open_sheet
 from hone_ray.tables.spelling import is_blank
 from hone_ray.tables.values import numbers, to_points
@@ -60,16 +60,14 @@ def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
     points, lacking = to_points(space, parameters, n)
     cells = {name: plain_cells(column) for name, column in (columns.outputs | columns.scores).items()}
     variances = plain_cells(columns.notes["variance"]) if "variance" in columns.notes else [None] * n
-    statuses = list(map(status_of, columns.notes["status"])) if "status" in columns.notes else [OK] * n
-    needed, found = (
-        list(dict.fromkeys([*objectives, *outputs])),
-        Worksheet([], [id for id in ids if id is not None], []),
-    )
+    statuses = status_codes(columns.notes["status"]) if "status" in columns.notes else [OK] * n
+    found = Worksheet([], [id for id in ids if id is not None], [])
     for row, line in enumerate(sheet.index):
         returned = {name: column[row] for name, column in cells.items() if column[row] is not None}
         failed = statuses[row] not in (OK, PENDING) or any(returned.get(name) == np.inf for name in columns.scores)
-        if not (failed or returned.keys() >= set(needed)):
-            found.half_filled.extend([line] * bool(returned.keys() & columns.scores.keys()))
+        if not (failed or returned.keys() >= {*objectives, *outputs}):
+            if returned.keys() & columns.scores.keys():
+                found.half_filled.append(line)
             continue
         with about(f"line {line}"):
             for name in (name for name in space.order if lacking[name][row]):

@@ -11,3 +11,13 @@ def segments(folder):
 
 def records_in(path, **options):
     return list(files.Journal(*locate(path)).read(**options))
+
+
+def segment_lines(path):
+    """By name, the lines of each segment in a folder or a bucket, or those of a saved result."""
+    store, saved = locate(path)
+    found = {}
+    for name in [saved] if saved else files.segments(store):
+        with store.read(name) as file:
+            found[name] = file.read().splitlines(keepends=True)
+    return found

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.harness.virtual_clock import VirtualExecutor
@@ -164,7 +165,9 @@ def rows_of(result):
     rows = [{"id": id} for id in df.index.tolist()]
     for name in df:
         for row, value in zip(rows, df[name].tolist(), strict=True):
-            if value is not pd.NA and value == value and (value is not None or name in result.search_space.names):
+            if isinstance(value, np.ndarray):
+                row[name] = value.tolist()
+            elif value is not pd.NA and value == value and (value is not None or name in result.search_space.names):
                 row[name] = plain(value)
     return rows
 

@@ -279,6 +279,17 @@ def test_a_run_moves_between_a_folder_and_a_bucket(place, tmp_path):
         assert (loaded.dir(id) / "model").read_text() == str(result.df.x0[id]) and loaded.log(id) == f"trained {id}\n"
 
 
+def test_an_optimizer_takes_its_logs_into_a_bucket_and_out_again(place):
+    def go_on(rows, checkpoint):
+        options = {"executor": "inline", "callback": lambda result: result.evaluations >= rows}
+        return optimizer.optimize(writes, checkpoint=checkpoint, **options)
+
+    optimizer = RandomSearch(box(2), seed=0, max_evaluations=5)
+    results = [go_on(2, None), go_on(3, place.url), Result.load(place.url), go_on(4, place.url), go_on(5, None)]
+    for result in results:
+        assert [result.log(id) for id in result.df.index] == [f"trained {id}\n" for id in result.df.index]
+
+
 TRAINING = """
 import os, sys, time
 from hone_ray import RangeParameter, optimize

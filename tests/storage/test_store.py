@@ -14,7 +14,7 @@ from hone_ray import CheckpointError, Result, optimize
 from hone_ray.storage.places import checkpoint_store
 from hone_ray.storage.records import Reader
 from hone_ray.storage.store import Folder
-from tests.support import assert_same_rows, box
+from tests.support import assert_same_rows, box, wait_until
 
 STORES = {
     "folder": lambda tmp_path: Folder(tmp_path / "new/run"),
@@ -40,12 +40,6 @@ def test_a_new_store_is_empty(connect):
     assert store.names() == [] and store.stat("a") is None
     with pytest.raises(FileNotFoundError):
         store.read("a")
-
-
-def test_a_whole_file_can_be_in_subfolders(connect):
-    for data in b"old", b"new":
-        connect().replace("a/b/c", [data])
-        assert content(connect(), "a/b/c") == data
 
 
 def test_others_read_what_is_synced_from_any_offset(connect):
@@ -78,16 +72,59 @@ def test_a_file_is_replaced_whole_or_not_at_all(connect):
     store.replace("a", [b"n", b"ew"])
     with pytest.raises(OSError, match="full"):
         store.replace("a", failing())
-    assert content(store, "a") == b"new" and [name for name in store.names() if not re.match("lock|driver", name)] == [
-        "a"
-    ]
+    assert content(store, "a") == b"new"
+    assert [name for name in store.names() if not re.match("lock|driver", name)] == ["a"]
 
 
 def test_a_file_in_a_subfolder_is_replaced_and_read(connect):
     with pytest.raises(FileNotFoundError) as caught:
         connect().read("deep/er/a")
-    connect().replace("deep/er/a", [b"new"])
-    assert content(connect(), "deep/er/a") == b"new" and caught.value.errno == errno.ENOENT
+    assert caught.value.errno == errno.ENOENT
+    for data in b"old", b"new":
+        connect().replace("deep/er/a", [data])
+        assert content(connect(), "deep/er/a") == data
+
+
+def test_a_folder_lists_its_own_files_as_they_are_now(connect):
+    writer, reader = connect(), connect()
+    assert reader.names("in") == []
+    for name in "in/a", "inner/c", "in/b":
+        writer.replace(name, [b"text"])
+        assert name.partition("/")[2] in reader.names(name.partition("/")[0])
+    assert sorted(reader.names("in")) == ["a", "b"] and not {"a", "in/a"} & set(reader.names())
+
+
+@pytest.mark.parametrize("folder", ["", "in"])
+def test_a_removed_file_is_gone_for_everyone_and_may_be_removed_again(connect, folder):
+    writer, reader = connect(), connect()
+    gone, kept = (f"{folder}/{name}".lstrip("/") for name in ("a", "ab"))
+    writer.lock()
+    for name in gone, kept:
+        writer.replace(name, [b"text"])
+    assert writer.stat(gone) and "a" in reader.names(folder)
+    for _ in range(2):
+        writer.remove(gone)
+    assert not writer.stat(gone) and "a" not in reader.names(folder) and content(reader, kept) == b"text"
+    with pytest.raises(FileNotFoundError):
+        content(reader, gone)
+
+
+def test_a_beat_shows_as_a_later_time_and_changes_no_file(connect):
+    def latest():
+        return max(reader.stat(name).modified for name in reader.names())
+
+    driver, reader = connect(), connect()
+    driver.beat()
+    assert reader.names() == []
+    driver.lock()
+    driver.create("a", b"text")
+    before, names = latest(), sorted(reader.names())
+    wait_until(lambda: driver.beat() or latest() > before, 10)
+    assert sorted(reader.names()) == names and content(reader, "a") == b"text"
+    driver.close()
+    names = sorted(reader.names())
+    driver.beat()
+    assert sorted(reader.names()) == names
 
 
 def test_of_clients_that_create_a_name_at_once_at_most_one_does(connect):

@@ -32,6 +32,11 @@ def search(checkpoint, **options):
         ("s3://b/run?anon=false&token=t", "s3://b/run", "s3://b/run", {"anon": False, "token": "t"}),
         ("sftp://me:secret@host:22/run", "sftp://host:22/run", "sftp://me:secret@host:22/run", {}),
         ("sftp://host:22/run@2", "sftp://host:22/run@2", "sftp://host:22/run@2", {}),
+        (
+            "s3://b/run?secret=s&endpoint_url=http://u:p@h",
+            *["s3://b/run"] * 2,
+            {"secret": "s", "endpoint_url": "http://u:p@h"},
+        ),
         ("abfs://box@account/run?sas_token=t", *["abfs://box@account/run"] * 2, {"sas_token": "t"}),
     ],
 )

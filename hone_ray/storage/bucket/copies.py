@@ -14,18 +14,37 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
+from pydantic import Field, ValidationError
+
 from hone_ray.errors import CheckpointError
-from hone_ray.storage import files
+from hone_ray.storage import checks, files
 from hone_ray.storage.bucket.objects import BucketError, MissingObjectError, Objects, in_threads
 
 log = logging.getLogger("hone_ray")
 
 NAME = re.compile(r"copy-\d{6}-\d{9}")
+MANIFEST = re.compile(rf"({NAME.pattern})\.json")
 _LONGEST = 600  # characters of a file's key; S3 takes 1,024 in all
 _REQUEST = 64 << 10  # bytes that take about as long as one more request
-Entries = dict[str, list]  # by a file's name: its mode, size, time of change in nanoseconds, and a link's target
+
+
+class Entry(NamedTuple):
+    mode: Annotated[int, Field(ge=0, lt=1 << 16)]
+    size: int = 0  # in bytes
+    changed: Annotated[int, Field(gt=-(1 << 63), lt=1 << 63)] = 0  # Unix time in nanoseconds
+    target: str = ""  # of a link
+
+
+Entries = dict[str, Entry]  # by the name of a file, folder or link
+
+
+class _Manifest(checks.Shape, strict=False):
+    path: str = Field(pattern=r"^([0-9]+|(states|attempts)/[0-9]+/[^/]+)$")
+    entries: Entries
+    record: str
 
 
 @dataclass
@@ -67,7 +86,7 @@ class Copy:
         return entries == self.entries
 
     def changed(self, entries: Entries) -> list[str]:
-        return [name for name, entry in entries.items() if stat.S_ISREG(entry[0]) and entry != self.entries.get(name)]
+        return [name for name, entry in entries.items() if stat.S_ISREG(entry.mode) and entry != self.entries.get(name)]
 
     def download(self, objects: Objects, folder: Path) -> None:
         """Links come last, so that nothing is written through one."""
@@ -84,21 +103,25 @@ class Copy:
             os.utime(folder / name, ns=(changed, changed))
 
         for name, entry in self.entries.items():
-            if stat.S_ISDIR(entry[0]):
+            if stat.S_ISDIR(entry.mode):
                 (folder / name).mkdir(parents=True, exist_ok=True)
-        in_threads(take, [name for name, entry in self.entries.items() if stat.S_ISREG(entry[0])])
+        in_threads(take, [name for name, entry in self.entries.items() if stat.S_ISREG(entry.mode)])
         for name, (mode, _, _, target) in self.entries.items():
             if stat.S_ISLNK(mode) and (folder / name).parent.resolve().is_relative_to(folder.resolve()):
                 (folder / name).symlink_to(target)
 
     @classmethod
     def read(cls, objects: Objects, area: str, name: str) -> Copy | None:
-        """None if it has been deleted, or is half written."""
-        with contextlib.suppress(MissingObjectError):
-            match files.from_line(objects.get(f"{area}/{name}.json")):
-                case {"path": str(path), "entries": dict(entries), "record": str(record)}:
-                    return cls(area, name, inside(path), {inside(key): each for key, each in entries.items()}, record)
-        return None
+        """None if it has been deleted, or is damaged."""
+        try:
+            manifest = _Manifest.model_validate(files.from_line(objects.get(key := f"{area}/{name}.json")))
+        except MissingObjectError:
+            return None
+        except ValidationError:
+            log.warning("%s is damaged, so the files that it lists are left out.", objects.url / key)
+            return None
+        entries = {inside(file): entry for file, entry in manifest.entries.items()}
+        return cls(area, name, inside(manifest.path), entries, manifest.record)
 
 
 def inside(name: str) -> str:
@@ -115,17 +138,17 @@ def entries_of(top: Path) -> Entries:
             with contextlib.suppress(FileNotFoundError):
                 found, name = os.lstat(path), os.path.relpath(path, top)
                 if stat.S_ISDIR(found.st_mode):
-                    entries[name] = [stat.S_IFDIR, 0, 0, ""]
+                    entries[name] = Entry(stat.S_IFDIR)
                 elif stat.S_ISREG(found.st_mode):
-                    entries[name] = [found.st_mode, found.st_size, found.st_mtime_ns, ""]
+                    entries[name] = Entry(found.st_mode, found.st_size, found.st_mtime_ns)
                 elif stat.S_ISLNK(found.st_mode):
                     link = os.readlink(path)
                     link = os.path.relpath(link, folder) if link.startswith(f"{top}{os.sep}") else link
-                    entries[name] = [stat.S_IFLNK, 0, 0, link]
+                    entries[name] = Entry(stat.S_IFLNK, target=link)
     return entries
 
 
 def weight(folder: Path, copy: Copy | None) -> int:
     """How much there is to upload, in bytes."""
     entries = entries_of(folder)
-    return sum(entries[name][1] + _REQUEST for name in (copy or Copy("", "", "")).changed(entries))
+    return sum(entries[name].size + _REQUEST for name in (copy or Copy("", "", "")).changed(entries))

@@ -24,7 +24,6 @@ from hone_ray.storage.store import GONE, Folder, ignoring
 
 PATIENCE = 600.0  # seconds for which a run waits for a store that it cannot do without
 _LOG_RATE = 100e3  # bytes a second that are spent on one growing log
-_AREAS = "", "states/", "attempts/"
 _in_use: set[BucketFolders] = set()  # a folder that the script was given lasts until it exits, even without its Result
 
 
@@ -35,6 +34,10 @@ class Removal(NamedTuple):
     area: str
     first: str
     end: str
+
+    @classmethod
+    def of(cls, id: int, copy: Copy) -> Removal:
+        return cls(id, copy.area, copy.name, f"{copy.name}~")
 
 
 class BucketFolders(Folders):
@@ -64,10 +67,11 @@ class BucketFolders(Folders):
     @cached_property
     def _away(self) -> dict[str, set[int]]:
         """By area. A run that is only read never needs it."""
-        listed = {kind: self._objects.listing(f"{self.name}/{kind}".rstrip("/")) for kind in _AREAS[:2]}
-        if any(away := [{int(name) for name in names if name.isdecimal()} for names in listed.values()]):
+        listed = {kind: self._objects.listing(f"{self.name}/{kind}".rstrip("/")) for kind in ("", "states/")}
+        away = {kind: {int(name) for name in names if name.isdecimal()} for kind, names in listed.items()}
+        if any(away.values()):
             self.make(self.root)
-        return dict(zip(listed, away, strict=True))
+        return away
 
     def with_dirs(self) -> set[int]:
         return super().with_dirs() | self._away[""]
@@ -107,9 +111,6 @@ class BucketFolders(Folders):
     def gather(self) -> None:
         for id in self.with_dirs() | self.with_states():
             self._bring(id)
-        stems = {name.partition(".")[0] for name in self._objects.listing(f"{self.name}/logs")}
-        for name in (f"{stem}.{'log' if stem.isdecimal() else 'jsonl'}" for stem in stems):
-            Folder(self.make(self.root / "logs")).replace(name, [self.read_log(name)])
 
     def _bring(self, id: int) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -128,7 +129,7 @@ class BucketFolders(Folders):
     def _download(self, kind: str, id: int) -> None:
         area = self._area(kind, id)
         names = self._objects.tree(area)
-        whole = sorted(name[:-5] for name in names if name.endswith(".json") and copies.NAME.fullmatch(name[:-5]))
+        whole = sorted(found[1] for found in map(copies.MANIFEST.fullmatch, names) if found)
         found = filter(None, in_threads(lambda name: Copy.read(self._objects, area, name), whole))
         for copy in {copy.path: copy for copy in found}.values():
             with contextlib.suppress(MissingObjectError), self._scratch() as draft:  # such a state is no state
@@ -168,7 +169,9 @@ class BucketFolders(Folders):
         """Make the bucket hold what is here. A state goes after the evaluation's own files, which belong with it."""
         known, states = self._copies[id], self.states(id)
         attempts = [f"attempts/{id}/{name}" for name in Folder(self._attempts(id)).names()]
-        paths, stale = {*states, *attempts, *[str(id)] * self.dir(id).exists()}, False
+        paths, stale = {*states, *attempts}, False
+        if self.dir(id).exists():
+            paths.add(str(id))
         with self._scratch() as scratch:
             records = {}
             for path in (path for path in states if path not in known):
@@ -186,7 +189,7 @@ class BucketFolders(Folders):
                 self._send_new(id, copy, scratch, lambda: id not in self._ended)
         for path, copy in known.copy().items():
             if path not in paths and not (copy.record and (stale or id in self._ended)):
-                self.removals.append(Removal(id, copy.area, copy.name, f"{copy.name}~"))
+                self.removals.append(Removal.of(id, copy))
                 known.pop(path, None)
 
     def _send_dir(self, id: int) -> None:
@@ -204,7 +207,7 @@ class BucketFolders(Folders):
                 self._copies[id][copy.path] = copy
         finally:
             if self._copies[id].get(copy.path) is not copy:
-                self.removals.append(Removal(id, copy.area, copy.name, f"{copy.name}~"))
+                self.removals.append(Removal.of(id, copy))
 
     def _new_name(self, serial: int | None = None) -> str:
         return f"copy-{self.driver:06}-{next(self._serial) if serial is None else serial:09}"
@@ -274,6 +277,10 @@ class BucketFolders(Folders):
 
         now = time.monotonic()
         in_threads(send, [name for name in self._changed_logs.copy() if everything or self._logs.get(name, 0) < now])
+
+    def log_names(self) -> set[str]:
+        stems = {name.partition(".")[0] for name in self._objects.listing(f"{self.name}/logs")}
+        return super().log_names() | {f"{stem}.{'log' if stem.isdecimal() else 'jsonl'}" for stem in stems}
 
     def _own_part(self, name: str) -> str:
         return f"{self.name}/logs/{name.partition('.')[0]}/{self.driver:06}"

@@ -37,6 +37,8 @@ def parse(url: str) -> Address:
     """A query holds options of the file system. S3's takes its keys only as options."""
     options: dict[str, Any] = {}
     found = None if url.startswith(_NAMES_CONTAINER) else _CREDENTIALS.search(url)
+    if found and "?" in url[: found.start()]:  # they belong to a URL in the query, such as an endpoint's
+        found = None
     scheme, _, rest = (url[: found.start()], "", url[found.end() :]) if found else url.partition("://")
     place, _, query = rest.partition("?")
     place, credentials = place.rstrip("/"), found[0] if found else "://"
