@@ -35,7 +35,7 @@ _LUCK, _ERRORS = 4.0, 3.5  # deviations by which the luckiest of many values may
 # What repeated calls say of a stored value. SHIFTED is random and far from it. UNKNOWN is an exception or a crash.
 SAME, CHANGED, RANDOM, SHIFTED, UNKNOWN = "same", "changed", "random", "shifted", "unknown"
 
-Measure = Callable[[list[int]], list[Outcomes]]  # evaluates rows again, and records nothing
+Measure = Callable[[int], Outcomes]  # evaluates a row again, and records nothing
 
 
 class Recheck:
@@ -141,7 +141,7 @@ class Recheck:
         stored = np.array([self._stored(each) for each in repeats])
         calls: list[Array] = []
         while len(calls) < (_CALLS if table.duration[id] < QUICK else _SLOW_CALLS):
-            (outcomes,) = measure([id])
+            outcomes = measure(id)
             if outcomes.status[0] not in (OK, FAILED):  # an outage, or an objective that cannot run twice with one id
                 self._error = outcomes.extras["error"][0]
                 return UNKNOWN, stored[0]
@@ -235,7 +235,7 @@ class Recheck:
                 view = outdated.as_measured_now(self._session.table, rows)
                 if not view.penalty[view.contenders(np.arange(view.issued))].all():
                     break
-            (outcomes,) = measure([other])
+            outcomes = measure(other)
             rows["measured"] += self._measurement(other, self._numbers(outcomes))
             seconds += outcomes.duration[0]
         self._session.outdate(rows)
@@ -255,8 +255,8 @@ class Recheck:
         return np.array([*table.values[id], *outputs])
 
     def _numbers(self, outcomes: Outcomes) -> Array:
-        outputs = [_output(outcomes, name) for name in self._session.table.space.required_outputs]
-        return np.array([*outcomes.values[0], *(math.nan if each is None else each for each in outputs)])
+        outputs = [outcomes.extras.get(OUTPUT + name, [None])[0] for name in self._session.table.space.required_outputs]
+        return np.array([*outcomes.values[0], *outputs], float)
 
     def _equal(self, one: Array, other: Array) -> bool:
         """A best near 0 is the difference of larger numbers, and has their rounding."""
@@ -281,10 +281,6 @@ def _is_chance(calls: Array, stored: Array) -> bool:
     allowed *= 1 + 2 / (len(scatter) - 1) ** 1.5  # few values may well understate the scatter
     difference = abs(calls.mean(axis=0) - stored.mean(axis=0))
     return not (difference > allowed * deviation + _ROUNDING * abs(stored[0])).any()
-
-
-def _output(outcomes: Outcomes, name: str) -> float | None:
-    return outcomes.extras.get(OUTPUT + name, [None])[0]
 
 
 def _text(numbers: Array) -> str:

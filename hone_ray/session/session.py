@@ -207,8 +207,8 @@ class Session:
             return self.scheduler.budget.record(outcomes)
 
     def put_back(self, ids: Array) -> None:
-        """Queue pending rows that were taken, and have no result."""
-        self.scheduler.budget.ready.push(ids, first=True)
+        """Queue rows that were taken, but for those that have a result by now."""
+        self.scheduler.budget.ready.push(ids[self.table.status[ids] == PENDING], first=True)
 
     def reopen(self, ids: Array, barred_too: bool = False) -> None:
         """Make finished rows pending again, but for those that were stopped by request."""

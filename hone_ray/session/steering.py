@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,11 @@ class Orders(NamedTuple):
     ends: bool
 
 
-def take_requests(session: Session) -> Orders:
-    """Each is journalled in one record with its effect. A point for which the budget has no room goes on waiting."""
+def take_requests(session: Session, arrived: Container[int] = ()) -> Orders:
+    """Each is journalled in one record with its effect. A point for which the budget has no room goes on waiting.
+
+    The results of the `arrived` rows may be in the journal already. A stop waits until they are in the table too.
+    """
     stopped, ends = [], False
     if not session.has_requests:
         return Orders([], False)
@@ -37,6 +41,9 @@ def take_requests(session: Session) -> Orders:
         for name, request in requests.waiting.copy().items():
             match request:
                 case {"add": params} if not _add(session, params):
+                    continue
+                case {"stop": int(id)} if id in arrived:
+                    requests.has_news = True
                     continue
                 case {"stop": int(id)} if _stop(session, id):
                     stopped.append(id)

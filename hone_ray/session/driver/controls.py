@@ -18,9 +18,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hone_ray.core.table import CRASHED, FAILED, OK, PRUNED, RAISED, TIMEOUT, Outcomes
+from hone_ray.core.table import CRASHED, FAILED, OK, PENDING, PRUNED, RAISED, TIMEOUT, Outcomes
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
-from hone_ray.session.driver.dispatch import Dispatcher, crashed
+from hone_ray.session.driver.dispatch import Dispatcher
 from hone_ray.session.session import FAILING, Session
 
 log = logging.getLogger("hone_ray")
@@ -156,20 +156,20 @@ class Controls:
 
     def takes(self, event: Returned) -> bool:
         """Whether the event is a check's, which then goes on."""
-        if (check := self._checks.pop(event.chunk, None)) is None:
+        if event.chunk not in self._checks:
             return False
-        self._dispatcher.probe_returned()
-        outcomes, id = event.outcomes, int(event.chunk.ids[0])
-        check.tries += outcomes is None
-        if outcomes is None and ((event.suspects is not None and not event.killed) or check.tries >= FALSE_STARTS):
-            outcomes, check.tries = crashed(self._table, id, event.reason), 0
-        if outcomes is None:  # it was lost with its worker
-            self._checks[self._dispatcher.probe(*event.chunk.ids)] = check
-        elif check.cleared is None:
-            self._after_control(check, outcomes, event.place)
-        else:
-            self._after_retry(check, outcomes, event.place)
+        if outcomes := self._dispatcher.probe_returned(event):
+            check = self._checks.pop(event.chunk)
+            if check.held and self._table.status[check.ids[-1]] != PENDING:  # its last row was stopped by request
+                self._reopen_streak(check, check.ids[:-1])
+            elif check.cleared is None:
+                self._after_control(check, outcomes, event.place)
+            else:
+                self._after_retry(check, outcomes, event.place)
         return True
+
+    def _reopen_streak(self, check: Check, ids: list[int]) -> None:
+        self._streaks[check.place].setdefault(check.kind, [])[:0] = ids
 
     def _after_control(self, check: Check, outcomes: Outcomes, place: str) -> None:
         if outcomes.status[0] == OK:
@@ -185,7 +185,7 @@ class Controls:
         if check.ids and _kind(outcomes, 0) != check.kind:
             # Perhaps the objective cannot run twice with one id. The streak stays open, for a later check to clear.
             if check.held:  # or else it is one of the run's last, and would be checked without end
-                self._streaks[check.place].setdefault(check.kind, [])[:0] = check.ids
+                self._reopen_streak(check, check.ids)
             return self._blame(check)
         now, error = self._session.elapsed, outcomes.traceback or outcomes.extras["error"][0]
         if self._outage is None:

@@ -1,6 +1,5 @@
 """Cuts the waiting rows into chunks, and decides what a worker's death means."""
 
-import dataclasses
 import math
 import time
 from collections import Counter, deque
@@ -34,6 +33,7 @@ class Dispatcher:
         self._size = self._largest if vectorized else 1
         self._again: deque[Array] = deque()  # chunks that hold a row under suspicion
         self._probes: deque[Chunk] = deque()  # evaluations of finished rows, which go first
+        self._lost_probes: dict[Chunk, int] = {}  # how often each has been lost
         self.probing = 0  # how many of those are waiting or out
         self.paused = False  # no rows are handed out, while others are under way
         self.one_by_one = False
@@ -63,11 +63,10 @@ class Dispatcher:
         """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""
         chunk = self._chunk(np.array(ids), self._artifacts.go_on(np.array(ids[:1])))
         chunk.finished = [id for id in ids if self._session.table.status[id] != PENDING]
-        self._probes.append(
-            dataclasses.replace(chunk, unprunable=np.ones(len(ids)), targets=None, together=True, delay=delay)
-        )
+        chunk.unprunable, chunk.targets, chunk.together, chunk.delay = np.ones(len(ids)), None, True, delay
+        self._probes.append(chunk)
         self.probing += 1
-        return self._probes[-1]
+        return chunk
 
     def next_probe(self) -> Chunk | None:
         if not self._probes or self.chunks_out >= self._slots:
@@ -75,8 +74,18 @@ class Dispatcher:
         self.chunks_out += 1
         return self._probes.popleft()
 
-    def probe_returned(self) -> None:
-        self.chunks_out, self.probing = self.chunks_out - 1, self.probing - 1
+    def probe_returned(self, event: Returned) -> Outcomes | None:
+        """The probe's outcomes. One that was lost with its worker has none yet, and is queued again."""
+        chunk, id = event.chunk, int(event.chunk.ids[0])
+        self.chunks_out, losses = self.chunks_out - 1, self._lost_probes.pop(chunk, 0) + 1
+        has_crashed = (event.suspects is not None and not event.killed) or losses >= FALSE_STARTS
+        if event.outcomes or has_crashed or chunk.cancelled:
+            self.probing -= 1
+            return event.outcomes or crashed(self._session.table, id, event.reason or "its worker keeps dying")
+        chunk.states, chunk.delay = self._artifacts.go_on(chunk.ids[:1]).get(id, ()), 0
+        self._lost_probes[chunk] = losses
+        self._probes.append(chunk)
+        return None
 
     def next_chunk(self) -> Chunk | None:
         """A chunk to submit, if there are rows and room."""
@@ -140,7 +149,7 @@ class Dispatcher:
             self._false_starts[ids[0]] += 1
             if self._false_starts[ids[0]] >= FALSE_STARTS:
                 raise LoadError(f"Workers keep dying before they start an evaluation: {event.reason}")
-        self._session.put_back(ids[self._session.table.status[ids] == PENDING])
+        self._session.put_back(ids)
         return blamed
 
     def _resize(self, outcomes: Outcomes, sent: int) -> None:

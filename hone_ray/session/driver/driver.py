@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from hone_ray.core.table import OK, PENDING, PRUNED, Outcomes
-from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
+from hone_ray.executors.base import Chunk, Executor, Returned
 from hone_ray.executors.interruption import STOPS, Interrupted
 from hone_ray.session.driver.artifacts import Artifacts
 from hone_ray.session.driver.background import Background
 from hone_ray.session.driver.controls import Controls
 from hone_ray.session.driver.deaths import Deaths
-from hone_ray.session.driver.dispatch import Dispatcher, crashed
+from hone_ray.session.driver.dispatch import Dispatcher
 from hone_ray.session.driver.failures import Failures
 from hone_ray.session.driver.hosts import ActorHost, Host, Stepped
 from hone_ray.session.driver.monitor import Monitor
@@ -56,9 +56,8 @@ class Driver:
         self._dispatcher = Dispatcher(session, executor, self._artifacts, bool(single), options.vectorized)
         self._failures = Failures(session, options.on_error)
         self._controls = Controls(session, executor, self._dispatcher, self._record, self._run_again)
-        self._deaths = (
-            Deaths(session, self._artifacts.saved_step) if session.recorder and not executor.parallel else None
-        )
+        may_die = session.recorder and not executor.parallel  # of its objective, and then be resumed
+        self._deaths = Deaths(session, self._artifacts.saved_step) if may_die else None
         self._hosts = self._new_hosts()
         self._live = session.result(live=True)
         self._began = executor.clock()
@@ -69,7 +68,7 @@ class Driver:
         self._held: deque[Any] = deque()  # events that came during a callback
         self._uploader = session.recorder.uploader if session.recorder else None
         self._uploading: dict[Chunk, Returned] = {}  # results that wait for their files to reach the bucket
-        self._measured: dict[Chunk, Returned | None] = {}  # the chunks that `_measure` waits for
+        self._measured: dict[Chunk, Outcomes | None] = {}  # the probe that `_measure` waits for
 
     def _new_hosts(self) -> list[Host]:
         scheduler = self._session.scheduler
@@ -189,9 +188,10 @@ class Driver:
 
     def _steer(self) -> None:
         """While the driver's thread is inside an objective, the background thread calls this."""
-        stopped, ends = take_requests(self._session)
+        early = filter(None, map(self._trusted, [*self._held, *self._uploading.values()]))
+        stopped, ends = take_requests(self._session, arrived={id for each in early for id in each.ids.tolist()})
         for chunk in self._out.copy() if stopped else ():
-            if np.isin(chunk.ids, stopped).any() and not chunk.together:
+            if np.isin(chunk.ids, stopped).any():
                 self._executor.cancel(chunk)
         if ends:
             log.warning("The run was asked to stop.")
@@ -219,22 +219,16 @@ class Driver:
         if not session.state_is_valid:  # or it was refused before it began
             session.note(running=None, elapsed=session.elapsed)
 
-    def _measure(self, ids: list[int]) -> list[Outcomes]:
-        """Evaluate finished rows again, and start nothing else meanwhile."""
-        results: dict[int, Outcomes] = {}
-        for _ in range(FALSE_STARTS):
-            self._measured = {self._dispatcher.probe(id): None for id in ids if id not in results}
-            while None in self._measured.values():
-                while chunk := self._dispatcher.next_probe():
-                    self._submit(chunk)
-                event = self._next_event() or self._executor.wait(_WAKE)
-                self._handle(event)
-                self._signals.allow(STOPS)
-                self._signals.breakable = ()
-            for event in filter(None, self._measured.values()):
-                if event.outcomes:
-                    results[int(event.chunk.ids[0])] = event.outcomes
-        return [results.get(id) or crashed(self._session.table, id, "its worker keeps dying") for id in ids]
+    def _measure(self, id: int) -> Outcomes:
+        """Evaluate a finished row again, and start nothing else meanwhile."""
+        self._measured = {(probe := self._dispatcher.probe(id)): None}
+        while not (outcomes := self._measured[probe]):
+            while chunk := self._dispatcher.next_probe():
+                self._submit(chunk)
+            self._handle(self._next_event() or self._executor.wait(_WAKE))
+            self._signals.allow(STOPS)
+            self._signals.breakable = ()
+        return outcomes
 
     def _submit(self, chunk: Chunk) -> None:
         if chunk.finished:
@@ -304,8 +298,7 @@ class Driver:
         if self._signals.caught:
             self._record(self._trusted(event))
         elif isinstance(event, Returned) and event.chunk in self._measured:
-            self._measured[event.chunk] = event
-            self._dispatcher.probe_returned()
+            self._measured[event.chunk] = self._dispatcher.probe_returned(event)
         elif isinstance(event, Returned):
             if self._controls.takes(event):
                 return

@@ -14,7 +14,7 @@ import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import quote
 
 from pydantic import Field, ValidationError
@@ -22,6 +22,7 @@ from pydantic import Field, ValidationError
 from hone_ray.errors import CheckpointError
 from hone_ray.storage import checks, files
 from hone_ray.storage.bucket.objects import BucketError, MissingObjectError, Objects, in_threads
+from hone_ray.storage.trees import Entries, Entry, entries_of
 
 log = logging.getLogger("hone_ray")
 
@@ -29,21 +30,13 @@ NAME = re.compile(r"copy-\d{6}-\d{9}")
 MANIFEST = re.compile(rf"({NAME.pattern})\.json")
 _LONGEST = 600  # characters of a file's key; S3 takes 1,024 in all
 _REQUEST = 64 << 10  # bytes that take about as long as one more request
-
-
-class Entry(NamedTuple):
-    mode: Annotated[int, Field(ge=0, lt=1 << 16)]
-    size: int = 0  # in bytes
-    changed: Annotated[int, Field(gt=-(1 << 63), lt=1 << 63)] = 0  # Unix time in nanoseconds
-    target: str = ""  # of a link
-
-
-Entries = dict[str, Entry]  # by the name of a file, folder or link
+_Mode = Annotated[int, Field(ge=0, lt=1 << 16)]
+_Time = Annotated[int, Field(gt=-(1 << 63), lt=1 << 63)]
 
 
 class _Manifest(checks.Shape, strict=False):
     path: str = Field(pattern=r"^([0-9]+|(states|attempts)/[0-9]+/[^/]+)$")
-    entries: Entries
+    entries: dict[str, tuple[_Mode, int, _Time, str]]
     record: str
 
 
@@ -120,7 +113,7 @@ class Copy:
         except ValidationError:
             log.warning("%s is damaged, so the files that it lists are left out.", objects.url / key)
             return None
-        entries = {inside(file): entry for file, entry in manifest.entries.items()}
+        entries = {inside(file): Entry(*entry) for file, entry in manifest.entries.items()}
         return cls(area, name, inside(manifest.path), entries, manifest.record)
 
 
@@ -128,24 +121,6 @@ def inside(name: str) -> str:
     if name.startswith("/") or ".." in PurePosixPath(name).parts:
         raise CheckpointError(f"A stored folder names {name!r:.200}, which lies outside it.")
     return name
-
-
-def entries_of(top: Path) -> Entries:
-    """Its folders, regular files and links. A link that points into the tree must do so in a copy too."""
-    entries: Entries = {}
-    for folder, folders, names in os.walk(top):
-        for path in [folder, *(os.path.join(folder, name) for name in folders + names)]:
-            with contextlib.suppress(FileNotFoundError):
-                found, name = os.lstat(path), os.path.relpath(path, top)
-                if stat.S_ISDIR(found.st_mode):
-                    entries[name] = Entry(stat.S_IFDIR)
-                elif stat.S_ISREG(found.st_mode):
-                    entries[name] = Entry(found.st_mode, found.st_size, found.st_mtime_ns)
-                elif stat.S_ISLNK(found.st_mode):
-                    link = os.readlink(path)
-                    link = os.path.relpath(link, folder) if link.startswith(f"{top}{os.sep}") else link
-                    entries[name] = Entry(stat.S_IFLNK, target=link)
-    return entries
 
 
 def weight(folder: Path, copy: Copy | None) -> int:

@@ -21,6 +21,7 @@ from hone_ray.storage.bucket.objects import BucketError, MissingObjectError, Obj
 from hone_ray.storage.bucket.urls import parse
 from hone_ray.storage.folders import Folders, link_tree
 from hone_ray.storage.store import GONE, Folder, ignoring
+from hone_ray.storage.trees import entries_of
 
 PATIENCE = 600.0  # seconds for which a run waits for a store that it cannot do without
 _LOG_RATE = 100e3  # bytes a second that are spent on one growing log
@@ -196,7 +197,7 @@ class BucketFolders(Folders):
         copy = self._copies[id].get(str(id))
         if copy and copy.name > self._new_name(0):
             copy.upload(self._objects, self.dir(id), lambda: True)
-        elif not copy or copy.entries != copies.entries_of(self.dir(id)):
+        elif not copy or copy.entries != entries_of(self.dir(id)):
             self._send_new(id, new := Copy(self._area("", id), self._new_name(), str(id)), self.root)
             if copy:
                 self.removals.append(Removal(id, new.area, "", new.name))
