@@ -46,8 +46,10 @@ class Requests:
         with contextlib.suppress(OSError):
             for name in sorted(set(filter(_NAME.fullmatch, self._store.names(FOLDER))) - self._seen):
                 with self._store.read(f"{FOLDER}/{name}") as file:
-                    request = files.from_line(file.read())
-                if request is None:
+                    line = file.read()
+                if not line:  # on some of fsspec's file systems, a file is there before its bytes
+                    continue
+                if (request := files.from_line(line)) is None:
                     log.warning("The request %s is damaged, and is dropped.", self._store.path / FOLDER / name)
                 self.waiting[name] = request or {}
                 self._seen.add(name)

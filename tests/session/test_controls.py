@@ -9,8 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.harness.virtual_clock import VirtualExecutor, lognormal
-from hone_ray import ASHA, EvaluationFailed, ObjectiveError, RangeParameter, Result, optimize
+from hone_ray import (
+    ASHA,
+    CheckpointError,
+    EvaluationFailed,
+    ObjectiveError,
+    RandomSearch,
+    RangeParameter,
+    Result,
+    optimize,
+)
 from hone_ray.catalog import METHODS
+from hone_ray.executors.base import FALSE_STARTS, Returned
 from hone_ray.session.driver import controls
 from tests.support import assert_same_rows, run_script, start_script
 
@@ -227,3 +237,42 @@ def test_an_outage_whose_error_changes():
 
     calls = []
     assert_same_rows(search(objective), search(bowl))
+
+
+def losing_probes(times):
+    """An executor that loses each probe so many times, as with its node, and a count of the tries of each."""
+    tries = Counter()
+
+    def fault(chunk):
+        if chunk.together:
+            tries[chunk] += 1
+            return Returned(chunk) if tries[chunk] <= times else None
+
+    return VirtualExecutor(2, fault=fault), tries
+
+
+@pytest.mark.parametrize(("losses", "failed"), [(FALSE_STARTS - 1, 0), (math.inf, 1)])
+def test_a_check_that_is_lost_is_sent_again_but_not_for_ever(losses, failed):
+    executor, tries = losing_probes(losses)
+    df = search(with_outage(12, 1), executor=executor).df
+    assert (df.status != "ok").sum() == failed and len(df) == 60 and set(tries.values()) == {FALSE_STARTS}
+
+
+def test_the_check_at_a_resume_is_sent_again_if_it_is_lost(tmp_path):
+    def objective(x0, x1):
+        return bowl(x0, x1) + offset
+
+    offset = 0
+    search(objective, checkpoint=tmp_path)
+    offset, (executor, tries) = 1, losing_probes(2)
+    with pytest.raises(CheckpointError, match="its point now gives"):
+        search(objective, checkpoint=tmp_path, executor=executor)
+    assert set(tries.values()) == {3}
+
+
+def test_the_control_is_a_point_that_the_objective_has_evaluated(monkeypatch):
+    monkeypatch.setattr(controls, "_PATIENCE", (0.1, 0.1))
+    optimizer = RandomSearch(SPACE, max_evaluations=20, seed=0)
+    optimizer.tell({"x0": 4.0, "x1": 0.0}, 99.0)  # measured by hand, where the objective raises
+    df = optimizer.optimize(lambda x0, x1, trial: bowl(x0, x1) / (trial.id not in (0, 9))).df
+    assert df.index[df.status != "ok"].tolist() == [9] and len(df) == 20

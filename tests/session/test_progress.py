@@ -1,9 +1,11 @@
 import logging
+import os
 import sys
 
 import pytest
 
 from hone_ray import RandomSearch, optimize
+from hone_ray.executors.outbox import console
 from hone_ray.session.driver.progress import Progress
 from hone_ray.session.driver.terminal import Terminal
 from tests.support import box
@@ -50,3 +52,15 @@ def test_the_bar_is_drawn_only_when_it_changes_and_makes_way_for_a_notice(capsys
     progress.close()
     before, after = capsys.readouterr().err.split("\rNotice\n")
     assert before.count("4 busy") == after.count("4 busy") == 1 and not log.filters
+
+
+def test_a_character_may_reach_a_terminal_byte_by_byte(capsys, monkeypatch):
+    def objective(x0):
+        for byte in "é\n".encode():
+            os.write(2, bytes([byte]))
+            console.drain()
+        return x0
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    optimize(objective, box(1), method="random", max_evaluations=1, progress=False)
+    assert capsys.readouterr().err == "[0] é\n"

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.harness.hosts import alive
+from benchmarks.harness.virtual_clock import VirtualExecutor
 from hone_ray import (
     CheckpointError,
     ChoiceParameter,
@@ -25,7 +26,7 @@ from hone_ray import (
     steer,
 )
 from hone_ray.cli.main import main
-from hone_ray.storage import liveness
+from hone_ray.storage import liveness, recorder
 from hone_ray.storage.places import locate
 from tests.support import assert_same_rows, box, start_script, wait_until
 
@@ -49,6 +50,11 @@ def rows_at(result, point):
 @pytest.fixture(params=["folder", "bucket"])
 def place(request, tmp_path):
     return tmp_path / "run" if request.param == "folder" else f"local://{tmp_path}/run"
+
+
+@pytest.fixture
+def quick_looks(monkeypatch):
+    monkeypatch.setattr(recorder, "_LOOK", 0.01)
 
 
 @pytest.mark.parametrize("method", ["auto", "random", "cmaes", "genetic", "tempering"])
@@ -286,3 +292,68 @@ def test_a_request_that_outlives_its_answer_is_not_taken_again(tmp_path):
         file.write_bytes(data)
     assert len(rows_at(optimize(bowl, box(2), max_evaluations=80, **settings), {"x0": 5, "x1": 5})) == 1
     assert list(own.parent.iterdir()) == [own]
+
+
+def test_a_stop_does_not_undo_a_result_that_was_stored_during_a_callback(tmp_path, quick_looks):
+    optimizer, executor = RandomSearch(box(2), max_evaluations=2), VirtualExecutor(2, lambda id: 1.0 + id)
+
+    def stop_the_second_as_it_ends(live):
+        if live.evaluations == 1:
+            steer(tmp_path).stop(1)
+            executor.inbox.put(executor.wait(0))
+            wait_until(lambda: Result.load(tmp_path).evaluations == 2 and optimizer._session.has_requests)
+
+    result = optimizer.optimize(bowl, executor=executor, checkpoint=tmp_path, callback=stop_the_second_as_it_ends)
+    assert result.df["status"].tolist() == ["ok", "ok"]
+    assert_same_rows(result, Result.load(tmp_path))
+
+
+@pytest.mark.parametrize("during", ["the control", "its second try"])
+def test_a_failed_row_can_be_stopped_while_it_is_being_checked(during, tmp_path, quick_looks):
+    calls, slept = [], []
+
+    def objective(x0, x1, trial):
+        calls.append(trial.id)
+        time.sleep(0.01)
+        if calls == [0, 1, 2, 3]:
+            raise ConnectionError
+        if len(calls) == (5 if during == "the control" else 6):
+            steer(tmp_path).stop(3)
+            wait_until(lambda: 3 in Result.load(tmp_path).df.index)
+            slept.append(time.sleep(20 * (trial.id == 3)))
+        return bowl(x0, x1)
+
+    result = optimize(objective, box(2), method="random", max_evaluations=6, checkpoint=tmp_path)
+    assert result.df["status"].tolist() == ["ok", "ok", "ok", "pruned", "ok", "ok"]
+    assert (calls.count(3), len(slept)) == ((1, 1) if during == "the control" else (2, 0))
+    assert_same_rows(result, Result.load(tmp_path))
+
+
+def test_the_late_success_of_a_stopped_row_is_no_control(tmp_path, quick_looks):
+    optimizer = RandomSearch(box(2), max_evaluations=8)
+
+    def stop_the_first(live):
+        if live.evaluations == 1:
+            steer(tmp_path).stop(0)
+            wait_until(lambda: optimizer._session.has_requests)
+
+    executor = VirtualExecutor(2, lambda id: 1.0 if id else 2.5)
+    result = optimizer.optimize(
+        lambda x0, x1, trial: x0 / (trial.id not in (1, 2)),
+        executor=executor,
+        checkpoint=tmp_path,
+        callback=stop_the_first,
+    )
+    assert result.df["status"].tolist() == ["pruned", "failed", "failed", *["ok"] * 5]
+
+
+def test_a_request_is_not_dropped_while_it_is_being_written(tmp_path):
+    optimize(bowl, box(2), max_evaluations=1, checkpoint=tmp_path)
+    steer(tmp_path).add(POINT)
+    (file,) = (tmp_path / "requests").iterdir()
+    request = file.read_bytes()
+    file.write_bytes(b"")  # as on SFTP, where a file is there before its bytes
+    optimize(bowl, box(2), max_evaluations=2, checkpoint=tmp_path)
+    assert file.exists()
+    file.write_bytes(request)
+    assert rows_at(optimize(bowl, box(2), max_evaluations=3, checkpoint=tmp_path), POINT).index.tolist() == [2]

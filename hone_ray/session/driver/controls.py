@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hone_ray.codec import Array
 from hone_ray.core.table import CRASHED, FAILED, OK, PENDING, PRUNED, RAISED, TIMEOUT, Outcomes
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, Returned
 from hone_ray.session.driver.dispatch import Dispatcher
@@ -69,11 +70,15 @@ class Controls:
         self._passes = 0
         self._outage: float | None = None  # when a control first failed since the last success
         self.failure: str | None = None  # once an outage has lasted too long, what the control said
-        self._has_control = OK in table.status[imported : table.issued].tobytes()
+        self._has_control = len(self._successes()) > 0
         # A streak may have been cut short by the end of the last driver.
         own = table.order[imported : table.finished]
         last = own[np.flatnonzero(table.status[own] == OK).max(initial=-1) + 1 :]
         self._inherited = last[table.status[last] != PRUNED].tolist() if self._has_control else []
+
+    def _successes(self) -> Array:
+        """The ids that can serve as a control. A barred row cannot, since the objective must not see its point."""
+        return self._table.contenders(np.arange(self._imported, self._table.issued))
 
     def screen(self, outcomes: Outcomes, place: str) -> None:
         """Record a chunk's outcomes, but for the failures that are to be checked first."""
@@ -109,7 +114,7 @@ class Controls:
 
     def _succeeded(self, place: str | None) -> None:
         self._outage, self._inherited = None, []
-        if not self._has_control:
+        if not self._has_control and len(self._successes()):  # the row may have been stopped by request meanwhile
             self._has_control, self._dispatcher.paused = True, False
             self._check_open_streaks(1)
         if self._streaks:
@@ -147,8 +152,9 @@ class Controls:
 
     def _send_control(self, check: Check, pause: float = 0) -> None:
         """The quickest success. If there is a choice it is not the best one, whose files the user will want."""
-        table = self._table
-        ids = self._imported + np.flatnonzero(table.status[self._imported : table.issued] == OK)
+        table, ids = self._table, self._successes()
+        if np.isfinite(table.duration[ids]).any():  # a point that was only told has no duration, and may never have run
+            ids = ids[np.isfinite(table.duration[ids])]
         if len(ids) > 1:
             ids = np.delete(ids, np.argmin(table.values[ids, 0] * table.signs[0]))
         check.control, check.cleared = int(ids[np.argmin(table.duration[ids])]), None

@@ -26,7 +26,7 @@ class Terminal:
 
     def show(self, kind: int, id: int, text: str) -> None:
         with console.lock:
-            if self._labels[kind]:
+            if self._labels[kind] and text:  # the first bytes of a character decode to nothing
                 self.make_way()
                 label = "" if id == NOBODY else f"[{id}] "
                 new_line = "\n" * (self._unfinished is not None) + label * (text[0] != "\r")
