@@ -48,7 +48,7 @@ from hone_ray.space import ChoiceParameter, Constraint, FixedParameter, Output, 
 from hone_ray.space.nested import nested
 from hone_ray.steering import Steering, steer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ACMES",
     "ASHA",

@@ -139,5 +139,6 @@ def test_the_reference_is_current():
     assert all(f"\n### {name}\n" in made for name in __all__)
 
 
-def test_the_changelog_has_this_version():
-    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
+def test_the_changelog_begins_with_this_version_and_its_date():
+    newest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert re.fullmatch(rf"{re.escape(__version__)} \(\d{{4}}-\d\d-\d\d\)", newest)
