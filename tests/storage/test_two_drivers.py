@@ -135,7 +135,7 @@ def test_a_script_that_is_refused_does_not_stop_the_run(many_hosts, tmp_path):
     def rivals(result):
         if result.evaluations == 9:
             with pytest.raises(CheckpointError, match="a different run"):
-                search(tmp_path, space=box(2, high=6))
+                search(tmp_path, space=box(2, high=4))
             with pytest.raises(CheckpointError, match="another objective"):
                 optimize(lambda x0, x1: 0, box(2), method="cmaes", seed=0, max_evaluations=30, checkpoint=tmp_path)
 
