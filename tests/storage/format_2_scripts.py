@@ -169,6 +169,10 @@ def killed_at(script, *calls):
     return Run(script, prepare)
 
 
+def stopped(script):
+    return Run(script, lambda place, killed: script(place, callback=lambda result: result.evaluations >= 8))
+
+
 def prepare_steered(place, killed):
     killed(partial(trainings, place), 7)
     steer(place).stop(1)
@@ -228,18 +232,16 @@ def prepare_bucket(place, killed):
 
 
 EARLIER = [{"x": a / 3, "y": b / 3, "value": abs(a - 1) + abs(b - 2)} for a in range(4) for b in range(4)]
-METHODS = "none", "random", "cmaes", "acmes", "genetic", "tempering", "bayesian", "reps", "creps", "ccmaes"
+METHODS = "none", "random", "cmaes", "acmes", "genetic", "tempering", "bayesian", "reps"
+CONTEXTUAL = "creps", "ccmaes"  # whose policy is stored when they stop
 IN_STEPS = {"objective": train, "steps_per_trial": STEPS, "max_evaluations": None, "save_every": 0}
 SIDES = {"objectives": {"loss": "minimize", "size": "maximize"}, "pruner": ASHA(max_step=4)}
+STEPPED = [RangeParameter(name, 0, 1, step=0.25) for name in "xy"]
 LINEAR = SearchSpace([x, y, z], [x + y + z == 1, x < y])
 RUNS = {
-    **{
-        name: killed_at(
-            partial(search, objective=bowl, method=name, contexts=[0.0, 1.0] if name in ("creps", "ccmaes") else None),
-            9,
-        )
-        for name in METHODS
-    },
+    **{name: killed_at(partial(search, objective=bowl, method=name), 9) for name in METHODS},
+    **{name: stopped(partial(search, objective=bowl, method=name, contexts=[0.0, 1.0])) for name in CONTEXTUAL},
+    "grid": killed_at(partial(search, objective=bowl, method="grid", space=STEPPED), 9),
     "trainings": killed_at(trainings, 5, STEPS + 7),  # before a training's first save, and after another's second
     "tracked": Run(trainings, lambda place, killed: trainings(place, track="tensorboard", callback=lambda _: True)),
     "folds": killed_at(partial(search, objective=in_folds, method="random", **SIDES), 5),

@@ -62,7 +62,7 @@ def unsaved(place):
 def requests_were_taken(result, place):
     df = result.df
     assert df.status.tolist() == ["ok", "pruned", "ok", "pruned", "ok"] and df.x[[2, 4]].tolist() == [0.25, 0.75]
-    assert not list((place / "requests").iterdir())
+    assert RUNS["steered"].script(place).df.equals(df) and not list((place / "requests").iterdir())
 
 
 def users_files_are_kept(result, place):
