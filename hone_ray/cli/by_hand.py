@@ -49,16 +49,19 @@ def ask(study: Path, n: int, output: Path, pending: bool) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
         trials = optimizer.pending if pending else optimizer.ask(n)
         if not trials:
-            waits = f"Tell the {len(optimizer.pending)} that are out, or raise" if optimizer.pending else "Raise"
-            reason = "the threshold is reached." if optimizer.result().stop_reason == "threshold" else ""
-            raise ValueError(
-                "No experiment is out." if pending else f"There is nothing to ask: {reason or f'{waits} the budget.'}"
-            )
+            raise ValueError("No experiment is out." if pending else f"There is nothing to ask: {_why_not(optimizer)}")
         table = optimizer.result().table
-        limited = [name for limit in table.space.limits for name in limit.outputs]
-        outputs = [*limited, *required_outputs(table.space, optimizer.config)]
+        outputs = [*table.space.limited_outputs, *required_outputs(table.space, optimizer.config)]
         write_worksheet(table, np.array([trial.id for trial in trials]), outputs, output)
     click.echo(f"Wrote {len(trials):,} to {output}. Fill in the results, and run: hone-ray tell {study} {output}")
+
+
+def _why_not(optimizer: Optimizer) -> str:
+    if optimizer.result().stop_reason == "threshold":
+        return "the threshold is reached."
+    if optimizer.pending:
+        return f"tell the {len(optimizer.pending)} that are out, or raise the budget."
+    return "raise the budget."
 
 
 def _check_told(sheet: Path, optimizer: Optimizer) -> None:
@@ -68,7 +71,7 @@ def _check_told(sheet: Path, optimizer: Optimizer) -> None:
         found = changes(sheet, optimizer._ask_tell()) if optimizer._session else None
     except ValueError:
         found = None
-    if found is None or found.rows or found.told.half_filled:
+    if found is None or found.rows or found.half_filled:
         raise ValueError(
             f"{sheet} exists, and holds something that the run lacks. Tell it first, or name another file."
         )
@@ -83,8 +86,8 @@ def tell(study: Path, sheet: Path) -> None:
 
     with _opened(study) as optimizer:
         by_hand = optimizer._ask_tell()
-        rows, told = changes(sheet, by_hand)
-        by_hand.tell_all(rows)
+        told = changes(sheet, by_hand)
+        by_hand.tell_all(told.rows)
         counts = {
             "results": told.results,
             "of them at changed points": told.moved,
@@ -94,7 +97,6 @@ def tell(study: Path, sheet: Path) -> None:
         recorded = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing new"
         click.echo(f"Recorded {recorded}. Still pending: {len(optimizer.pending):,}.")
         if told.half_filled:
-            click.echo(
-                f"These lines lack some of their results, and wait: {', '.join(map(str, told.half_filled[:20]))}."
-            )
+            lines = ", ".join(map(str, told.half_filled[:20]))
+            click.echo(f"These lines lack some of their results, and wait: {lines}.")
         click.echo(summary.text(optimizer.result()))

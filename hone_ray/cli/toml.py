@@ -15,6 +15,7 @@ _HINTS = {
     r"\b(True|False)\b": "Write true and false in lower case",
     r"[=\[,]\s*-?\.\d": "Write .5 as 0.5",
     r"=\s*\{[^}]*$": "Keep { ... } on one line",
+    r"[“”„‘’−–\xa0]": "Use plain quotes, spaces and minus signs, not those of a word processor",
 }
 
 

@@ -124,6 +124,16 @@ class SearchSpace:
         return names
 
     @property
+    def varied(self) -> list[str]:
+        """The names of all but the fixed parameters."""
+        return [parameter.name for parameter in self.parameters if parameter.width]
+
+    @property
+    def limited_outputs(self) -> list[str]:
+        """The outputs that any limit uses."""
+        return list(dict.fromkeys(name for rule in self.limits for name in rule.outputs))
+
+    @property
     def required_outputs(self) -> list[str]:
         """The outputs of the limits that always apply. Where another limit applies, a missing output breaks it."""
         always = [rule for rule in self.limits if innermost(rule) is rule and self.tests.keys().isdisjoint(rule.names)]

@@ -26,7 +26,7 @@ def is_ours(names: list[str]) -> bool:
 
 def score_names(space: SearchSpace, objectives: list[str]) -> list[str]:
     """The numbers that a run needs of each row: its objectives, and the outputs that limits use."""
-    return list(dict.fromkeys([*objectives, *(name for limit in space.limits for name in limit.outputs if objectives)]))
+    return list(dict.fromkeys([*objectives, *space.limited_outputs])) if objectives else []
 
 
 class Columns:
@@ -49,49 +49,67 @@ class Columns:
     ) -> None:
         names = ["_".join(map(str, filter(None, n))) if type(n) is tuple else str(n) for n in frame.columns]
         names = [name if known or name in space.columns else name.strip() for name in names]
-        left = dict(frame.set_axis(names, axis=1).items())
+        self._left = left = dict(frame.set_axis(names, axis=1).items())
         if len(left) < len(names):
             raise ValueError(f"The table has two columns called {max(names, key=names.count)!r}.")
-
-        def take(roles: dict[str, list[str]]) -> dict[str, pd.Series]:
-            free = ((role, [name for name in options if name in left]) for role, options in roles.items())
-            return {role: left.pop(options[0]) for role, options in free if options}
+        self.ours, self._rows = is_ours(names), len(frame)
+        scores = score_names(space, objectives) if limits else objectives
 
         # Our own tables lead with the parameters and the objectives, and go on with the notes and the outputs.
-        ours, scores = is_ours(names), score_names(space, objectives) if limits else objectives
-        leading = names[: names.index("run_status" if "run_status" in left else "status")] if ours else names
-        if ours and re.fullmatch(r"(run_)*front", mark := [*names, ""][len(leading) + 1]):
-            del left[mark]  # an export's mark of the front, which the new run works out for itself
+        leading = names
+        if self.ours:
+            status = names.index("run_status" if "run_status" in left else "status")
+            leading = names[:status]
+            if re.fullmatch(r"(run_)*front", after := [*names, ""][status + 1]):
+                del left[after]  # an export's mark of the front, which the new run works out for itself
+
         if known:
-            self.parameters = take({name: [column] for name, column in known.items()})
+            self.parameters = self._take({name: [column] for name, column in known.items()})
         else:
-            taken = {*objectives, *(RESERVED if ours else ())}
-            own = {n: [c for c in spellings(n) if c == n or c not in space.columns] for n in space.names}
-            self.parameters = take({name: [c for c in own[name] if c not in taken] for name in own})
-            # Parameters that the space lacks show by their place in our tables, and by their prefix in others.
-            prefixed = any(name != column.name for name, column in self.parameters.items())
-            end = next((i for i, name in enumerate(leading) if name in (*objectives, "value")), -1)
-            marked = leading[:end] if ours else [name for name in names if prefixed and name.startswith(_PREFIXES)]
-            self.parameters |= take({n: [n] for n in marked if n not in own and not _ROW_NUMBERS.fullmatch(n)})
+            self.parameters = self._take_parameters(space, objectives, leading)
         self.contexts: list[pd.Series] = []
         while (name := f"context_{len(self.contexts)}") in left:
             self.contexts.append(left.pop(name))
-        noted = RESERVED if ours else [name for name in ("status", "curve", "variance") if name not in scores]
-        self.notes = take({name: [f"run_{name}", name] if ours and name in leading else [name] for name in noted})
+        if self.ours:
+            self.notes = self._take({name: [f"run_{name}", name] if name in leading else [name] for name in RESERVED})
+        else:
+            self.notes = self._take({name: [name] for name in ("status", "curve", "variance") if name not in scores})
+
         others = [name for name in names if name not in space.columns and not _ROW_NUMBERS.fullmatch(name)]
-        theirs = {} if ours else objective_columns(others, objectives)
+        theirs = {} if self.ours else objective_columns(others, objectives)
         called = {name: [*(prefix + name for prefix in _SCORE_PREFIXES), theirs.get(name, name)] for name in scores}
-        self.scores = take({name: [name, *called[name]] if name in leading else called[name] for name in scores})
+        self.scores = self._take({name: [name, *called[name]] if name in leading else called[name] for name in scores})
         if len(frame) and (missing := [name for name in scores if name not in self.scores]):
             raise ValueError(
                 f"The table has no column {missing[0]!r} of scores; besides parameters it holds {list(left)[:30]}. If "
                 f"one of those is the same thing, name it in objectives=, or rename its column to {missing[0]!r}."
             )
         self.same_objective = all(column.name in leading for column in list(self.scores.values())[:1])
-        self.ours, self._rows = ours, len(frame)
+
         # An output whose name was taken got "output_" in front, and now gets its name back.
-        clashes = {f"output_{name}": name for name in {*RESERVED, *leading} - {*left, *scores} if ours}
+        clashes = {f"output_{name}": name for name in {*RESERVED, *leading} - {*left, *scores} if self.ours}
         self.outputs = {clashes.get(name, name): left[name] for name in left if not _ROW_NUMBERS.fullmatch(name)}
+
+    def _take(self, roles: dict[str, list[str]]) -> dict[str, pd.Series]:
+        """The column of each role that finds one, given the names that it may have."""
+        taken = {}
+        for role, names in roles.items():
+            if free := [name for name in names if name in self._left]:
+                taken[role] = self._left.pop(free[0])
+        return taken
+
+    def _take_parameters(self, space: SearchSpace, objectives: list[str], leading: list[str]) -> dict[str, pd.Series]:
+        claimed = {*objectives, *(RESERVED if self.ours else ())}
+        own = {name: [c for c in spellings(name) if c == name or c not in space.columns] for name in space.names}
+        found = self._take({name: [c for c in columns if c not in claimed] for name, columns in own.items()})
+        # Parameters that the space lacks show by their place in our tables, and by their prefix in others.
+        if self.ours:
+            marked = leading[: next((i for i, name in enumerate(leading) if name in (*objectives, "value")), -1)]
+        else:
+            prefixed = any(name != column.name for name, column in found.items())
+            marked = [name for name in leading if prefixed and name.startswith(_PREFIXES)]
+        lacking = [name for name in marked if name not in own and not _ROW_NUMBERS.fullmatch(name)]
+        return found | self._take({name: [name] for name in lacking})
 
     def with_statuses(self) -> tuple[dict[str, pd.Series], Array]:
         """The notes with each row's status, and (n,) the trials of another tuner whose scores must not count."""

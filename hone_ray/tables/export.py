@@ -95,6 +95,6 @@ def export(result: Result, path: Path) -> None:
     """The suffix of `path` chooses the format."""
     frame = result.df.reset_index()
     if len(result.objectives) > 1:  # its place, after the status, tells it from an output of that name
-        after = list(frame).index("run_status" if "status" in result.objectives else "status")
+        after = list(frame).index(unique("run_", "status", result.objectives))
         frame.insert(after + 1, unique("run_", "front", frame), frame["id"].isin(front(result.ranked, result.ids)[0]))
     WRITERS[path.suffix.lower()](frame, set(column_names(result.table).values()), path)

@@ -26,7 +26,7 @@ _TOTALS = {"total", "totals", "grand_total", "sum", "average"}
 def read_sheet(text: str, space: SearchSpace, objectives: list[str], by_hand: bool = False) -> pd.DataFrame:
     """The rows below the header, indexed by their lines. Ranges and scores become numbers, and choices stay text.
 
-    In a sheet that is filled in `by_hand`, a row may end before its scores, and the score "failed" is infinite.
+    The score "failed" becomes infinite. In a sheet that is filled in `by_hand`, a row may end before its scores.
     """
     exported, text = text.startswith('\ufeff"id","'), text.removeprefix("\ufeff")
     scores = score_names(space, objectives)
@@ -50,7 +50,7 @@ def read_sheet(text: str, space: SearchSpace, objectives: list[str], by_hand: bo
     _check(rows, len(names), 1 + max(map(names.index, needed), default=0), _TOTALS - set(map(folded, labels)))
 
     choices = {name: each.listed for name, each in parameters.items() if each.listed}
-    scored = [each.mask(each.map(folded).isin(_FAILED), "inf") if by_hand else each for each in columns.scores.values()]
+    scored = [each.mask(each.str.strip().str.lower().isin(_FAILED), "inf") for each in columns.scores.values()]
     for column in scored:
         sheet[column.name] = column
     amounts = [*scored, *columns.contexts, *(c for n, c in columns.notes.items() if n == "variance")]
@@ -128,8 +128,13 @@ def _names(header: list[str], known: list[str]) -> list[str]:
 def _check(rows: dict[int, list[str]], width: int, least: int, totals: set[str]) -> None:
     """People leave out the empty cells at a row's end, so a row counts as cut short only below `least` cells."""
     for line, row in rows.items():
-        if len(row) < least or "".join(row[width:]).strip():
+        if len(row) < least:
             raise ValueError(f"line {line} has {len(row)} of the header's {width} cells: {row!r:.80}")
+        if beyond := [cell for cell in row[width:] if cell.strip()]:
+            raise ValueError(
+                f"line {line} has {beyond[0]!r:.80} beyond the header's {width} columns. Give that column a name or, "
+                "if a cell holds the separator, put the cell in quotes"
+            )
         if not row[0][:1].isdigit() and folded(row[0]).rstrip(":") in totals:
             raise ValueError(f"line {line} is the {row[0]!r} of other rows, not a point. Remove it")
 

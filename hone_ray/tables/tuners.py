@@ -54,7 +54,9 @@ def statuses(outputs: dict[str, pd.Series], notes: dict[str, pd.Series], n: int)
         broken = [convert(columns[name], _breaks_constraint, bool) for name in columns if re.fullmatch(marker, name)]
         rejected, word = np.any([np.zeros(n, bool), *broken], axis=0), "failed"
     errors = pd.Series(np.where(rejected, "it broke a constraint of the Optuna study", np.array(None)))
-    return notes | {"status": pd.Series(np.where(rejected, word, np.array(status, object))), "error": errors}, rejected
+    lines = None if status is None else status.index  # by which an error names a file's line
+    status = pd.Series(np.where(rejected, word, np.array(status, object)), lines)
+    return notes | {"status": status, "error": errors}, rejected
 
 
 def _breaks_constraint(cell: Any) -> bool:

@@ -65,7 +65,7 @@ def to_points(
     """
     points, lacking = np.full((n, space.dimension), np.nan), {}
     for name in space.order:
-        on = space.tests[name].holds(space, points) if name in space.tests else np.ones(n, bool)
+        on = space.condition_holds(name, points)
         lacking[name] = on & bool(space[name].width)
         if name in columns:
             found = to_columns(space[name], columns[name][on], earlier[name] if earlier else None)
@@ -118,6 +118,8 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
     for forms in (parameter.revealing, parameter.stored):
         by_text |= _positions(*(str(codec.decode(form)) for form in forms))
     by_text |= _positions(*("" if choice is None else str(choice) for choice in choices))
+    # The loose form makes all spellings of a blank alike, so "None" needs this to find "none".
+    by_word = _positions(*(folded(str(each)) if isinstance(each, str | bool | None) else None for each in choices))
     cells = column.tolist()
     texts = {cell for cell in cells if type(cell) is str}
     # An export marks text that looks like something else, and spells None out. DataFrame.to_csv does neither.
@@ -130,6 +132,7 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
     def find(cell: Any) -> int | None:
         if id(cell) in by_id:
             return by_id[id(cell)]
+        word = by_word[folded(cell)] if type(cell) is str else []
         if type(cell) is str and not parameter.choose_n:
             if not cell and (spells_none or not by_text[""]):
                 return None
@@ -140,7 +143,8 @@ def _finder(parameter: ChoiceParameter, column: pd.Series, earlier: Parameter | 
             return None
         if typed and (exact := parameter.find(cell)) is not None:
             return exact
-        alike = (by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []) or by_loose[_loose(cell)]
+        alike = by_text[cell] or by_text[cell.strip()] if isinstance(cell, str) else []
+        alike = alike or word or by_loose[_loose(cell)]
         if len(alike) > 1:
             raise ValueError(
                 f"{cell!r} could be any of the choices {[choices[i] for i in alike]} of {parameter.name!r}, which look "

@@ -28,7 +28,8 @@ class Entry(NamedTuple):
     line: int
     id: int | None  # None for a row that was added
     point: Array
-    returned: dict[str, Any] | None  # as from an objective; None for a failure
+    returned: dict[str, Any]  # as from an objective; of a failure, just its outputs
+    failed: bool
     variance: float | None
 
 
@@ -54,7 +55,7 @@ def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
     columns, n = Columns(sheet, space, objectives), len(sheet)
     ids = _ids(sheet, table)
     parameters = {name: column for name, column in columns.parameters.items() if name in space.columns}
-    if absent := [name for name in space.names if space[name].width and name not in {*parameters, *space.tests}]:
+    if absent := [name for name in space.varied if name not in parameters and name not in space.tests]:
         raise ValueError(f"it has no column for the parameter {absent[0]!r}")
     parameters = _unrounded(parameters, ids, table)
     points, lacking = to_points(space, parameters, n)
@@ -64,8 +65,10 @@ def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
     found = Worksheet([], [id for id in ids if id is not None], [])
     for row, line in enumerate(sheet.index):
         returned = {name: column[row] for name, column in cells.items() if column[row] is not None}
-        failed = statuses[row] not in (OK, PENDING) or any(returned.get(name) == np.inf for name in columns.scores)
-        if not (failed or returned.keys() >= {*objectives, *outputs}):
+        marked = [name for name in columns.scores if returned.get(name) == np.inf]  # their cells read "failed"
+        if failed := bool(marked) or statuses[row] not in (OK, PENDING):
+            returned = {name: cell for name, cell in returned.items() if name not in (*objectives, *marked)}
+        elif not returned.keys() >= {*objectives, *outputs}:
             if returned.keys() & columns.scores.keys():
                 found.half_filled.append(line)
             continue
@@ -75,21 +78,23 @@ def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
             point = space.linear.mended(points[[row]])[0]
             if (id := ids[row]) is None or not np.array_equal(point, table.points[id], equal_nan=True):
                 check_feasible(point, space)
-        found.entries.append(Entry(line, id, point, None if failed else returned, variances[row]))
+        found.entries.append(Entry(line, id, point, returned, failed, variances[row]))
     return found
 
 
 def _ids(sheet: pd.DataFrame, table: Table) -> list[int | None]:
     if "id" not in sheet or ("id" in table.space and "param_id" not in sheet):
         return [None] * len(sheet)
+    ids = [None if np.isnan(cell) else cell for cell in numbers(sheet["id"], strict=True).tolist()]
     lines: dict[float, int] = {}
-    found = numbers(sheet["id"], strict=True).tolist()
-    for line, id in zip(sheet.index, found, strict=True):
-        if id == id and (id % 1 or not 0 <= id < table.issued):
+    for line, id in zip(sheet.index, ids, strict=True):
+        if id is None:
+            continue
+        if id % 1 or not 0 <= id < table.issued:
             raise ValueError(f"line {line}: the run has no id {id:g}. Leave the id of a row that you added empty")
-        if id == id and lines.setdefault(id, line) != line:
+        if lines.setdefault(id, line) != line:
             raise ValueError(f"lines {lines[id]} and {line} both have the id {id:g}. Leave that of a new row empty")
-    return [int(id) if id == id else None for id in found]
+    return [None if id is None else int(id) for id in ids]
 
 
 def _unrounded(parameters: dict[str, pd.Series], ids: list[int | None], table: Table) -> dict[str, pd.Series]:

@@ -96,6 +96,21 @@ def test_a_spreadsheet_may_round_change_its_separator_and_drop_the_ids():
     assert stored().df["heat"].tolist() == asked and stored().df["value"].tolist() == [1.5, 1.5, 2, 2]
 
 
+def test_a_failure_keeps_its_remark_which_can_be_corrected():
+    (row,) = ask(1)
+    for remark, recorded in ("boiled over", "1 results"), ("boiled over", "nothing new"), ("cracked", "1 corrected"):
+        assert recorded in tell([row | {"value": "failed", "remark": remark}])
+        assert stored().df.loc[0, ["status", "error", "remark"]].tolist() == ["failed", "told as failed", remark]
+
+
+def test_rows_that_were_told_are_not_corrected_by_what_joins_their_column():
+    first, second, third = ask(3)
+    told = [first | {"value": 1, "minutes": 48}, second | {"value": 2, "minutes": "inf"}]
+    tell([*told, third])
+    assert "Recorded nothing new. " in tell([*told, third])
+    assert "Recorded 1 results. " in tell([*told, third | {"value": 3, "minutes": "not timed"}])
+
+
 def test_blank_rows_may_lack_their_last_separator():
     ask(2)
     header, first, second = Path("a.csv").read_text("utf-8-sig").splitlines()

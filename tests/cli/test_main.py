@@ -85,6 +85,7 @@ def test_a_study_saved_on_windows_gives_the_same_run():
         (HEAD.replace("{x}", "{xx}") + X, "placeholder {xx} is not a parameter"),
         (HEAD.replace("echo", "./absent") + X, "command: the program './absent' was not found"),
         (HEAD.replace('"random"', "“random”") + X, r"(at line 2, column 10): 'method = \u201crandom\u201d'"),
+        (HEAD.replace("= 1", "=\xa01") + X, r"'seed =\xa01'. Use plain quotes, spaces and minus signs"),
         ("objective = 'absent.py:f'\n" + X, "objective: cannot read"),
         ("objective = 'json:lods'\n" + X, "objective: json has no function 'lods'. Did you mean 'loads'?"),
         (X, "give either command"),

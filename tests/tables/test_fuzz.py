@@ -152,7 +152,7 @@ def check(damage, seed, folder):
     table, is_true = result.table, damage is spoil_layout and name != "rows.parquet"
     if name == "sheet.csv":
         with clearly_refused(source):
-            rows, _ = changes(source, (by_hand := asked()._ask_tell()))
+            rows = changes(source, (by_hand := asked()._ask_tell())).rows
             by_hand.tell_all(rows)
             told = by_hand.session.result()
             assert repr(told)

@@ -56,7 +56,7 @@ def test_files_as_people_save_them_give_the_same_points(saved, text):
         ("x,mode,value\n1_0,fast,2", "line 2, column 'x': '1_0' is not a number"),
         ("mode,x,value\nfast,1,2\nTotal,1,2", "line 3 is the 'Total' of other rows"),
         ("x,mode,value,status,duration,worker\n1,fast,2", "line 2 has 3 of the header's 6 cells"),
-        ("x,mode,value\n1,fast,2,5", "line 2 has 4 of the header's 3 cells"),
+        ("x,mode,value\n1,fast,2,5", "line 2 has '5' beyond the header's 3 columns. Give that column a name"),
         ("x,mode,value\n1,fast,2\n1,fa", "line 3 has 2 of the header's 3 cells"),
         ('x,mode,value,note\n1,fast,2,"a\n2,fast,3,b\n', "a quote in line 2 is never closed"),
         ("x,mode,value\n\n1,fast,#DIV/0!", "line 3, column 'value': '#DIV/0!' is not a number"),
@@ -71,6 +71,34 @@ def test_files_as_people_save_them_give_the_same_points(saved, text):
 def test_a_file_in_doubt_is_refused(saved, content, words):
     with pytest.raises(ValueError, match=f"rows.csv: .*{words}"):
         RandomSearch(SPACE, history=saved(content))
+
+
+@pytest.mark.parametrize(
+    ("choices", "cell", "meant"),
+    [
+        (["none", "nickel"], "None", "none"),
+        (["none", "NA"], "None", "none"),
+        (["None", "nickel"], "none", "None"),
+        ([None, "nickel"], "NONE", None),
+        ([None, "none"], "None", None),
+        ([None, "none"], "none", "none"),
+        (["na", "k"], "NA", "na"),
+    ],
+)
+def test_case_is_ignored_also_in_a_choice_that_looks_like_a_blank(saved, choices, cell, meant):
+    space = [ChoiceParameter("catalyst", choices)]
+    result = RandomSearch(space, history=saved(f"catalyst,value\n{cell},1")).result()
+    assert result.best_params == {"catalyst": meant}
+
+
+def test_a_score_may_read_failed(saved):
+    df = RandomSearch(SPACE, history=saved("x,mode,value\n1,exact é, Failed\n2,exact é,3")).result().df
+    assert df["status"].tolist() == ["failed", "ok"] and df["value"].isna().tolist() == [True, False]
+
+
+def test_a_wrong_status_is_named_by_its_line(saved):
+    with pytest.raises(ValueError, match="the status 'done' in line 3"):
+        RandomSearch(SPACE, history=saved("x,mode,value,status\n1,exact é,2,ok\n2,exact é,3,done"))
 
 
 def test_a_wrong_starting_point_is_named_by_its_line(saved):
