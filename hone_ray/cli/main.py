@@ -14,17 +14,15 @@ import click
 from hone_ray import __version__, optimize
 from hone_ray.cli.by_hand import ask, tell
 from hone_ray.cli.common import FILE, RUN, Run, one_line
-from hone_ray.cli.dashboard import dashboard
 from hone_ray.cli.steering import add, stop
 from hone_ray.core.table import PENDING
+from hone_ray.dashboard.follower import Follower
+from hone_ray.dashboard.launch import Listener
 from hone_ray.results import summary
-from hone_ray.results.pace import Pace
 from hone_ray.results.result import Result
 from hone_ray.storage.bucket.urls import shown
 from hone_ray.storage.checkpoint import snapshot_name
-from hone_ray.storage.liveness import DriverState, driver_state
 from hone_ray.storage.places import locate
-from hone_ray.storage.records import Reader
 from hone_ray.tables.error_context import about
 
 
@@ -34,7 +32,7 @@ def main() -> None:
     """Tune any program, and look at runs. RUN is a checkpoint's folder or URL, its study, or a saved result."""
 
 
-for command in dashboard, add, stop, ask, tell:
+for command in add, stop, ask, tell:
     main.add_command(command)
 
 
@@ -67,42 +65,35 @@ def run_study(study: Path, **overrides: Any) -> None:
 @click.option("--interval", type=click.FloatRange(0.1, 86400), default=2.0, help="Seconds between looks.  [default: 2]")
 def status(run: Run, watch: bool, interval: float) -> None:
     """Print the summary of a run."""
-    seen, last = None, (0, False)
+    follower, last, redraw = Follower(run), None, watch and sys.stdout.isatty()
     with one_line(), contextlib.suppress(KeyboardInterrupt):
-        reader = Reader(*locate(run))
         while True:
-            # The driver is looked at first, so that one which ends meanwhile is not taken for dead.
-            driver = None if reader.file else driver_state(reader.store)
-            stored, alive = reader.read_or_refuse(), bool(driver and driver.alive)
-            changed = stored is not seen or (stored.lines, alive) != last
-            if changed:
-                seen, last = stored, (stored.lines, alive)
-                result = Result(stored.study, stored.table, stored.notes)
-            redraw = watch and sys.stdout.isatty()
+            follower.read()
+            result, now = follower.result, (follower.changes, follower.is_live)
             if redraw:
                 click.clear()
-            if changed or redraw:
-                click.echo(summary.text(result, running=alive))
+            if redraw or now != last:
+                click.echo(summary.text(result, running=follower.is_live))
                 if not result.stop_reason:
-                    click.echo(_under_way(result, driver))
+                    click.echo(_under_way(follower))
             if not watch or result.stop_reason:
                 return
+            last = now
             time.sleep(interval)
 
 
-def _under_way(result: Result, driver: DriverState | None) -> str:
-    """`driver` is None for a saved result."""
-    pace, shares = Pace(result.settings["max_evaluations"], result.settings["max_time"]), []
+def _under_way(run: Follower) -> str:
+    result, driver, pace, shares = run.result, run.driver, run.pace, []
     if pace.budget:
         shares.append(f"{result.evaluations:,} of {pace.budget:,} evaluations")
     if pace.max_time:
         shares.append(f"{summary.span(result.elapsed)} of {summary.span(pace.max_time)}")
-    if driver and driver.alive and not result.is_by_hand and (left := pace.time_left(result, result.elapsed)):
+    if run.is_live and not result.is_by_hand and (left := pace.time_left(result, result.elapsed)):
         shares.append(left)
-    done = f": {', '.join(shares)}" * bool(shares)
+    done = f": {', '.join(shares)}" if shares else ""
     if driver is None:
         return f"Saved in mid-run{done}."
-    who = f" {summary.plain(driver.name)}" * bool(driver.name)
+    who = f" {summary.plain(driver.name)}" if driver.name else ""
     if driver.alive:
         return f"Running{done}. Its driver{who} is alive."
     if result.is_by_hand:
@@ -110,6 +101,22 @@ def _under_way(result: Result, driver: DriverState | None) -> str:
         return f"By hand{done}. Asked for and not told: {out:,}."
     ago = summary.span(round(driver.silence))
     return f"Not running{done}. Its driver{who} is dead, and was last seen {ago} ago. Run it again to resume."
+
+
+@main.command()
+@RUN
+@click.option("--port", type=int, default=0, help="The port on this host's loopback.  [default: any that is free]")
+def dashboard(run: Run, port: int) -> None:
+    """Serve a live page about a run, and print its URL. Ctrl+C ends it."""
+    with one_line():
+        listener, follower = Listener.open(port), Follower(run)
+    with listener.socket:
+        with one_line():
+            follower.read()
+        click.echo(listener.url)
+        from hone_ray.dashboard.server import answer  # while the browser starts
+
+        answer(follower, listener)
 
 
 @main.command()

@@ -57,7 +57,7 @@ def _off_together(space: SearchSpace, on: str | None, options: set[frozenset[str
     order = [name for name in space.order if name in involved]
     conditions = [space.tests[name] >> space[name] for name in order if name in space.tests]
     if not any(space[name].width for name in order):  # only fixed values, but a space needs something to vary
-        order.append(next(each.name for each in space if each.width and each.name not in space.tests))
+        order.append(next(name for name in space.varied if name not in space.tests))
     part = SearchSpace([space[name] for name in order], conditions=conditions)
     # Each column runs through all its values, and beyond its ends, so that many points lie in corners.
     rng, rows = np.random.default_rng(0), min(_PROBES, _MOST_CELLS // part.dimension + 1)

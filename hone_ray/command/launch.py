@@ -46,7 +46,8 @@ class Tails:
             if data := os.read(pipe, _READ_BYTES):
                 tail += data
                 del tail[:-size]
-                self.printed += len(data) * (tail is self.out)
+                if tail is self.out:
+                    self.printed += len(data)
                 self._unlogged += data
                 if scanner := self._scanners[pipe]:
                     scanner.feed(data)
@@ -71,7 +72,8 @@ class Tails:
     def ends(self) -> str:
         """The ends of standard error and of standard output, to follow the reason for a failure."""
         out, err = (tail[-_ERROR_BYTES:].decode(errors="replace").strip() for tail in (self.out, self.err))
-        return ":" * bool(out or err) + f"\n{err}" * bool(err) + f"\nIts standard output ended with:\n{out}" * bool(out)
+        parts = [part for part in (err, out and f"Its standard output ended with:\n{out}") if part]
+        return "\n".join([":", *parts]) if parts else ""
 
     def drain(self) -> None:
         """Take what waits in the pipes, but do not follow a child that never stops printing."""

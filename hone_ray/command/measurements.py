@@ -73,9 +73,8 @@ class Scanner:
         self._pieces: list[str] = []
         self._length = 0
         self._next = dict.fromkeys(patterns, 0)  # where each search goes on
-        self._found: dict[str, list[str | None]] = {
-            name: [] for name in patterns
-        }  # None for a match that ran out of the window
+        # None stands for a match that ran out of the window.
+        self._found: dict[str, list[str | None]] = {name: [] for name in patterns}
 
     def feed(self, data: bytes) -> None:
         self._pieces.append(self._decode(data))

@@ -27,7 +27,7 @@ def distortion(parameter: Any, spec: str) -> str | None:
     if isinstance(parameter, RangeParameter):
         moved = _moved_in_range(parameter, spec) if spec else []
     else:
-        values = examples(parameter)
+        values = parameter.listed
         first: dict[str, int] = {}
         for at, value in enumerate(values):
             # The items of a list may arrive as separate arguments, so "a,b" differs from ["a", "b"].

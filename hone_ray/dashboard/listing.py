@@ -14,7 +14,7 @@ from hone_ray.dashboard.follower import Follower
 from hone_ray.dashboard.overview import link
 from hone_ray.errors import suggest
 from hone_ray.results import report, summary
-from hone_ray.results.frame import column_names, to_frame
+from hone_ray.results.frame import column_names, to_frame, unique
 from hone_ray.results.result import Result
 from hone_ray.space.programs import is_finite
 
@@ -49,7 +49,7 @@ def _frame(result: Result, ids: Array) -> pd.DataFrame:
 
 def _own(result: Result, name: str) -> str:
     """The column of the status, the error and so on. An objective of that name has taken the plain one."""
-    return "run_" * (name in result.objectives) + name
+    return unique("run_", name, result.objectives)
 
 
 def _order(result: Result, view: View) -> Array:
@@ -120,11 +120,8 @@ def _numbers(column: pd.Series) -> pd.Series:
 def _texts(column: pd.Series) -> pd.Series:
     if pd.api.types.infer_dtype(column) == "string":
         return column.astype(object)
-    return (
-        column.astype(object)
-        .map(lambda each: each if type(each) is str else summary.shown(each), "ignore")
-        .astype(object)
-    )
+    texts = column.astype(object).map(lambda each: each if type(each) is str else summary.shown(each), "ignore")
+    return texts.astype(object)
 
 
 def cells(result: Result, ids: Array) -> dict[str, tuple[str, list[str]]]:

@@ -10,6 +10,12 @@ from hone_ray.results.projection import final_costs
 from hone_ray.space.programs import run
 
 
+def outputs_of(table: Table) -> dict[str, Array]:
+    """Each output's column, by its name."""
+    extras = table.extras.copy()  # a live run may add one meanwhile
+    return {key.removeprefix(OUTPUT): column for key, column in extras.items() if key.startswith(OUTPUT)}
+
+
 class Column:
     """Without a name, or with "value" where nothing has that name, it is the first objective.
 
@@ -20,8 +26,7 @@ class Column:
     """
 
     def __init__(self, table: Table, name: str | None) -> None:
-        outputs = [key.removeprefix(OUTPUT) for key in table.extras if key.startswith(OUTPUT)]
-        names = list(dict.fromkeys([*table.objectives, *outputs, *(n for x in table.space.limits for n in x.outputs)]))
+        names = list(dict.fromkeys([*table.objectives, *outputs_of(table), *table.space.limited_outputs]))
         if name is None or (name == "value" and name not in names):
             name = names[0]
         if name not in names:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hone_ray.codec import Array
-from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
+from hone_ray.core.table import OK, STATUS_NAMES, Table
+from hone_ray.results.column import outputs_of
 from hone_ray.space import ChoiceParameter, RangeParameter
 from hone_ray.space.parameters import MAX_INTEGER
 
@@ -16,7 +17,7 @@ _NULLABLE = {bool: "boolean", int: "Int64", float: "Float64", str: "string"}
 
 def column_names(table: Table) -> dict[str, str]:
     """The column of each parameter. One whose name is taken gets "param_" in front."""
-    taken = {*RESERVED, *table.objectives, *_context_names(table)}
+    taken = {*RESERVED, *table.objectives, *context_columns(table)}
     free = {name for name in table.space.names if name not in taken}
     return {name: name if name in free else unique("param_", name, taken | free) for name in table.space.names}
 
@@ -37,17 +38,16 @@ def to_frame(table: Table, ids: Array, imported: int, every_output: bool = False
         own["feasible"] = (table.status[ids] == OK) & (table.penalty[ids] == 0)
     if imported:
         own["imported"] = ids < imported
-    own.update(zip(_context_names(table), table.contexts[ids].T, strict=True))
+    own.update(zip(context_columns(table), table.contexts[ids].T, strict=True))
     if "curve" in table.extras:
         own["curve"] = table.extras["curve"][ids]
     if "variance" in table.extras:
         own["variance"] = table.numbers("variance", ids)
     for name, column in own.items():  # an objective called "error" keeps its name
         columns[unique("run_", name, columns)] = column
-    for key in sorted(key for key in list(table.extras) if key.startswith(OUTPUT)):
-        name = unique("output_", key.removeprefix(OUTPUT), {*columns, *RESERVED})
-        if every_output or any(item is not None for item in table.extras[key][ids]):
-            columns[name] = _output(table.extras[key][ids], index)
+    for name, column in sorted(outputs_of(table).items()):
+        if every_output or any(item is not None for item in column[ids]):
+            columns[unique("output_", name, {*columns, *RESERVED})] = _output(column[ids], index)
     return pd.DataFrame(columns, index=index, copy=False)
 
 
@@ -60,7 +60,7 @@ def moments(seconds: Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(microseconds.view("M8[us]"), tz="UTC")
 
 
-def _context_names(table: Table) -> list[str]:
+def context_columns(table: Table) -> list[str]:
     return [f"context_{i}" for i in range(table.contexts.shape[1])]
 
 

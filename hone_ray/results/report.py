@@ -96,8 +96,8 @@ def page(result: Result, title: str) -> str:
 def pictures(result: Result) -> Iterator[Picture]:
     """The plots that suit a run. Listing them costs nothing."""
     plots, objectives = result.plot, list(result.objectives)
-    count = min(sum(bool(parameter.width) for parameter in result.search_space), plots.MOST_PARAMETERS)
-    limited = [name for limit in result.search_space.limits for name in limit.outputs if name not in objectives]
+    count = min(len(result.search_space.varied), plots.MOST_PARAMETERS)
+    limited = [name for name in result.search_space.limited_outputs if name not in objectives]
 
     def importance(ax: Any) -> Any:
         return plots.importance(ax=ax) if plots._importance(None) else None
@@ -106,7 +106,7 @@ def pictures(result: Result) -> Iterator[Picture]:
         shares = plots._importance(None)
         return plots.contour(*list(shares)[:2], ax=ax) if any(shares.values()) else None
 
-    for name in [*objectives[:4], *list(dict.fromkeys(limited))[:_MOST_LIMITED]]:
+    for name in [*objectives[:4], *limited[:_MOST_LIMITED]]:
         yield Picture(f"History of {name}", partial(plots.history, name))
     if "curve" in result.table.extras or any(each.curve for each in result.trainings.values()):
         yield Picture(CURVES, plots.curves)

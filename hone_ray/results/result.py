@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from hone_ray.core.study import Study
-from hone_ray.core.table import OUTPUT, PENDING
+from hone_ray.core.table import PENDING
 from hone_ray.results import summary
-from hone_ray.results.column import Column
+from hone_ray.results.column import Column, outputs_of
 from hone_ray.results.view import Belongings, MaybeNone, RunView
 from hone_ray.storage import records
 from hone_ray.storage.folders import Folders
@@ -43,8 +43,7 @@ class Result(RunView):
         """What the best row returned beside its value. In the run that made it, a model is the object itself."""
         if (id := self.best_id) is None:
             return None
-        columns = {key: column for key, column in self.ranked.extras.items() if key.startswith(OUTPUT)}
-        outputs = {key.removeprefix(OUTPUT): column[id] for key, column in columns.items() if column[id] is not None}
+        outputs = {name: column[id] for name, column in outputs_of(self.ranked).items() if column[id] is not None}
         for name, kept in self.belongings.objects.get(id, {}).items():
             try:
                 outputs[name] = kept.get()

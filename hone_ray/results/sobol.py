@@ -39,11 +39,10 @@ class Probes:
         space = self._space
         base, other = model(self.points), model(space.from_unit(self._other))
         centred, variance = other - np.mean([base, other]), np.var([base, other]) or 1
-        found = {parameter.name: (0.0, 0.0) for parameter in space if parameter.width}
-        switches = {name for test in space.tests.values() for name in test.names}
+        found = dict.fromkeys(space.varied, (0.0, 0.0))
         for name in found:
             own = space.columns[name]
-            if name in switches or ((columns >= own.start) & (columns < own.stop)).any():
+            if name in space.parents or ((columns >= own.start) & (columns < own.stop)).any():
                 moved = self._unit.copy()
                 for _ in range(_PROJECTIONS if space.linear else 1):  # in a mixture, the other shares give way
                     moved[:, own] = self._other[:, own]

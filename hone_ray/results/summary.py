@@ -11,7 +11,8 @@ from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.curves import FOLD, STEP, Training
 from hone_ray.core.ranking import evidence
-from hone_ray.core.table import OK, OUTPUT, STATUS_NAMES, Table
+from hone_ray.core.table import OK, STATUS_NAMES, Table
+from hone_ray.results.column import outputs_of
 from hone_ray.results.limits import Limit, closest
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
@@ -30,13 +31,14 @@ _ENDINGS = {
 
 def text(result: RunView, running: bool = True) -> str:
     """Without `running`, the driver is known to be dead."""
-    facts = _facts(result, running)
+    facts = findings(result) + _trainings(result, running)
     width = max((len(label) for label, _ in facts), default=0)
     return "\n".join([_headline(result), *(f"{label:{width}}  {fact}" for label, fact in facts)])
 
 
 def html(result: RunView) -> str:
-    return f"<div><p><strong>{escape(_headline(result))}</strong></p>{html_table(_facts(result))}</div>"
+    facts = findings(result) + _trainings(result, running=True)
+    return f"<div><p><strong>{escape(_headline(result))}</strong></p>{html_table(facts)}</div>"
 
 
 def html_table(facts: list[tuple[str, str]]) -> str:
@@ -47,16 +49,15 @@ def html_table(facts: list[tuple[str, str]]) -> str:
 
 def _headline(result: RunView) -> str:
     spent = f" in {span(result.elapsed)}" if result.elapsed else ""
-    count = f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}"
-    return f"Result of {result.method}: {count}{spent}, {ending(result)}"
+    return f"Result of {result.method}: {_counted(result.evaluations, 'evaluation')}{spent}, {ending(result)}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def ending(result: RunView) -> str:
     return _ENDINGS.get(result.stop_reason, str(result.stop_reason))
-
-
-def _facts(result: RunView, running: bool = True) -> list[tuple[str, str]]:
-    return findings(result) + _trainings(result, running)
 
 
 def findings(result: RunView) -> list[tuple[str, str]]:
@@ -87,7 +88,7 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     if spent := spending(result):
         facts.append(("spent", ", ".join(text for text, _ in spent)))
     if busy:
-        facts.append(("running" if running else "cut off", f"{len(busy):,} evaluation{'s' * (len(busy) != 1)}"))
+        facts.append(("running" if running else "cut off", _counted(len(busy), "evaluation")))
     for id in sorted(busy)[:_MOST_RUNNING]:
         each = busy[id]
         report = f"{last_report(each, objectives)}; " if each.curve else ""
@@ -96,7 +97,7 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     if len(busy) > _MOST_RUNNING:
         facts.append(("  ...", f"{len(busy) - _MOST_RUNNING:,} more in running"))
     if waiting := sum(not each.worker for each in result.trainings.values()):
-        facts.append(("saved", f"{waiting:,} training{'s' * (waiting != 1)} to go on with"))
+        facts.append(("saved", f"{_counted(waiting, 'training')} to go on with"))
     return facts
 
 
@@ -147,13 +148,15 @@ def _edges(table: Table, id: int) -> list[tuple[str, str]]:
     for each in space:
         if isinstance(each, RangeParameter) and each.count > 2:
             at = space.columns[each.name].start
-            last = float(each.nth(each.count - 1)) if each.spacing else each.maximum
             if point[at] == each.minimum or unit[at] < _EDGE:
                 found.append(f"{plain(each.name, 40)} (minimum {each.minimum:g})")
-            elif point[at] == last or unit[at] > 1 - _EDGE:
+            elif point[at] == each.highest or unit[at] > 1 - _EDGE:
                 found.append(f"{plain(each.name, 40)} (maximum {each.maximum:g})")
-    listed = ", ".join(found[:_MOST_OUTPUTS]) + ", ..." * (len(found) > _MOST_OUTPUTS)
-    return [("at the edge", f"{listed}; a resume may widen a range")] * bool(found)
+    return [("at the edge", f"{_first_few(found)}; a resume may widen a range")] if found else []
+
+
+def _first_few(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= _MOST_OUTPUTS else [*items[:_MOST_OUTPUTS], "..."])
 
 
 def has_best(result: RunView) -> bool:
@@ -212,11 +215,10 @@ def _design(result: RunView, id: int, excess: Array | None = None) -> list[tuple
             facts.append((f"  {plain(limits[at].name, 40)}", fact))
         facts += _more(len(limits), "search_space.limits")
     listed = {limit.name for limit in limits}
-    names = [key.removeprefix(OUTPUT) for key in table.extras if key.startswith(OUTPUT)]
     with np.errstate(over="ignore"):
-        means = {name: table.measured(name, rows).mean() for name in sorted(names) if name not in listed}
+        means = {name: table.measured(name, rows).mean() for name in sorted(outputs_of(table)) if name not in listed}
     if others := [f"{plain(name, 40)} {mean:.6g}" for name, mean in means.items() if np.isfinite(mean)]:
-        facts.append(("outputs", ", ".join(others[:_MOST_OUTPUTS]) + ", ..." * (len(others) > _MOST_OUTPUTS)))
+        facts.append(("outputs", _first_few(others)))
     return facts
 
 

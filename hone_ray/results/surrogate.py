@@ -13,7 +13,7 @@ from hone_ray.codec import Array
 from hone_ray.core.table import Table
 from hone_ray.results.column import Column
 from hone_ray.results.evidence import beats_chance, even_sample
-from hone_ray.results.frame import column_names
+from hone_ray.results.frame import column_names, context_columns
 from hone_ray.results.process import Process
 from hone_ray.results.sobol import Probes
 from hone_ray.space import SearchSpace
@@ -138,7 +138,7 @@ def _clusters(rows: Array) -> Array:
 
 def read_points(table: Table, given: Any) -> tuple[Array, Array, pd.Index]:
     """The points and contexts in what `predict` is given, and the index of its answer."""
-    space, context_names = table.space, [f"context_{i}" for i in range(table.contexts.shape[1])]
+    space, context_names = table.space, context_columns(table)
     given = given.to_frame().T if isinstance(given, pd.Series) else [given] if isinstance(given, Mapping) else given
     if isinstance(given, pd.DataFrame):  # other columns are passed over, so that rows of `df` will do
         columns = {name: name for name in context_names + space.names}
@@ -154,7 +154,7 @@ def read_points(table: Table, given: Any) -> tuple[Array, Array, pd.Index]:
     for name in space.order:
         if not space[name].width and name not in cells:
             continue
-        on = space.tests[name].holds(space, points) if name in space.tests else np.ones(len(index), bool)
+        on = space.condition_holds(name, points)
         found, to_columns = [], space[name].to_columns
         for row in np.flatnonzero(on).tolist():
             try:

@@ -225,11 +225,11 @@ class RunView:
         return curves_frame(self.table, self.ids, trainings)
 
     def frame_of(self, table: Table) -> pd.DataFrame:
-        from hone_ray.results.frame import to_frame  # pandas is slow to import
+        from hone_ray.results.frame import to_frame, unique  # pandas is slow to import
 
         frame = to_frame(table, np.sort(self.ids), self.study.imported)
         if earlier := self.notes.get("outdated"):
-            frame["run_" * ("outdated" in frame) + "outdated"] = outdated.among(frame.index.to_numpy(), earlier)
+            frame[unique("run_", "outdated", frame)] = outdated.among(frame.index.to_numpy(), earlier)
         return frame
 
     @property

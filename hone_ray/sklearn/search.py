@@ -154,9 +154,8 @@ class HoneSearchCV(BaseSearchCV):
             raise ValueError("cv gave no splits. A generator is used up after one fit: pass a list.")
         options = {key: getattr(self, key) for key in ("return_train_score", "error_score", "verbose")}
         options |= {"scorer": scorers, "fit_params": routed.estimator.fit, "score_params": routed.scorer.score}
-        limited = [name for limit in candidates.space.limits for name in limit.outputs]
         wanted = self.refit if isinstance(self.refit, str) else None
-        objective = CrossValidation(self.estimator, candidates, X, y, splits, wanted, options, limited)
+        objective = CrossValidation(self.estimator, candidates, X, y, splits, wanted, options)
         result = self._search(objective, known)
 
         folds = self._folds(result, len(splits))
@@ -166,7 +165,7 @@ class HoneSearchCV(BaseSearchCV):
         if callable(self.scoring) and self.multimetric_:
             self._check_refit_for_multimetric(folds[0]["test_scores"])
             metric = self.refit
-        if limited:
+        if candidates.space.limits:
             results["feasible"] = result.df["feasible"].to_numpy()
         if self.refit or not self.multimetric_:
             self._choose(results, metric)

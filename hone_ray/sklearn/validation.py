@@ -33,7 +33,6 @@ class CrossValidation:
     splits: list[tuple[Any, Any]]
     metric: Any  # the one to maximize, if the scores have one of this name; else their first
     options: dict[str, Any]  # of _fit_and_score
-    limited: list[str]  # the outputs that limits use
 
     def __call__(self, /, **point: Any) -> dict[str, Any]:
         params = self.candidates(point)
@@ -44,7 +43,7 @@ class CrossValidation:
             raise
         outputs = {FOLDS: folds, "params": params, **self.candidates.positions(point)}
         if any(fold["fit_error"] for fold in folds):  # whatever error_score is, the search should keep away
-            return {**dict.fromkeys(self.limited, math.nan), **outputs, "value": math.nan}
+            return {**dict.fromkeys(self.candidates.space.limited_outputs, math.nan), **outputs, "value": math.nan}
         scores = [s if isinstance(s := fold["test_scores"], dict) else {"score": s} for fold in folds]
         names = max(scores, key=len)
         means = {f"mean_test_{name}": np.mean([each.get(name, math.nan) for each in scores]) for name in names}

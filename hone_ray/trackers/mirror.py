@@ -13,7 +13,8 @@ import numpy as np
 
 from hone_ray import codec
 from hone_ray.core.curves import STEP, Training
-from hone_ray.core.table import OK, OUTPUT, PENDING, STATUS_NAMES, WITHDRAWN
+from hone_ray.core.table import OK, PENDING, STATUS_NAMES, WITHDRAWN
+from hone_ray.results.column import outputs_of
 from hone_ray.results.front import front
 from hone_ray.results.view import RunView
 from hone_ray.space.programs import is_finite
@@ -131,7 +132,7 @@ class Mirror:
         status, start, duration = STATUS_NAMES[table.status[id]], float(table.start[id]), float(table.duration[id])
         start, end = (start, start + duration) if math.isfinite(start + duration) else (now, now)
         reports = self._reports(*table.reports(id), -1)
-        results = {key.removeprefix(OUTPUT): each[id] for key, each in table.extras.items() if key.startswith(OUTPUT)}
+        results = {name: column[id] for name, column in outputs_of(table).items()}
         if table.paused(np.array([id]))[0]:  # those are its last metrics, which its end need not replace
             results = {}
         texts = {_text(name): _text(each) for name, each in results.items() if isinstance(each, str)}

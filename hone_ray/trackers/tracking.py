@@ -45,7 +45,10 @@ class Source:
 
 
 class Feed:
-    """Sends a run to one tracker. Its ledger is the file `ledger_name` in `store`, unless the tracker can be asked."""
+    """Sends a run to one tracker. Its ledger is the file `ledger_name` in `store`, unless the tracker can be asked.
+
+    Reports wait for at most `pace` seconds. The run does not begin before an `awaited` tracker has been opened.
+    """
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Feed:
         store: Store | None = None,
         ledger_name: str = "",
         pace: float = 0,
+        awaited: bool = False,
     ) -> None:
         self.name, self._source, self._store, self._ledger_name, self._pace = name, source, store, ledger_name, pace
         self._tracker: Tracker = tracker
@@ -66,7 +70,8 @@ class Feed:
         self.late_rows = 0  # written since the run has ended
         self._ending, self._abandoned = threading.Event(), False
         self._heard, self._cpu_seconds = time.monotonic(), 0.0
-        self.has_begun = self.is_complete = False  # it has opened the tracker, or failed to; it has sent everything
+        self.holds_up_run = awaited  # until it has opened the tracker, or failed to
+        self.is_complete = False  # it has sent everything
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -90,7 +95,7 @@ class Feed:
                         warned = True
                         cause = error if isinstance(error, TrackerError) else described(error)
                         log.warning("Cannot write to %s (%s). The run goes on, and tries again.", self.name, cause)
-                self.has_begun, self._heard = True, time.monotonic() + pause
+                self.holds_up_run, self._heard = False, time.monotonic() + pause
                 if self.is_complete or (ending and self._failures >= _LAST_TRIES):
                     return
                 self._ending.wait(pause)
@@ -101,7 +106,7 @@ class Feed:
         source = self._source
         if self._mirror is None:
             self._ledger, self._summarized = self._tracker.open(self._read_ledger()), ""
-            self._mirror, self.has_begun = Mirror(source.view, self._ledger), True
+            self._mirror, self.holds_up_run = Mirror(source.view, self._ledger), False
         mirror, self._heard = self._mirror, time.monotonic()
         with source.locked():
             due, summary = mirror.due(ending, self._pace), mirror.summary(self._status if ending else RUNNING)
@@ -161,10 +166,9 @@ def _mlflow(source: Source) -> Feed:
     variables |= {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
     uri = variables.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
     makes_database = uri.startswith("sqlite:///") and not os.path.exists(uri.removeprefix("sqlite:///"))
-    kind = "hone_ray.trackers.for_mlflow:MLflow"
-    feed = Feed("MLflow", source, TrackerProcess(kind, (source.key, source.name), variables))
-    feed.has_begun |= not makes_database  # an objective that made the tables at the same moment would fail
-    return feed
+    tracker = TrackerProcess("hone_ray.trackers.for_mlflow:MLflow", (source.key, source.name), variables)
+    # An objective that made the database's tables at the same moment would fail.
+    return Feed("MLflow", source, tracker, awaited=makes_database)
 
 
 def _tensorboard(source: Source) -> Feed:
@@ -174,9 +178,7 @@ def _tensorboard(source: Source) -> Feed:
     if not source.store:
         log.warning("This run has no checkpoint, so TensorBoard's files go to %s.", store.path / FOLDER)
     tracker = TensorBoard(source.key, store)
-    feed = Feed("TensorBoard", source, tracker, store, f"{FOLDER}/{source.key}.json", pace=120)  # each write is a file
-    feed.has_begun = True
-    return feed
+    return Feed("TensorBoard", source, tracker, store, f"{FOLDER}/{source.key}.json", pace=120)  # each write is a file
 
 
 def _wandb(source: Source) -> Feed:
@@ -189,9 +191,7 @@ def _wandb(source: Source) -> Feed:
     settings = {name: each for name, each in settings.items() if (name, each) != ("mode", "online")}
     arguments, variables = (source.key, source.name, settings), {"WANDB_ERROR_REPORTING": "false", **variables}
     tracker = TrackerProcess("hone_ray.trackers.for_wandb:Wandb", arguments, variables)
-    feed = Feed("Weights & Biases", source, tracker, source.store, f"wandb-{source.key}.json")
-    feed.has_begun = True
-    return feed
+    return Feed("Weights & Biases", source, tracker, source.store, f"wandb-{source.key}.json")
 
 
 _FEEDS = {"mlflow": _mlflow, "tensorboard": _tensorboard, "wandb": _wandb}
@@ -221,7 +221,7 @@ class Tracking:
         self._source, self._longest_wait = source, math.inf if only_catches_up else LONGEST_WAIT
         for name in self.names:
             self._feeds.append(_FEEDS[name](source))
-        self._wait(lambda feed: not feed.has_begun, math.inf)
+        self._wait(lambda feed: feed.holds_up_run, math.inf)
 
     def __enter__(self) -> Self:
         return self

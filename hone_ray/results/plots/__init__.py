@@ -79,9 +79,8 @@ class Plots:
         figure: FigureBase | None = None,
     ) -> Array:
         """The value against each parameter, as an array of axes. Without `names`, at most the 12 most important."""
-        return parameters.slices(
-            Rows(self._result, output or objective), self._names(names, output or objective), figure
-        )
+        column = output or objective
+        return parameters.slices(Rows(self._result, column), self._names(names, column), figure)
 
     def contour(
         self, a: str, b: str, objective: str | None = None, *, output: str | None = None, ax: Axes | None = None
@@ -98,7 +97,8 @@ class Plots:
         ax: Axes | None = None,
     ) -> Axes:
         """A line through its parameters for each evaluation. Without `names`, at most the 12 most important."""
-        return parameters.parallel(Rows(self._result, output or objective), self._names(names, output or objective), ax)
+        column = output or objective
+        return parameters.parallel(Rows(self._result, column), self._names(names, column), ax)
 
     def front(self, a: str | None = None, b: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Two objectives, the first two by default, or outputs against each other, with `Result.front` marked."""
@@ -166,7 +166,7 @@ class Plots:
     def _names(self, names: Sequence[str] | None, objective: str | None) -> list[str]:
         if names is not None and len(names):
             return [names] if isinstance(names, str) else list(names)
-        tuned = [parameter.name for parameter in self._result.search_space if parameter.width]
+        tuned = self._result.search_space.varied
         if len(tuned) > self.MOST_PARAMETERS:
             tuned = list(self._importance(objective)) or tuned
         return tuned[: self.MOST_PARAMETERS]

@@ -182,8 +182,8 @@ class ParameterScale(Scale):
     """A parameter's axis for the rows `ids`. A choice, or a subset that occurs, has a cell of width 1."""
 
     def __init__(self, rows: Rows, name: str, *ids: Array) -> None:
-        space, tuned = rows.table.space, [each.name for each in rows.table.space if each.width]
-        if name not in tuned:
+        space = rows.table.space
+        if name not in (tuned := space.varied):
             raise ValueError(f"{name!r:.200} does not name a parameter that the run varies. {suggest(name, tuned)}")
         parameter, self._ids = space[name], np.unique(np.concatenate(ids))
         columns = rows.table.points[self._ids, space.columns[name]]
