@@ -14,22 +14,21 @@ from hone_ray.cli.common import FILE, one_line
 from hone_ray.optimizer import Optimizer
 from hone_ray.results import summary
 from hone_ray.session.options import required_outputs
-from hone_ray.storage.bucket.urls import is_url
 from hone_ray.tables.error_context import about
 
 
 @contextlib.contextmanager
 def _opened(study: Path) -> Iterator[Optimizer]:
+    """Within it, paths start at the study's folder, as they do in `run`."""
     from hone_ray.cli.study import read_study
 
-    with one_line(), contextlib.ExitStack() as stack:
-        with contextlib.chdir(study.parent), about(study):
+    with one_line(), contextlib.chdir(study.parent):
+        with about(study):
             optimizer, options = make_optimizer(**read_study(Path(study.name), by_hand=True))
             if optimizer.method_class and optimizer.method_class.contextual:
                 raise ValueError("a contextual method needs contexts, which only ask() in Python takes")
-            stored = options["checkpoint"]
-            stored = stored if is_url(stored) else Path(stored).expanduser().absolute()
-        yield stack.enter_context(optimizer.checkpoint(stored, options.get("track")))
+        with optimizer.checkpoint(options["checkpoint"], options.get("track")):
+            yield optimizer
 
 
 @click.command()
@@ -43,16 +42,17 @@ def ask(study: Path, n: int, output: Path, pending: bool) -> None:
 
     if output.suffix.lower() != ".csv":
         raise click.ClickException(f"The name {output.name!r} must end in .csv.")
+    sheet = output.absolute()
     with _opened(study) as optimizer:
-        if output.exists():
-            _check_told(output, optimizer)
-        output.parent.mkdir(parents=True, exist_ok=True)
+        if sheet.exists():
+            _check_told(sheet, optimizer)
+        sheet.parent.mkdir(parents=True, exist_ok=True)
         trials = optimizer.pending if pending else optimizer.ask(n)
         if not trials:
             raise ValueError("No experiment is out." if pending else f"There is nothing to ask: {_why_not(optimizer)}")
         table = optimizer.result().table
         outputs = [*table.space.limited_outputs, *required_outputs(table.space, optimizer.config)]
-        write_worksheet(table, np.array([trial.id for trial in trials]), outputs, output)
+        write_worksheet(table, np.array([trial.id for trial in trials]), outputs, sheet)
     click.echo(f"Wrote {len(trials):,} to {output}. Fill in the results, and run: hone-ray tell {study} {output}")
 
 
@@ -84,6 +84,7 @@ def tell(study: Path, sheet: Path) -> None:
     """Record the results in a spreadsheet from `ask`. Rows that are still blank stay pending."""
     from hone_ray.session.by_sheet import changes
 
+    sheet = sheet.absolute()
     with _opened(study) as optimizer:
         by_hand = optimizer._ask_tell()
         told = changes(sheet, by_hand)

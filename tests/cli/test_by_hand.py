@@ -111,6 +111,17 @@ def test_rows_that_were_told_are_not_corrected_by_what_joins_their_column():
     assert "Recorded 1 results. " in tell([*told, third | {"value": 3, "minutes": "not timed"}])
 
 
+def test_a_study_in_another_folder_finds_its_own_files():
+    write_study("related = 'old.csv'")
+    Path("lab").mkdir()
+    Path("lab/s.toml").write_text(Path("s.toml").read_text().replace('"random"', '"auto"'))
+    Path("lab/old.csv").write_text("heat,salt,value\n30,none,3\n50,none,1\n90,none,2\n")
+    hone_ray("ask", "lab/s.toml", "-o", "a.csv")
+    Path("a.csv").write_text(Path("a.csv").read_text().rstrip().removesuffix('""') + "1\n")
+    assert "1 results" in hone_ray("tell", "lab/s.toml", "a.csv")
+    assert [run["name"] for run in Result.load("lab/s.run").info["related"]] == ["old.csv"]
+
+
 def test_blank_rows_may_lack_their_last_separator():
     ask(2)
     header, first, second = Path("a.csv").read_text("utf-8-sig").splitlines()
