@@ -68,6 +68,13 @@ def train_with_links(trial, x, y):
     return train(trial, x, y)
 
 
+def train_without_saving(trial, x, y):
+    """After a pause it starts again, and so repeats steps."""
+    for step in range(1, STEPS + 1):
+        trial.report(step, loss := bowl(x, y) + 1 / step)
+    return loss
+
+
 def in_folds(trial, x, y):
     for fold in range(2):
         for step in 1, 2:
@@ -183,6 +190,16 @@ def prepare_steered(place, killed):
     steer(place).stop()
 
 
+def unsaved(place, steps=60, space=(x, y)):
+    return search(place, space=space, **IN_STEPS | {"objective": train_without_saving}, max_total_steps=steps)
+
+
+def prepare_unsaved(place, killed):
+    """The wider space has all its rows written again, with their steps."""
+    unsaved(place, 30, [RangeParameter("x", 0, 0.9), y])
+    killed(partial(unsaved, place), 2 * STEPS)
+
+
 def prepare_widened(place, killed):
     killed(partial(widened, place, wide=False), 5)
     killed(partial(widened, place), 7)
@@ -242,6 +259,9 @@ RUNS = {
     **{name: killed_at(partial(search, objective=bowl, method=name), 9) for name in METHODS},
     **{name: stopped(partial(search, objective=bowl, method=name, contexts=[0.0, 1.0])) for name in CONTEXTUAL},
     "grid": killed_at(partial(search, objective=bowl, method="grid", space=STEPPED), 9),
+    "finals": killed_at(partial(search, objective=bowl, method="random", noise=True), BUDGET),
+    "unsaved": Run(unsaved, prepare_unsaved),
+    "threshold": Run(partial(search, objective=bowl), lambda place, killed: search(place, bowl, threshold=0.06)),
     "trainings": killed_at(trainings, 5, STEPS + 7),  # before a training's first save, and after another's second
     "tracked": Run(trainings, lambda place, killed: trainings(place, track="tensorboard", callback=lambda _: True)),
     "folds": killed_at(partial(search, objective=in_folds, method="random", **SIDES), 5),

@@ -94,7 +94,7 @@ CHECKS = {
     "from_format_1": holds(lambda result: result.best_params["low"] < result.best_params["high"]),
 }
 ROWS = dict.fromkeys(["trainings", "tracked", "steered", "stored_again", "bucket"], 5)
-ROWS |= {"pbt": 4, "paused": None, "costs": None, "from_format_1": old_runs.BUDGET}
+ROWS |= {"pbt": 4, "paused": None, "unsaved": None, "costs": None, "from_format_1": old_runs.BUDGET}
 
 
 @pytest.mark.parametrize("name", RUNS)
