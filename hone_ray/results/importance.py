@@ -1,5 +1,6 @@
 """How much each parameter matters: total Sobol indices of a model of the rows."""
 
+import functools
 import logging
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ _ROWS, _CELLS = 2000, 40_000  # the most rows, and rows × columns, that the mod
 _FOLDS, _FEWEST = 5, 10  # of the test for noise, and the fewest rows that can pass it
 _TESTED_ROWS, _TESTED_COLUMNS = 1000, 20  # the most that its models learn from
 _PROBES = 1024
+_FEW_ROWS = 300  # up to which the Gaussian process is tried first, and trees must learn in small steps
 _MANY_FAILURES = 0.2  # the share of the rows beyond which the others alone give a false picture
 _ONE_HOT = 50  # the most choices that get a feature each
 
@@ -33,29 +35,40 @@ def importance(result: RunView, name: str | None = None) -> pd.Series:
     ids, costs = _training_rows(column, np.sort(result.ids), rng)
     costs = costs / (np.abs(costs).max() or 1)
     costs = (costs - costs.mean()) / (costs.std() or 1)
-    kept = columns_to_model(space.to_unit(table.points[ids]), costs)
     shares = pd.Series(0.0, pd.Index([each.name for each in space if each.width], name="parameter"), name="importance")
-    # Trees are quick to confirm an effect, but with few rows they miss some that the Gaussian process finds.
-    if _is_noise(table, ids, costs) and not _process_ranks(column, result.ids):
+    surrogate = functools.cache(lambda: _surrogate(column, ids))
+    # A search leaves its rows in heaps and along the limits. From few such rows, trees credit the wrong parameters.
+    suits_process = len(ids) <= _FEW_ROWS and space.dimension <= _TESTED_COLUMNS and column.known(ids).all()
+    if suits_process and (model := surrogate()) and (totals := model.reliable_totals(_PROBES)) is not None:
+        shares[:] = totals
+    elif not _is_noise(table, ids, costs) or ((model := surrogate()) and model.ranks):
+        shares[:] = _totals_by_trees(table, ids, costs, rng)
+    else:
         log.warning("The parameters predict %r no better than chance, so they are not ranked.", column.name)
-        return shares
-    ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
-    probes = Probes(space, table.points[ids[:8]], _PROBES if space.dimension <= MOST_COLUMNS else _PROBES // 8, rng)
-    contexts = table.contexts[rng.choice(ids, len(probes.points))]
-    model = _fitted(_features(space, kept, table.points[ids], table.contexts[ids]), costs, table.contexts.shape[1])
-    found = probes.indices(lambda points: model(_features(space, kept, points, contexts)), kept)
-    shares[:] = [total for _, total in found.values()]
     return (shares / (shares.sum() or 1)).sort_values(ascending=False, kind="stable")
 
 
-def _fitted(features: Array, costs: Array, contexts: int, trees: int = 100) -> Callable[[Array], Array]:
+def _totals_by_trees(table: Table, ids: Array, costs: Array, rng: np.random.Generator) -> list[float]:
+    space = table.space
+    kept = columns_to_model(space.to_unit(table.points[ids]), costs)
+    ids, costs = ids[: _CELLS // len(kept)], costs[: _CELLS // len(kept)]
+    probes = Probes(space, table.points[ids[:8]], _PROBES if space.dimension <= MOST_COLUMNS else _PROBES // 8, rng)
+    contexts = table.contexts[rng.choice(ids, len(probes.points))]
+    features = _features(space, kept, table.points[ids], table.contexts[ids])
+    model = _fitted(features, costs, table.contexts.shape[1], 100 if len(ids) <= _FEW_ROWS else 30)
+    found = probes.indices(lambda points: model(_features(space, kept, points, contexts)), kept)
+    return [total for _, total in found.values()]
+
+
+def _fitted(features: Array, costs: Array, contexts: int, trees: int) -> Callable[[Array], Array]:
     """The last features are `contexts`, which have no fixed scale."""
     from sklearn.ensemble import GradientBoostingRegressor
 
     trend = Trend(features[:, : features.shape[1] - contexts], costs)
     # A forest's deep trees split on anything, and so give a choice that has no effect up to a tenth.
     subsample = 0.7 if len(costs) >= 10 else 1
-    model = GradientBoostingRegressor(n_estimators=trees, max_depth=4, subsample=subsample, random_state=0)
+    settings = {"n_estimators": trees, "learning_rate": min(10 / trees, 0.25), "max_depth": 4, "subsample": subsample}
+    model = GradientBoostingRegressor(**settings, random_state=0)
     model.fit(features, costs - trend(features))
     return lambda features: trend(features) + model.predict(features)
 
@@ -70,7 +83,7 @@ def _is_noise(table: Table, ids: Array, costs: Array) -> bool:
         kept = columns_to_model(unit[fold != held], costs[fold != held], _TESTED_COLUMNS)
         features = _features(space, kept, table.points[ids], table.contexts[ids])
         taught, tested = np.flatnonzero(fold != held)[:_TESTED_ROWS], fold <= held
-        model = _fitted(features[taught], costs[taught] - costs[taught].mean(), table.contexts.shape[1], 15)
+        model = _fitted(features[taught], costs[taught] - costs[taught].mean(), table.contexts.shape[1], 6)
         predicted[fold == held] = model(features[fold == held])
         guess = predicted[tested] - predicted[tested].mean()
         match = max(guess @ costs[tested], 0) / (len(guess) * guess.std() * costs[tested].std() + 1e-300)
@@ -79,11 +92,11 @@ def _is_noise(table: Table, ids: Array, costs: Array) -> bool:
     return True
 
 
-def _process_ranks(column: Column, ids: Array) -> bool:
+def _surrogate(column: Column, ids: Array) -> Surrogate | None:
     try:
-        return Surrogate(column, ids).ranks
+        return Surrogate(column, ids)
     except ValueError:  # too few rows are left without the failed and the outdated ones
-        return False
+        return None
 
 
 def _training_rows(column: Column, ids: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -73,14 +73,25 @@ class Surrogate:
         return frame
 
     @one_thread
-    def sensitivity(self) -> pd.DataFrame:
-        table, space, rng = self._table, self._table.space, np.random.default_rng(0)
-        probes = Probes(space, table.points[self._ids[:8]], 4096 if space.dimension <= 12 else 1024, rng)
+    def _indices(self, samples: int) -> tuple[pd.DataFrame, float]:
+        """The Sobol indices, and the share of the variance over the space that the model is unsure of."""
+        table, rng = self._table, np.random.default_rng(0)
+        probes = Probes(table.space, table.points[self._ids[:8]], samples, rng)
         contexts = table.contexts[rng.choice(self._ids, len(probes.points))]
         found = probes.indices(lambda points: self._process.mean(self._rows(points, contexts)), self._process.columns)
         frame = pd.DataFrame.from_dict(found, "index", float, ["first", "total"]).rename_axis("parameter")
         mean, sd = self._process.predict(self._rows(probes.points, contexts)[:512], noise=False)
-        unsure = float(np.mean(sd**2) / (np.mean(sd**2) + mean.var() + 1e-300))
+        return frame, float(np.mean(sd**2) / (np.mean(sd**2) + mean.var() + 1e-300))
+
+    def reliable_totals(self, samples: int) -> pd.Series | None:
+        """The total indices, unless `sensitivity` would warn."""
+        if not (self.ranks and self.r2 >= _GOOD):
+            return None
+        frame, unsure = self._indices(samples)
+        return frame["total"] if unsure <= _UNSURE else None
+
+    def sensitivity(self) -> pd.DataFrame:
+        frame, unsure = self._indices(4096 if self._table.space.dimension <= 12 else 1024)
         if not self.ranks:
             log.warning("%s That is no better than chance, so the parameters are not ranked.", self._verdict())
             frame[:] = np.nan

@@ -154,3 +154,15 @@ def test_rows_that_break_a_limit_are_evidence():
     space = SearchSpace(TRAINING, [Output("miss") <= 0.2])
     found = shares(lambda lr, **_: dict.fromkeys(["value", "miss"], abs(math.log10(lr) + 2.5)), space, 60)
     assert found["lr"] > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_follow_a_limit_do_not_swap_the_parameters_that_it_ties_together(seed):
+    def spring(wire, coil, turns):
+        rate = 1e4 * wire**4 / (coil**3 * turns)
+        return {"value": wire**2 * coil * (turns + 2), "rate": rate, "stress": 255 * coil / wire**3}
+
+    ranges = [RangeParameter("wire", 1, 6), RangeParameter("coil", 10, 50), RangeParameter("turns", 3, 20)]
+    space = SearchSpace(ranges, [Output("stress") <= 600, Output("rate") >= 9, Output("rate") <= 11])
+    shares = optimize(spring, space, max_evaluations=40, seed=seed).importance()
+    assert shares.to_dict() == pytest.approx({"wire": 0.55, "coil": 0.22, "turns": 0.23}, abs=0.12)
