@@ -261,7 +261,7 @@ RUNS = {
     "grid": killed_at(partial(search, objective=bowl, method="grid", space=STEPPED), 9),
     "finals": killed_at(partial(search, objective=bowl, method="random", noise=True), BUDGET),
     "unsaved": Run(unsaved, prepare_unsaved),
-    "threshold": Run(partial(search, objective=bowl), lambda place, killed: search(place, bowl, threshold=0.06)),
+    "threshold": Run(reached := partial(search, objective=bowl, threshold=0.06), lambda place, killed: reached(place)),
     "trainings": killed_at(trainings, 5, STEPS + 7),  # before a training's first save, and after another's second
     "tracked": Run(trainings, lambda place, killed: trainings(place, track="tensorboard", callback=lambda _: True)),
     "folds": killed_at(partial(search, objective=in_folds, method="random", **SIDES), 5),

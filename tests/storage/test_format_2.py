@@ -94,7 +94,7 @@ CHECKS = {
     "from_format_1": holds(lambda result: result.best_params["low"] < result.best_params["high"]),
 }
 ROWS = dict.fromkeys(["trainings", "tracked", "steered", "stored_again", "bucket"], 5)
-ROWS |= {"pbt": 4, "paused": None, "unsaved": None, "costs": None, "from_format_1": old_runs.BUDGET}
+ROWS |= {"pbt": 4, "paused": None, "unsaved": None, "threshold": None, "costs": None, "from_format_1": old_runs.BUDGET}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -102,7 +102,8 @@ def test_it_continues(name, tmp_path, caplog):
     place, before = shutil.copytree(FOLDER / name, tmp_path / name), expected(name)
     result = RUNS[name].script(place)
     after = contents(Result.load(place))
-    assert after == contents(result) and after["evaluations"] > before["evaluations"]
+    assert after == contents(result)
+    assert after["evaluations"] > before["evaluations"] if name != "threshold" else after["rows"] == before["rows"]
     assert ROWS.get(name, BUDGET) in (None, result.evaluations)
     rows = {row["id"]: row for row in after["rows"]}
     for row in before["rows"]:
