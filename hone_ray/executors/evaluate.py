@@ -18,6 +18,7 @@ import numpy as np
 from hone_ray.codec import Array, as_array
 from hone_ray.core.curves import FOLD, STEP, Curve, Metrics, SavedState
 from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
+from hone_ray.executors import calls
 from hone_ray.executors.answers import OBJECTS, PLAIN, Answer, ChunkResults, Pruned, failure, in_full, interpret
 from hone_ray.executors.base import Chunk, Job, Services
 from hone_ray.executors.interruption import Paused
@@ -74,12 +75,16 @@ def _end_fork(error: BaseException) -> NoReturn:
 
 
 def _evaluate_each(job: Job, chunk: Chunk, results: ChunkResults, services: Services, limit: float) -> Outcomes | None:
-    rows = job.space.decode(chunk.points)
-    if chunk.contexts is not None:
+    objective: Any = _Trainer(job, chunk, services, results) if job.takes_trial else job.objective
+    as_tuples = not job.takes_trial and chunk.contexts is None and calls.suits(job.space, len(chunk.ids))
+    rows: Any = calls.rows_of(job.space, chunk.points) if as_tuples else job.space.decode(chunk.points)
+    if as_tuples:
+        objective = calls.by_keywords(*job.space.names)(objective)
+    elif chunk.contexts is not None:
         for params, context in zip(rows, chunk.contexts.copy(), strict=True):
             params["context"] = context
+    takes_row = as_tuples or job.takes_trial
     clock, add_answer, add_stamp, outbox = time.time, results.answers.append, results.stamps.append, services.outbox
-    objective = _Trainer(job, chunk, services, results) if job.takes_trial else job.objective
     wants_a_float = job.wants_a_float and not job.takes_trial and job.target is None
     now = clock()
     add_stamp(now - chunk.states[0].seconds if chunk.states else now)  # which `timeout` and the duration count from
@@ -88,7 +93,7 @@ def _evaluate_each(job: Job, chunk: Chunk, results: ChunkResults, services: Serv
         if outbox.marking:
             outbox.mark()
         try:
-            answer = objective(params) if job.takes_trial else objective(**params)
+            answer = objective(params) if takes_row else objective(**params)
             if not (wants_a_float and type(answer) is float and isfinite(answer) and len(_forks) == forks):
                 answer = answer if job.takes_trial else interpret(_finished(answer, forks), job.objectives, job.outputs)
                 if answer is None:
