@@ -30,6 +30,10 @@ class EvaluationFailed(Exception):
     """Raise this in an objective for a point that has no value. It makes a failed row and is never taken for a bug."""
 
 
+class ProgramError(ChildProcessError):
+    """A command's program has failed, or gave no result. It counts as an exception, and is shown with no traceback."""
+
+
 class ObjectiveError(RuntimeError):
     """The objective keeps raising, or never succeeded. The message holds its traceback."""
 

@@ -72,7 +72,7 @@ def test_an_unknown_tracker_is_refused(track, message, tmp_path):
 @pytest.mark.parametrize("found", [None, importlib.machinery.ModuleSpec("wandb", None)], ids=["none", "a folder"])
 def test_a_missing_package_is_refused(found, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: found)
-    with pytest.raises(ValueError, match=r"pip install 'hone-ray\[wandb\]'"):
+    with pytest.raises(ValueError, match="pip install wandb"):
         search(pytest.fail, track="wandb")
 
 

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from hone_ray.catalog import make_optimizer
-from hone_ray.cli.common import FILE, one_line
+from hone_ray.cli.common import FILE, in_folder_of, one_line
 from hone_ray.optimizer import Optimizer
 from hone_ray.results import summary
 from hone_ray.session.options import required_outputs
@@ -19,10 +19,9 @@ from hone_ray.tables.error_context import about
 
 @contextlib.contextmanager
 def _opened(study: Path) -> Iterator[Optimizer]:
-    """Within it, paths start at the study's folder, as they do in `run`."""
     from hone_ray.cli.study import read_study
 
-    with one_line(), contextlib.chdir(study.parent):
+    with one_line(), in_folder_of(study):
         with about(study):
             optimizer, options = make_optimizer(**read_study(Path(study.name), by_hand=True))
             if optimizer.method_class and optimizer.method_class.contextual:

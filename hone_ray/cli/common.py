@@ -1,11 +1,16 @@
 """What the subcommands share: their arguments, and how they fail."""
 
+import ast
 import contextlib
+import json
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results import summary
 from hone_ray.storage.bucket.urls import is_url
 from hone_ray.tables.error_context import about
@@ -27,6 +32,22 @@ def one_line(start: str = "") -> Iterator[None]:
         raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
     except (ValueError, TypeError) as error:
         raise click.ClickException(start + summary.plain(str(error), 2000)) from None
+
+
+@contextlib.contextmanager
+def in_folder_of(study: Path) -> Iterator[None]:
+    """Within it, paths start at the study's folder, and a refused resume gives its advice in a study's terms."""
+    with contextlib.chdir(study.parent):
+        try:
+            yield
+        except (CheckpointError, ObjectiveError) as error:
+            advice = str(error).replace("pass keep_results=True", "pass --keep-results")
+            raise type(error)(re.sub(r"history=Result\.load\((.+)\)", _as_key, advice)) from None
+
+
+def _as_key(call: re.Match[str]) -> str:
+    path = ast.literal_eval(call[1]).removeprefix(os.getcwd() + os.sep)
+    return f"history = {json.dumps(path, ensure_ascii=False)} in the study"
 
 
 def _harmless(line: str) -> str:

@@ -13,7 +13,7 @@ import click
 
 from hone_ray import __version__, optimize
 from hone_ray.cli.by_hand import ask, tell
-from hone_ray.cli.common import FILE, RUN, Run, one_line
+from hone_ray.cli.common import FILE, RUN, Run, in_folder_of, one_line
 from hone_ray.cli.steering import add, stop
 from hone_ray.core.table import PENDING
 from hone_ray.dashboard.follower import Follower
@@ -47,11 +47,10 @@ def run_study(study: Path, **overrides: Any) -> None:
     from hone_ray.cli.study import read_study
 
     given = {key: value for key, value in overrides.items() if value is not None and value is not False}
-    with one_line(), contextlib.chdir(study.parent):
-        with about(study):
-            arguments = read_study(Path(study.name), **given)
-        with one_line(f"{study}: "):
-            result = optimize(**arguments)
+    with one_line(), in_folder_of(study), about(study):
+        arguments = read_study(Path(study.name), **given)
+    with one_line(f"{study}: "), in_folder_of(study):
+        result = optimize(**arguments)
     click.echo(summary.text(result))
     if result.stop_reason == "interrupted":
         sys.exit(130)

@@ -19,7 +19,7 @@ from hone_ray.command.launch import Tails, launch
 from hone_ray.command.measurements import number
 from hone_ray.command.outputs import STDERR, STDOUT, Outputs, Reading
 from hone_ray.command.pattern import BRACES, Group, Pattern, parse
-from hone_ray.errors import EvaluationFailed
+from hone_ray.errors import EvaluationFailed, ProgramError
 from hone_ray.executors.sweeper import new_scratch
 from hone_ray.space import SearchSpace
 from hone_ray.storage.code_hash import file_code
@@ -48,6 +48,8 @@ class CommandObjective:
             {"file": path, "pattern": expression}. The last match counts; with "all": True, a list of all.
         delimiters: what stands round a placeholder in the templates, such as ("<%", "%>").
     """
+
+    _identity_covers = "the command, a template, a pattern in outputs or a script"
 
     def __init__(
         self,
@@ -165,7 +167,7 @@ class CommandObjective:
             answer: Any = None
             if not problem:
                 answer, problem = reading.finish() if self._outputs.names else _last_line(tails)
-        error: type[Exception] = ChildProcessError
+        error: type[Exception] = ProgramError
         if isinstance(answer, float) and not math.isfinite(answer):
             problem, error = f"printed {answer}", EvaluationFailed  # on purpose, so it is not taken for a bug
         if problem:

@@ -24,7 +24,7 @@ class Listener(NamedTuple):
     @classmethod
     def open(cls, port: int) -> Listener:
         if not importlib.util.find_spec("aiohttp"):
-            raise ValueError("The dashboard needs aiohttp. Run: pip install 'hone-ray[dashboard]'.")
+            raise ValueError("The dashboard needs aiohttp. Run: pip install aiohttp.")
         if type(port) is not int or not 0 <= port < 1 << 16:
             raise ValueError(f"port must be a whole number up to 65535, or 0 for any free port, not {port!r}.")
         try:

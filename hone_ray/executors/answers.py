@@ -20,7 +20,7 @@ from hone_ray.codec import Array, as_array
 from hone_ray.core.kept import Kept
 from hone_ray.core.residuals import COUNT, RESIDUALS, as_residuals, flaw, sum_of_squares
 from hone_ray.core.table import FAILED, OK, OUTPUT, PRUNED, RAISED, Outcomes
-from hone_ray.errors import EvaluationFailed
+from hone_ray.errors import EvaluationFailed, ProgramError
 
 PLAIN = (float, int, str, bool, type(None))
 OBJECTS = "objects"  # the key, among an answer's extras, of the outputs that only have labels in the table
@@ -160,6 +160,8 @@ def as_number(value: Any, name: str) -> float:
 def failure(error: BaseException) -> Answer:
     if isinstance(error, Pruned):
         return PRUNED, None, {}
+    if isinstance(error, ProgramError):
+        return RAISED, None, {"error": str(error), "traceback": str(error)}
     reason = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, EvaluationFailed):
         return FAILED, None, {"error": reason.removeprefix("hone_ray.errors.")}

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if not find_spec("optuna"):
-    raise ModuleNotFoundError("HoneSampler needs Optuna: pip install 'hone-ray[optuna]'.", name="optuna")
+    raise ModuleNotFoundError("HoneSampler needs Optuna: pip install optuna.", name="optuna")
 
 from hone_ray.optuna.sampler import HoneSampler
 

@@ -49,10 +49,10 @@ def html_table(facts: list[tuple[str, str]]) -> str:
 
 def _headline(result: RunView) -> str:
     spent = f" in {span(result.elapsed)}" if result.elapsed else ""
-    return f"Result of {result.method}: {_counted(result.evaluations, 'evaluation')}{spent}, {ending(result)}"
+    return f"Result of {result.method}: {counted(result.evaluations, 'evaluation')}{spent}, {ending(result)}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -88,7 +88,7 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     if spent := spending(result):
         facts.append(("spent", ", ".join(text for text, _ in spent)))
     if busy:
-        facts.append(("running" if running else "cut off", _counted(len(busy), "evaluation")))
+        facts.append(("running" if running else "cut off", counted(len(busy), "evaluation")))
     for id in sorted(busy)[:_MOST_RUNNING]:
         each = busy[id]
         report = f"{last_report(each, objectives)}; " if each.curve else ""
@@ -97,7 +97,7 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     if len(busy) > _MOST_RUNNING:
         facts.append(("  ...", f"{len(busy) - _MOST_RUNNING:,} more in running"))
     if waiting := sum(not each.worker for each in result.trainings.values()):
-        facts.append(("saved", f"{_counted(waiting, 'training')} to go on with"))
+        facts.append(("saved", f"{counted(waiting, 'training')} to go on with"))
     return facts
 
 

@@ -69,9 +69,12 @@ class AskTell:
         self._asked_at = dict.fromkeys(out.tolist(), math.nan)  # the time is not stored
         session.serve(time.monotonic, by_hand=True)
 
-    def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
+    def take_requests(self) -> None:
         for id in take_requests(self.session).stopped if self.session.has_requests else ():
             self._asked_at.pop(id, None)
+
+    def ask(self, n: int, contexts: Array | None, options: dict[str, Any] | None) -> list[Trial]:
+        self.take_requests()
         ids = self.session.ask(n, len(self._asked_at), contexts, options)
         self._asked_at.update(dict.fromkeys(ids.tolist(), time.time()))
         self._commit(asked=max(self.session.notes.get("asked", 0), int(ids.max(initial=-1)) + 1))

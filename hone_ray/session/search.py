@@ -16,7 +16,7 @@ from hone_ray.executors.outbox import as_driver
 from hone_ray.executors.shipping.files import sharing_files
 from hone_ray.executors.streams import flush_streams, open_standard_descriptors
 from hone_ray.results.result import Result
-from hone_ray.results.summary import saved_note
+from hone_ray.results.summary import counted, saved_note
 from hone_ray.scheduler.standings import Standings
 from hone_ray.session.driver.driver import Driver
 from hone_ray.session.driver.failures import Failures
@@ -26,7 +26,7 @@ from hone_ray.session.options import RunOptions, context_source, make_job
 from hone_ray.session.recheck import Recheck
 from hone_ray.session.session import Session
 from hone_ray.session.spec import RunSpec
-from hone_ray.session.steering import take_requests
+from hone_ray.session.steering import take_requests, warn_of_waiting
 from hone_ray.storage.fingerprint import Fingerprint, file_digests
 from hone_ray.trackers.tracking import Tracking
 
@@ -91,12 +91,13 @@ def search(
             stack.callback(_note_objective, session, fingerprint, recheck)
             session.scheduler.contexts, session.scheduler.pauses = contexts, not options.pruner
             Driver(session, executor, monitor, options, signals, recheck).drive(tracking)
+        warn_of_waiting(session)
     result = session.result()
     if result.stop_reason == "interrupted" and signals.caught != signal.SIGTERM:
         sequel = f" Run it again to resume {session.path}." if session.path else ""
         sequel = saved_note(result) + sequel
         sequel += " The objective may have changed since its best row." * bool(recheck and recheck.due)
-        log.warning("Interrupted: the result is partial, with %d evaluations.%s", result.evaluations, sequel)
+        log.warning("Interrupted: the result is partial, with %s.%s", counted(result.evaluations, "evaluation"), sequel)
     signals.pass_on()
     if signals.caught == signal.SIGTERM:
         raise SystemExit(TERMINATED)

@@ -22,7 +22,7 @@ from hone_ray.core.table import OK, PENDING, PRUNED, STOPPED, Outcomes, Table
 from hone_ray.errors import ExhaustedSearchSpaceError
 from hone_ray.optimizers.trainings.view import Move
 from hone_ray.results.result import Result
-from hone_ray.results.summary import saved_note
+from hone_ray.results.summary import counted, saved_note
 from hone_ray.results.view import Belongings
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
@@ -382,7 +382,8 @@ class Session:
         result = self.result()
         value = result.best_value if len(self.table.signs) == 1 else None
         best = "" if value is None else f", best {value:.6g}"
-        log.warning("Resuming %s: %d evaluations found%s.%s", self.path, result.evaluations, best, saved_note(result))
+        found = counted(result.evaluations, "evaluation")
+        log.warning("Resuming %s: %s found%s.%s", self.path, found, best, saved_note(result))
 
     def result(self, live: bool = False) -> Result:
         objects = {key: value for key, value in self.config if not isinstance(value, int | float | str | None)}

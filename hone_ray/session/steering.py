@@ -13,6 +13,7 @@ from hone_ray import codec
 from hone_ray.core.table import PENDING, PRUNED, STOPPED, Outcomes, Table
 from hone_ray.executors.answers import ChunkResults, in_full
 from hone_ray.executors.evaluate import pruned_at
+from hone_ray.results.summary import counted
 from hone_ray.session.session import Session
 from hone_ray.space.starts import checked_point
 
@@ -54,6 +55,14 @@ def take_requests(session: Session, arrived: Container[int] = ()) -> Orders:
             session.commit(requests=[*requests.taken.copy(), *taken])
             requests.settle(taken, session.recorder.checkpoint.when_stored())
     return Orders(stopped, ends)
+
+
+def warn_of_waiting(session: Session) -> None:
+    """Name the added points that a finished run has had no room for."""
+    waiting = session.recorder.requests.waiting.copy() if session.recorder else {}
+    count = sum("add" in request for request in waiting.values())
+    if count and session.notes.get("stop_reason") in ("budget", "time"):
+        log.warning("The budget has no room for %s. Raise it, and run again.", counted(count, "added point"))
 
 
 def _add(session: Session, stored: Any) -> bool:

@@ -62,6 +62,7 @@ class Fingerprint:
         name = getattr(function, "__name__", "__call__")
         self.name = type(owner).__name__ if owner is not None and name == "__call__" else name
         self._declared = _has_identity(owner)
+        self._subject = getattr(type(owner), "_identity_covers", f"the code of the objective {self.name}")
         self._source = str(owner.identity()) if self._declared else source(getattr(function, "__code__", None))
         self._home = "" if self._declared else str(getattr(function, "__module__", "")).partition(".")[0]
         self._files, self._walk, self._salt = files, _Walk(self._roots, self._home), secrets.token_hex(8)
@@ -105,7 +106,7 @@ class Fingerprint:
         if stored["name"] != self.name:
             change = f"the objective was {stored['name']} and is now {self.name}"
         elif digest and stored.get("source") not in (None, digest):
-            change = f"the code of the objective {self.name} has changed"
+            change = f"{self._subject} has changed"
         elif edited:
             change = f"the code of {edited[0].split()[0]} has changed"
         return Changes(change, None, values) if self._declared else Changes(None, change, values)

@@ -204,7 +204,7 @@ def tracker_names(given: Any) -> tuple[str, ...]:
         if not isinstance(name, str) or name not in _FEEDS:
             raise ValueError(f"There is no tracker {name!r:.80}. {suggest(name, _FEEDS)}")
         if not getattr(importlib.util.find_spec(name), "origin", None):  # a folder of its files has none
-            raise ValueError(f"The tracker {name!r} is not installed. Run: pip install 'hone-ray[{name}]'.")
+            raise ValueError(f"The tracker {name!r} is not installed. Run: pip install {name}.")
     return tuple(dict.fromkeys(names))
 
 

@@ -183,3 +183,39 @@ def test_a_checkpoint_may_be_a_url_whose_credentials_are_never_shown(tmp_path):
     assert "5 evaluations" in hone_ray("status", "s.toml") and [path.name for path in Path().iterdir()] == ["s.toml"]
     Path("s.toml").write_text(f"{HEAD}checkpoint = s3://key:hidden@bucket/run\n{X}")
     assert "checkpoint = s3://bucket/run" in hone_ray("run", "s.toml", status=1)
+
+
+def test_a_refused_resume_gets_advice_that_a_study_can_follow():
+    Path("lab").mkdir()
+    study, head = Path("lab/s.toml"), HEAD + "checkpoint = 'runs/s'\n"
+    study.write_text(head + X)
+    hone_ray("run", "lab/s.toml")
+    study.write_text(head + X + "[outputs]\nvalue = '(\\S+)'")
+    refusal = hone_ray("run", "lab/s.toml", status=1)
+    assert "a pattern in outputs or a script has changed. If they still hold, pass --keep-results;" in refusal
+    study.write_text(head + "constraints = ['x <= 9']\n" + X)
+    for command in ["run", "lab/s.toml"], ["ask", "lab/s.toml", "-o", "a.csv"]:
+        assert 'and history = "runs/s" in the study.' in hone_ray(*command, status=1)
+    study.write_text(HEAD + 'history = "runs/s"\n' + "constraints = ['x <= 9']\n" + X)
+    assert "5 from history" in hone_ray("run", "lab/s.toml")
+
+
+def test_a_program_that_fails_shows_its_reason_and_no_traceback(caplog):
+    script = "[ $2 != 0 ] || { echo no mesh >&2; exit 4; }; echo $1"
+    command = f'"sh", "-c", "{script}", "sh", "{{x}}", "{{trial.id}}"'
+    Path("s.toml").write_text(HEAD.replace('"echo", "{x}"', command) + X)
+    assert "top error   sh exited with status 4: no mesh" in hone_ray("run", "s.toml")
+    assert "The program failed." in caplog.text and "no mesh" in caplog.text and "Traceback" not in caplog.text
+    Path("t.toml").write_text(HEAD + X + "[outputs]\nvalue = 'mass = (\\S+)'")
+    refusal = hone_ray("run", "t.toml", status=1)
+    assert "echo gave no 'value'" in refusal and "Traceback" not in refusal
+
+
+def test_a_finished_run_says_that_an_added_point_waits(caplog):
+    Path("s.toml").write_text(HEAD + X)
+    hone_ray("run", "s.toml", "--max-evaluations", "1"), hone_ray("add", "s.toml", "x=-5")
+    hone_ray("run", "s.toml", "--max-evaluations", "1")
+    assert "1 evaluation found" in caplog.text and "no room for 1 added point. Raise it" in caplog.text
+    caplog.clear()
+    hone_ray("run", "s.toml")
+    assert Result.load("s.run").best_value == -5 and "no room" not in caplog.text

@@ -292,4 +292,4 @@ def test_mistakes_are_named(ended, tmp_path, monkeypatch):
     with pytest.raises(TypeError, match="must name a checkpoint"):
         serve(ended[1])
     monkeypatch.setitem(sys.modules, "aiohttp", None)
-    assert "pip install 'hone-ray[dashboard]'" in refusal(ended[0])
+    assert "pip install aiohttp" in refusal(ended[0])

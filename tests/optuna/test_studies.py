@@ -192,5 +192,5 @@ def test_a_bad_argument_is_named(given):
 def test_without_optuna_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "hone_ray.optuna")
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(ImportError, match=r"pip install 'hone-ray\[optuna\]'"):
+    with pytest.raises(ImportError, match="pip install optuna"):
         import hone_ray.optuna  # noqa: F401

@@ -44,7 +44,9 @@ class Failures:
         if self.fatal:
             self._session.stop(FAILING)
         elif first_time and self._traceback:
-            log.warning("The objective raised. That is a failed row, and the run goes on. %s", self._traceback)
+            is_bare = outcomes.traceback in outcomes.extras.get("error", ())  # as of a ProgramError
+            what = "The program failed" if is_bare else "The objective raised"
+            log.warning("%s. That is a failed row, and the run goes on. %s", what, self._traceback)
 
     def _bug(self) -> str | None:
         """Rows count in the order of their ids: quick failures overtake slow successes, and are no bug for that."""
