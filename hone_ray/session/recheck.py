@@ -32,7 +32,7 @@ _ROWS = 200  # the most earlier rows that are measured again after a change, and
 _ROUNDING = 1e-6  # other threads or another CPU change a float32 by about this share
 _LUCK, _ERRORS = 4.0, 3.5  # deviations by which the luckiest of many values may be off; standard errors for a mean
 
-# What repeated calls say of a stored value. SHIFTED is random and far from it. UNKNOWN is an exception or a crash.
+# What repeated calls say of a stored value. SHIFTED is random and far from it. UNKNOWN is a call that did not end.
 SAME, CHANGED, RANDOM, SHIFTED, UNKNOWN = "same", "changed", "random", "shifted", "unknown"
 
 Measure = Callable[[int], Outcomes]  # evaluates a row again, and records nothing
@@ -143,7 +143,7 @@ class Recheck:
         while len(calls) < (_CALLS if table.duration[id] < QUICK else _SLOW_CALLS):
             outcomes = measure(id)
             if outcomes.status[0] not in (OK, FAILED):  # an outage, or an objective that cannot run twice with one id
-                self._error = outcomes.extras["error"][0]
+                self._error = "it was pruned" if outcomes.status[0] == PRUNED else outcomes.extras["error"][0]
                 return UNKNOWN, stored[0]
             calls.append(now := self._numbers(outcomes))
             if len(calls) == 1 and self._equal(now, self._stored(id)):
@@ -236,7 +236,8 @@ class Recheck:
                 if not view.penalty[view.contenders(np.arange(view.issued))].all():
                     break
             outcomes = measure(other)
-            rows["measured"] += self._measurement(other, self._numbers(outcomes))
+            if outcomes.status[0] == OK:
+                rows["measured"] += self._measurement(other, self._numbers(outcomes))
             seconds += outcomes.duration[0]
         self._session.outdate(rows)
 

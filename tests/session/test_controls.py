@@ -276,3 +276,31 @@ def test_the_control_is_a_point_that_the_objective_has_evaluated(monkeypatch):
     optimizer.tell({"x0": 4.0, "x1": 0.0}, 99.0)  # measured by hand, where the objective raises
     df = optimizer.optimize(lambda x0, x1, trial: bowl(x0, x1) / (trial.id not in (0, 9))).df
     assert df.index[df.status != "ok"].tolist() == [9] and len(df) == 20
+
+
+def test_an_objective_may_prune_itself_in_a_check(tmp_path):
+    seen, calls = set(), []
+
+    def objective(x0, x1, trial):
+        calls.append(trial.id)
+        if 12 <= len(calls) < 20:
+            raise ConnectionError
+        if trial.id in seen:  # as one does that must beat the best so far
+            trial.prune()
+        seen.add(trial.id)
+        return bowl(x0, x1)
+
+    assert_same_rows(search(objective, checkpoint=tmp_path), search(bowl))
+    assert_same_rows(search(objective, checkpoint=tmp_path, max_evaluations=70), search(bowl, max_evaluations=70))
+
+
+def test_a_failed_row_that_prunes_itself_on_its_second_try_is_pruned():
+    def objective(x0, x1, trial):
+        return trial.prune() if trial.id == 11 else bowl(x0, x1)
+
+    def flaky(x0, x1, trial):
+        outage(x0, x1)
+        return objective(x0, x1, trial)
+
+    outage = with_outage(12, 1)
+    assert_same_rows(search(flaky), search(objective))

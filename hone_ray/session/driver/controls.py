@@ -32,6 +32,7 @@ _DOUBLING = 8  # the length doubles up to this, and then grows by a quarter
 _PASSES, _FLAKY = 10, 5  # after so many passed retries for each worker it grows too, up to this length
 _PATIENCE = 10.0, 3600.0  # the least and most seconds for which an outage is waited out
 _PAUSES = 0.05, 60.0  # between two tries; a tenth of the outage so far
+_WORKED = OK, PRUNED  # a check is never pruned by the run, but an objective may prune itself
 
 Kind = tuple[int, str]  # a status, and the type of the exception
 
@@ -178,7 +179,7 @@ class Controls:
         self._streaks[check.place].setdefault(check.kind, [])[:0] = ids
 
     def _after_control(self, check: Check, outcomes: Outcomes, place: str) -> None:
-        if outcomes.status[0] == OK:
+        if outcomes.status[0] in _WORKED:
             if self._outage is not None:
                 log.warning("Evaluations succeed again, and the run goes on.")
             self._succeeded(place if check.failing_since is not None else None)
@@ -208,7 +209,7 @@ class Controls:
         self._send_control(check, float(np.clip((now - (check.failing_since or now)) / 10, *_PAUSES)))
 
     def _after_retry(self, check: Check, outcomes: Outcomes, place: str) -> None:
-        if outcomes.status[0] == OK:
+        if outcomes.status[0] in _WORKED:
             self._passes += 1
             if self._passes < _PASSES:
                 self._lengths.pop(check.kind, None)
@@ -226,7 +227,7 @@ class Controls:
         check.tries += 1
         if place == check.place != check.cleared and check.tries < FALSE_STARTS:  # the control did not test that GPU
             return self._send_control(check)
-        if len(outcomes.ids) > 1 and outcomes.status[1] != OK:  # it has broken this worker too, as others may have
+        if len(outcomes.ids) > 1 and outcomes.status[1] not in _WORKED:  # it has broken this worker too
             self._second_try.update(check.ids[:-1])
             self._run_again(check.ids[:-1])
             check.ids, self._lengths[check.kind] = [], 1
