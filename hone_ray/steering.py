@@ -7,11 +7,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from hone_ray import codec
 from hone_ray.codec import Array
-from hone_ray.core.table import PENDING, STATUS_NAMES
+from hone_ray.core.table import STATUS_NAMES
 from hone_ray.errors import CheckpointError
 from hone_ray.results.view import RunView
 from hone_ray.space import SearchSpace
@@ -80,7 +78,7 @@ class Steering:
         table, id = self.view().table, operator.index(id)
         if not 0 <= id < table.issued:
             raise ValueError(f"The run has no evaluation {id}. Its ids are below {table.issued}.")
-        if table.status[id] != PENDING and not table.paused(np.array([id]))[0]:
+        if not table.can_stop(id):
             raise ValueError(f"Evaluation {id} has already ended: its status is {STATUS_NAMES[table.status[id]]}.")
         requests.leave(self._store, stop=id)
 

@@ -12,15 +12,15 @@ _UNREAD = object()
 class Kept:
     """It is pickled once, and unpickled only if the script asks for it. It never reaches a checkpoint."""
 
-    def __init__(self, value: Any = _UNREAD, pickled: bytes | None = None) -> None:
-        self._value, self._pickled = value, pickled
+    def __init__(self, value: Any = _UNREAD) -> None:
+        self._value, self._pickled = value, b""
 
     def get(self) -> Any:
         """Raises if the object could not be pickled, or cannot be unpickled here."""
         if self._value is _UNREAD:
             if not self._pickled:
                 raise pickle.PicklingError("it cannot be pickled")
-            self._value, self._pickled = pickle.loads(self._pickled), None
+            self._value, self._pickled = pickle.loads(self._pickled), b""
         return self._value
 
     def __reduce__(self) -> Any:
@@ -30,8 +30,4 @@ class Kept:
             if self._value is not _UNREAD and not self._pickled:
                 with contextlib.suppress(Exception):
                     self._pickled = dumps(self._value)
-        return _arrived, (self._pickled,)
-
-
-def _arrived(pickled: bytes | None) -> Kept:
-    return Kept(pickled=pickled)
+        return Kept, (), {"_pickled": self._pickled}

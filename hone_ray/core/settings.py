@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from hone_ray.errors import suggest
 
 BUDGETS = ("max_evaluations", "max_time", "max_total_steps", "max_total_cost")  # which a resume may change
+_NUMBERS = int, float, int | None, float | None  # for which pydantic would take True as 1
 
 
 class Settings(BaseModel):
@@ -23,12 +24,7 @@ class Settings(BaseModel):
             for key, value in settings.items():
                 if key not in cls.model_fields:
                     raise ValueError(f"{cls.__name__} has no setting {key!r}. {suggest(key, cls.model_fields)}")
-                if isinstance(value, bool) and cls.model_fields[key].annotation in (
-                    int,
-                    float,
-                    int | None,
-                    float | None,
-                ):
+                if isinstance(value, bool) and cls.model_fields[key].annotation in _NUMBERS:
                     raise ValueError(f"{cls.__name__}: {key}={value} must be a number.")
             try:
                 super().__init__(**{key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()})

@@ -4,7 +4,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core.study import Study
-from hone_ray.core.table import OK, OUTPUT, Table
+from hone_ray.core.table import OK, Table
 
 COST = "cost"  # the output, or the objective, that `max_total_cost` counts
 
@@ -17,8 +17,7 @@ def steps_of(study: Study, table: Table, ids: Array) -> Array:
 
 def costs_of(table: Table, ids: Array) -> Array:
     """(n,) NaN where a row has none that can be charged, as after an exception."""
-    is_objective = COST in table.objectives
-    costs = table.values[ids, table.objectives.index(COST)] if is_objective else table.numbers(OUTPUT + COST, ids)
+    costs = table.measured(COST, ids)
     return np.where((costs >= 0) & (costs < np.inf), costs, np.nan)
 
 
@@ -48,10 +47,8 @@ class Spending:
             self.free_rows = len(ids) - 1 - paid[-1] if len(paid) else self.free_rows + len(ids)
             weights, known = steps if study.config.steps_per_trial else np.ones(len(ids)), ~np.isnan(costs)
             self.rows, self.steps = self.rows + len(ids), self.steps + float(steps.sum())
-            self.most_steps, self.most_cost = (
-                steps.max(initial=self.most_steps),
-                costs[known].max(initial=self.most_cost),
-            )
+            self.most_steps = steps.max(initial=self.most_steps)
+            self.most_cost = costs[known].max(initial=self.most_cost)
             self._stated += float(costs[known].sum())
             self._priced, self._unpriced = self._priced + weights[known].sum(), self._unpriced + weights[~known].sum()
         return self

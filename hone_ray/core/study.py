@@ -50,6 +50,7 @@ class Problem:
 
 
 def full_trainings(settings: dict[str, Any]) -> int | None:
+    """How many trainings the budget pays for, if each runs to its last step."""
     steps, each = settings.get("max_total_steps"), settings.get("steps_per_trial")
     return min(filter(None, [steps and each and steps // each, settings.get("max_evaluations")]), default=None)
 
@@ -101,11 +102,9 @@ class Study:
         fit = all(each.shape[1:] == (space.dimension,) and each.dtype.kind == "f" for each in (starts, hints))
         if not fit or len(hints) > len(starts):
             raise ValueError("the starting points do not fit the space")
-        codec.decode(stored.settings)  # raises if they are damaged
-        objectives = len(codec.decode(stored.settings.get("objectives")) or [None])
+        settings = codec.decode(stored.settings)
+        objectives = len(settings.get("objectives") or ["value"])
         related = tuple(RelatedRun.load(each, space.dimension, objectives) for each in data.get("related", ()))
-        problem = Problem(
-            space, starts, stored.seed, stored.budget, stored.workers, stored.context_size, hints=hints, related=related
-        )
-        problem = replace(problem, trainings=full_trainings(codec.decode(stored.settings)))
+        problem = Problem(space, starts, stored.seed, stored.budget, stored.workers, stored.context_size)
+        problem = replace(problem, hints=hints, related=related, trainings=full_trainings(settings))
         return cls(stored.method, stored.settings, stored.given, problem, stored.imported, stored.format_1)

@@ -36,13 +36,10 @@ class Outcomes:
     start: Array  # (n,) seconds since the epoch
     duration: Array  # (n,) seconds
     worker: str = ""
-    extras: dict[str, list[Any]] = field(
-        default_factory=dict
-    )  # "error", "curve", "metrics", "variance", outputs; None if absent
+    # By key, such as "error", "curve" or an output's: an item for each row, which is None if the row has none.
+    extras: dict[str, list[Any]] = field(default_factory=dict)
     traceback: str = ""  # of the last row that raised
-    objects: dict[int, dict[str, Kept]] = field(
-        default_factory=dict
-    )  # by id, outputs that the extras only have labels of
+    objects: dict[int, dict[str, Kept]] = field(default_factory=dict)  # by id: outputs that are stored as labels
 
     def __getitem__(self, rows: Array) -> Outcomes:
         extras = {key: [column[i] for i in rows.tolist()] for key, column in self.extras.items()}
@@ -67,7 +64,7 @@ class Table:
         self._residuals = 0  # the most that a successful row has given
         self.results = 0  # that have come in, also for rows that have gone on since
         self.version = 0  # rises whenever a finished row changes
-        self.order = np.zeros(0, np.int64)  # order[:finished] are the ids in the order they finished
+        self.order = np.zeros(0, np.int64)  # see `finished_ids`
         self.points = np.zeros((0, self.space.dimension))
         self.contexts = np.zeros((0, problem.context_size))
         self.first_id = np.zeros(0, np.int64)  # the first row with the same point
@@ -87,6 +84,11 @@ class Table:
         self.moves: list[int] = []  # the ids that `move` was called with, in turn
         self.moved: set[int] = set()  # the same: the rows whose points are not the method's
         self.barred = np.zeros(0, np.int64)  # ids that are outdated, or break a rule that was looser in format 1
+
+    @property
+    def finished_ids(self) -> Array:
+        """In the order in which the rows finished."""
+        return self.order[: self.finished]
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.status):
@@ -158,7 +160,7 @@ class Table:
         before = self._residuals
         self._residuals = most = int(np.fmax.reduce(self.numbers(COUNT, ids[self.status[ids] == OK]), initial=before))
         if 0 < before < most:
-            ids, self.version = self.order[: self.finished], self.version + 1
+            ids, self.version = self.finished_ids, self.version + 1
         for id in ids[(self.status[ids] == OK) & (self.numbers(COUNT, ids) < most)].tolist():
             self.status[id], self.values[id], self.penalty[id] = FAILED, np.nan, np.inf
             self.extras.setdefault("error", np.empty(len(self.status), object))[id] = (
@@ -189,7 +191,7 @@ class Table:
     def judge_by(self, space: SearchSpace, barred: Array) -> None:
         """Judge the finished rows again, by a space with the same columns and stricter rules."""
         self.space, self.barred = space, barred
-        ids = self.order[: self.finished]
+        ids = self.finished_ids
         self.penalty[ids] = self._penalty(ids, self.status[ids])
 
     def evaluated(self, ids: Array) -> Array:
@@ -213,6 +215,10 @@ class Table:
         last = self.last_steps(ids[paused])  # an objective that prunes itself does so before its target
         paused[paused] = (last >= self.target[ids[paused]]) & (last < self._full)
         return paused
+
+    def can_stop(self, id: int) -> bool:
+        """Whether a row has yet to end for good."""
+        return bool(self.status[id] == PENDING or self.paused(np.array([id]))[0])
 
     def last_steps(self, ids: Array) -> Array:
         """(n,) of finished rows; 0 for those without a report."""
@@ -249,7 +255,7 @@ class Table:
         self.version += 1
         for column in self.extras.values():
             column[ids] = None
-        kept = self.order[: self.finished][self.status[self.order[: self.finished]] != PENDING]
+        kept = self.finished_ids[self.status[self.finished_ids] != PENDING]
         self.order = np.concatenate([kept, np.zeros(len(self.order) - len(kept), np.int64)])
         self.finished = len(kept)
 

@@ -72,7 +72,12 @@ class Pause:
         self._timed = False
         if self._able:
             self.overdue = True
-            signal.pthread_kill(threading.main_thread().ident or 0, number)
+            signal_main_thread(number)
+
+
+def signal_main_thread(number: int) -> None:
+    """Only a signal that is sent to the main thread itself is sure to break into its system calls."""
+    signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def on_sigterm(

@@ -42,8 +42,8 @@ class Budget:
         for after, end in itertools.pairwise([-1, *table.barred.tolist(), table.issued]):
             for first in range(after + 1, end, 1 << 16):
                 self.seen.add(table.points[first : min(first + (1 << 16), end)], first, every_row=True)
-        self.used_up = len(self.seen) >= table.space.size and not every_row
-        self._check_threshold(table.order[: table.finished])
+        self.used_up = self._has_seen_all
+        self._check_threshold(table.finished_ids)
         self.requeue()
 
     def requeue(self, asked: int | None = None) -> None:
@@ -54,6 +54,10 @@ class Budget:
         self.ready = Ready()
         pending = self._table.having(PENDING)
         self.ready.push(pending[(pending >= (asked or 0)) & (pending < self.limit)])
+
+    @property
+    def _has_seen_all(self) -> bool:
+        return len(self.seen) >= self._table.space.size and not self._every_row
 
     @property
     def room(self) -> int:
@@ -80,8 +84,7 @@ class Budget:
             ids, new = first_ids, table.issue(points[first[distinct >= table.issued]])
         urgent = final is not None and not self._by_hand
         self.ready.push(new if table.issued <= self.limit else new[new < self.limit], first=urgent)
-        if len(self.seen) >= table.space.size and not self._every_row:
-            self.used_up = True
+        self.used_up = self.used_up or self._has_seen_all
         return ids
 
     def fill_in(self, workers: int, rng: np.random.Generator) -> Array:
@@ -94,7 +97,7 @@ class Budget:
     def move(self, id: int, point: Array) -> None:
         self.seen.move(id, self._table.points[id], point)
         self._table.move(id, point)
-        self.used_up = len(self.seen) >= self._table.space.size and not self._every_row
+        self.used_up = self._has_seen_all
 
     def add(self, point: Array, in_any_case: bool) -> int | None:
         """The id of the row for a user's point, which is queued first. None if the budget has no room for it.
@@ -107,8 +110,7 @@ class Budget:
             known = None
         if known is not None and (table.status[known] != PENDING or known < self.limit):
             if known in self.ready.ids and not self._by_hand:
-                self.ready.remove(known)
-                self.ready.push(np.array([known]), first=True)
+                self.ready.move_to_front(known)
             return known
         is_open = not (self.closing or self.reached)
         id = next(filter(self._can_give_way, self.ready.ids.tolist()), None) if is_open else None
@@ -126,8 +128,7 @@ class Budget:
                 self.move(known, displaced)
                 self.move(id, point)
         if id < self.limit and not self._by_hand:
-            self.ready.remove(id)
-            self.ready.push(np.array([id]), first=True)
+            self.ready.move_to_front(id)
         return id
 
     def _can_give_way(self, id: int) -> bool:
@@ -136,10 +137,11 @@ class Budget:
         return id >= starts and not (id in table.moved or id in table.trainings or table.final[id] or table.target[id])
 
     def _issue_one(self, point: Array) -> int:
-        every_row, self._every_row = self._every_row, True
-        id = int(self.issue(point[None])[0])
-        self._every_row = every_row
-        return id
+        """A new row, even if the point has one already."""
+        first_ids = self.seen.add(point[None], self._table.issued, every_row=True)
+        ids = self._table.issue(point[None], first_id=first_ids)
+        self.ready.push(ids[ids < self.limit])
+        return int(ids[0])
 
     def record(self, outcomes: Outcomes) -> Outcomes | None:
         """Take results, and return those that were not already known."""
@@ -155,7 +157,8 @@ class Budget:
     def disregard(self, rows: EarlierRows | None) -> None:
         """Take back a threshold that only these rows have reached."""
         if rows and self.reached:
-            self.reached, self.limit, ids = False, self._full_limit, self._table.order[: self._table.finished]
+            self.reached, self.limit = False, self._full_limit
+            ids = self._table.finished_ids
             self._check_threshold(ids[~outdated.among(ids, rows)])
 
     def _check_threshold(self, ids: Array) -> None:

@@ -30,7 +30,7 @@ class Pricing:
     def _left(self, unknown: Array) -> float:
         """Fits the model to all finished rows but some, which count at their predicted costs."""
         table, config = self._table, self._config
-        ids = np.sort(table.evaluated(table.order[: table.finished]))
+        ids = np.sort(table.evaluated(table.finished_ids))
         ids = ids[~np.isin(ids, unknown)]
         costs = table.duration[ids] if self.in_seconds else costs_of(table, ids)
         known = np.flatnonzero(np.isfinite(costs))[-MODELLED:]

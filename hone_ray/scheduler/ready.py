@@ -28,6 +28,10 @@ class Ready:
         self._parts, self.count = deque(), 0
         self.push(ids[ids != id])
 
+    def move_to_front(self, id: int) -> None:
+        self.remove(id)
+        self.push(np.array([id]), first=True)
+
     def take(self, n: int) -> Array:
         """The first n ids, or all if there are fewer."""
         taken, missing = [], n

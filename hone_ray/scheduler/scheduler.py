@@ -327,7 +327,7 @@ class Scheduler:
         self.table.reopen(ids)
         if not self._tells:
             return
-        if self._out or not np.isfinite(self.table.penalty[self.table.order[: self.table.finished]]).any():
+        if self._out or not np.isfinite(self.table.penalty[self.table.finished_ids]).any():
             self.restart()
         else:
             self._take_on(np.setdiff1d(ids, np.concatenate([untold.ids for untold in self.untold])))

@@ -16,7 +16,7 @@ import numpy as np
 
 from hone_ray.codec import Array
 from hone_ray.core import outdated
-from hone_ray.core.notes import Measurement
+from hone_ray.core.notes import EarlierRows, Measurement
 from hone_ray.core.ranking import rank_points
 from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, Outcomes, Table
 from hone_ray.errors import CheckpointError, ObjectiveError
@@ -63,7 +63,7 @@ class Recheck:
         table, leaders = self._table, self._leaders(self._own_ids)
         if not any(self._changes) and session.stop_reason():
             if objective.note()["files"] != stored["files"]:  # the script has named other files
-                self._accept(doubt=bool(session.notes.get("doubted")), extend=False)
+                self._accept(doubt=bool(self._doubted), extend=False)
             return
         if len(leaders) and table.duration[leaders[0]] < QUICK:
             self._leader = int(leaders[0])
@@ -73,6 +73,11 @@ class Recheck:
     @property
     def _table(self) -> Table:
         return outdated.as_measured_now(self._session.table, self._session.notes.get("outdated"))
+
+    @property
+    def _doubted(self) -> EarlierRows | None:
+        """The rows from before a change that may have changed their values."""
+        return self._session.notes.get("doubted")
 
     @property
     def _own_ids(self) -> Array:
@@ -123,7 +128,7 @@ class Recheck:
     def doubt_if_changed(self, ids: list[int]) -> None:
         """Count trainings that go on from their states among the earlier rows, if the objective may have changed."""
         if self._doubts_states:
-            rows = self._session.notes.get("doubted") or outdated.finished_rows(self._session.table)
+            rows = self._doubted or outdated.finished_rows(self._session.table)
             self._session.commit(doubted={"end": rows["end"], "pending": np.setdiff1d(rows["pending"], ids)})
 
     def _median_row(self, id: int) -> int | None:
@@ -137,7 +142,7 @@ class Recheck:
         """What calls at a row's point say, and their mean. Unless `thorough`, it stops once chance explains them."""
         table = self._table
         repeats = table.contenders(np.flatnonzero(table.first_id[: table.issued] == table.first_id[id]))
-        repeats = repeats[outdated.among(repeats, self._session.notes.get("doubted")) == self._is_doubted(id)]
+        repeats = repeats[outdated.among(repeats, self._doubted) == self._is_doubted(id)]
         stored = np.array([self._stored(each) for each in repeats])
         calls: list[Array] = []
         while len(calls) < (_CALLS if table.duration[id] < QUICK else _SLOW_CALLS):
@@ -157,16 +162,16 @@ class Recheck:
         return (SHIFTED, np.mean(calls, axis=0)) if varies else (CHANGED, now)
 
     def _is_doubted(self, id: int) -> bool:
-        return bool(outdated.among(np.array([id]), self._session.notes.get("doubted"))[0])
+        return bool(outdated.among(np.array([id]), self._doubted)[0])
 
     def _go_by_digests(self, doubt: bool) -> None:
         if self._changes.code:
             raise self._refusal(self._changes.code)
-        self._accept(doubt or bool(self._session.notes.get("doubted")), extend=doubt)
+        self._accept(doubt or bool(self._doubted), extend=doubt)
 
     def _accept(self, doubt: bool, extend: bool = True) -> None:
         """One record holds both, so that no crash can leave the new digests without the doubt."""
-        doubted = outdated.finished_rows(self._session.table) if extend else self._session.notes.get("doubted")
+        doubted = outdated.finished_rows(self._session.table) if extend else self._doubted
         self._session.note(objective=self._objective.note(), doubted=doubted if doubt else None)
         self._changes, self._leader = Changes(), None
 
@@ -177,7 +182,7 @@ class Recheck:
 
     def _doubted_leaders(self) -> Array:
         """If a row from a history leads, the best of the run's own earlier rows stands in for it."""
-        doubted, own = self._session.notes.get("doubted"), self._own_ids
+        doubted, own = self._doubted, self._own_ids
         leaders = self._leaders(np.arange(self._session.table.issued)) if doubted else own[:0]
         leaders = leaders[outdated.among(leaders, doubted)]
         if len(leaders) and not np.isin(leaders, own).any():
@@ -218,7 +223,7 @@ class Recheck:
 
     def _outdate(self, id: int, now: Array, leaders: list[int], measure: Measure) -> None:
         """Measure the leaders, and then the next best earlier rows: while that is quick, or none is feasible."""
-        table, doubted = self._table, self._session.notes["doubted"]
+        table, doubted = self._table, self._doubted
         assert doubted
         log.warning(
             "The objective has changed: evaluation %d gave %s, and its point now gives %s. The earlier rows stay in "

@@ -57,7 +57,7 @@ class RelatedSources:
 
 def trust_info(study: Study, table: Table) -> dict[str, Any]:
     """What `Result.info` says of the related runs."""
-    problem, ids = study.problem, np.sort(table.evaluated(table.order[: table.finished]))
+    problem, ids = study.problem, np.sort(table.evaluated(table.finished_ids))
     if not problem.related or not len(ids):
         return {}
     costs, penalty = table.values[ids] * table.signs, table.penalty[ids]

@@ -28,7 +28,7 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
     if stored is None:
         return None
     study, table = stored.study, stored.table
-    if began_in_format_1 := study.format_1 or "restated" in stored.notes:
+    if stored.began_in_format_1:
         spec = dataclasses.replace(spec, space=format_1.unordered(spec.space, spec.starts))
     wanted = spec.study(0, 1, study.problem.context_size if context_size is None else context_size)
     before = study.dump()
@@ -44,7 +44,7 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
         broken = np.flatnonzero(format_1.breaking(spec.space, table.points[: table.issued]))
         table.judge_by(spec.space, np.union1d(broken, format_1.misread(spec.history, table, study.imported)))
         judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
-    if found := found or list(_misfits(spec, stored, began_in_format_1)):
+    if found := found or list(_misfits(spec, stored)):
         raise CheckpointError(
             f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
             f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
@@ -85,7 +85,7 @@ def _restate(session: Session, before: dict[str, Any], judged_anew: bool) -> Non
         )
 
 
-def _misfits(spec: RunSpec, stored: Stored, began_in_format_1: bool) -> Iterator[str]:
+def _misfits(spec: RunSpec, stored: Stored) -> Iterator[str]:
     """The changes in the points that are stored. Those that have been barred may be gone."""
     study, table = stored.study, stored.table
     space, starts = spec.space, study.problem.hints
@@ -98,7 +98,7 @@ def _misfits(spec: RunSpec, stored: Stored, began_in_format_1: bool) -> Iterator
         yield "initial_points differ"
     if history := spec.history:
         gone = table.points[table.barred[table.barred < study.imported]]
-        kept = format_1.unaffected(space, np.vstack([gone, history.rejected]) if began_in_format_1 else gone)
+        kept = format_1.unaffected(space, np.vstack([gone, history.rejected]) if stored.began_in_format_1 else gone)
         unbarred = np.setdiff1d(format_1.misread(history, table, study.imported), table.barred)
         old, new = np.flatnonzero(kept(table.points[: study.imported])), np.flatnonzero(kept(history.points))
         if stored.notes.get("widened"):  # more of its rows may fit now than the run began with

@@ -214,17 +214,15 @@ class Session:
         """Make finished rows pending again, but for those that were stopped by request."""
         ids = ids[~(self.table.numbers(STOPPED, ids) > 0)]
         if len(ids := ids if barred_too else ids[~np.isin(ids, self.table.barred)]):
-            with self._lock:
-                self.commit()
-                self.scheduler.reopen(ids)
-                if self.recorder:
-                    self.recorder.commit(reopened=ids)
+            self._reopen(ids, self.scheduler.reopen)
 
     def take_back(self, ids: Array) -> None:
         """Make rows pending whose results were wrong. Call `reconsider` once they have their new ones."""
-        with self._lock:
-            self.commit()
-            self.table.reopen(ids)
+        self._reopen(ids, self.table.reopen)
+
+    def _reopen(self, ids: Array, reopen: Callable[[Array], None]) -> None:
+        with self.committed():  # the journal must hold the results before the record that takes them back
+            reopen(ids)
             if self.recorder:
                 self.recorder.commit(reopened=ids)
 

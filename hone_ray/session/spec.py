@@ -10,7 +10,7 @@ from typing import Any
 from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.history import History
-from hone_ray.core.settings import BUDGETS, OptimizerConfig
+from hone_ray.core.settings import OptimizerConfig
 from hone_ray.core.study import Problem, Study, full_trainings
 from hone_ray.optimizers.base import Method
 from hone_ray.session.related import RelatedSources
@@ -37,8 +37,7 @@ class RunSpec:
 
     def study(self, seed: int, workers: int, context_size: int) -> Study:
         problem = Problem(self.space, self.starts, seed, self.config.max_evaluations, workers, context_size)
-        trainings = full_trainings(self.config.model_dump(include={*BUDGETS, "steps_per_trial"}))
-        problem = replace(problem, hints=self.hints, trainings=trainings)
+        problem = replace(problem, hints=self.hints, trainings=full_trainings(dict(self.config)))
         settings = codec.encode(dict(self.config), stored_label)
         built_in = type(self.config).__module__.startswith("hone_ray.")  # or the script sets the defaults too
         given = sorted(self.config.model_fields_set if built_in else settings)

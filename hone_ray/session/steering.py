@@ -79,7 +79,7 @@ def _add(session: Session, stored: Any) -> bool:
 
 def _stop(session: Session, id: int) -> bool:
     table = session.table
-    if not 0 <= id < table.issued or not (table.status[id] == PENDING or table.paused(np.array([id]))[0]):
+    if not (0 <= id < table.issued and table.can_stop(id)):
         return False
     session.stop_row(id, _stopped_row(table, id) if table.status[id] == PENDING else None)
     log.warning("Evaluation %d was stopped by request.", id)

@@ -93,4 +93,4 @@ def began_in(checkpoint: Any) -> bool:
     """Whether a folder holds a run that was begun in format 1."""
     store, file = locate(checkpoint)
     stored = None if file else Reader(store).read()
-    return stored is not None and (stored.study.format_1 or "restated" in stored.notes)
+    return stored is not None and stored.began_in_format_1

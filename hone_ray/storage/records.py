@@ -37,6 +37,10 @@ class Stored:
     steps: list[Record] = field(default_factory=list)  # the scheduler's, since its method last started; undecoded
     lines: int = 0
 
+    @property
+    def began_in_format_1(self) -> bool:
+        return self.study.format_1 or "restated" in self.notes
+
 
 def study_record(study: Study) -> Record:
     return {"format": files.FORMAT, "study": study.dump()}

@@ -23,7 +23,7 @@ from hone_ray.executors import relay
 from hone_ray.executors.answers import ChunkResults
 from hone_ray.executors.base import Chunk, Job, Returned, Services
 from hone_ray.executors.evaluate import evaluate
-from hone_ray.executors.interruption import Interrupted, Pause, on_sigterm
+from hone_ray.executors.interruption import Interrupted, Pause, on_sigterm, signal_main_thread
 from hone_ray.executors.outbox import SpoolOutbox
 from hone_ray.executors.pieces import Piece
 from hone_ray.executors.processes.child import Child, WorkerLimits
@@ -213,11 +213,11 @@ class WorkerContext:
             cancelled = self._mailbox.cancelled()
             with self._guard:
                 self.stopping, chunk = self.stopping or cancelled is None, self._chunk
-                if is_cut := bool(chunk and not chunk.cancelled and self._number in (cancelled or ())):
-                    assert chunk
-                    chunk.cancelled = True
-                if self._here and (self.stopping or is_cut):
-                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                must_end = self.stopping
+                if chunk and not chunk.cancelled and self._number in (cancelled or ()):
+                    chunk.cancelled = must_end = True
+                if self._here and must_end:
+                    signal_main_thread(signal.SIGTERM)
         if self.stopping:
             if self._child:
                 self._child.stop()

@@ -247,8 +247,8 @@ class RayPool(Executor):
             self._cancelled = {number: self._cancelled.get(number, due) for number in numbers}
             self._mailbox.cancel(numbers)
         for number in numbers:
-            if now > self._cancelled[number] and (chunk := self._cancel(number)):
-                self.inbox.put(Returned(chunk))
+            if now > self._cancelled[number]:
+                self._take_back(number)
 
     def _abandon_stranded(self) -> None:
         """Ray keeps a frozen node's tasks pending. So give up those that are not known to run on a live node."""
@@ -256,8 +256,12 @@ class RayPool(Executor):
         if stranded:
             stranded -= {note.chunk for note in self._mailbox.notes() if note.node in self._alive}
             for number in stranded:
-                if chunk := self._cancel(number):
-                    self.inbox.put(Returned(chunk))
+                self._take_back(number)
+
+    def _take_back(self, number: int) -> None:
+        """End a task by force, and return its chunk with no row blamed."""
+        if chunk := self._cancel(number):
+            self.inbox.put(Returned(chunk))
 
     def _cancel(self, number: int) -> Chunk | None:
         chunk, task = self._running.pop(number, (None, None))

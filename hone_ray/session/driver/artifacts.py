@@ -172,7 +172,7 @@ class Artifacts:
         table, ids = self._table, self._finished(self._states)
         doubtful = np.isin(table.status[ids], (RAISED, CRASHED))
         if doubtful.any() and not over:
-            order = table.order[: table.finished]
+            order = table.finished_ids
             doubtful &= np.isin(ids, order[np.flatnonzero(table.status[order] == OK).max(initial=0) :])
             ids = ids[~doubtful]
         return ids.tolist()

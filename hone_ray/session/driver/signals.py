@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hone_ray.executors.base import Executor
-from hone_ray.executors.interruption import STOPS, TERMINATED, Deadline, Interrupted, undo_in_fork
+from hone_ray.executors.interruption import STOPS, TERMINATED, Deadline, Interrupted, signal_main_thread, undo_in_fork
 from hone_ray.executors.sweeper import sweep_all
 
 _STUCK = 4.0  # seconds after SIGTERM at which the process ends, whatever it is stuck in, unless evaluations clean up
@@ -73,7 +73,7 @@ class Signals:
         if not self.caught:
             self.caught = signal.SIGINT
             if self._before:
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                signal_main_thread(signal.SIGINT)
             else:
                 self._executor.pause()
 
