@@ -120,7 +120,8 @@ class Recheck:
             return self._accept(doubt=changes.values and len(self._table.signs) > 1)  # a part of the front may differ
         if verdict == second == CHANGED and (changes.code or not noise):
             gave = _text(self._stored(id))
-            raise self._refusal(f"evaluation {id} gave {gave}, and its point now gives {_text(now)}")
+            hint = " (if that is just an outage, run again once it is over)" if np.isnan(now[0]) else ""
+            raise self._refusal(f"evaluation {id} gave {gave}, and its point now gives {_text(now)}{hint}")
         if {verdict, second} & {RANDOM, SHIFTED} and not noise:
             log.warning("The objective gives other values each time at one point. Consider a run with noise=True.")
         self._go_by_digests(verdict in (SHIFTED, CHANGED) or (verdict == UNKNOWN and changes.values))

@@ -321,3 +321,15 @@ def test_outdated_rows_do_not_come_back_as_history(tmp_path):
     earlier = search(tmp_path, 15, 3600, shift=7)
     for history in earlier, earlier.df:
         assert search(None, 1, shift=7, settings={"history": history}).best_value >= earlier.best_value >= 7
+
+
+def test_a_resume_during_an_outage_says_so_and_works_afterwards(tmp_path):
+    def objective(x0):
+        return float("nan") if (tmp_path / "down").exists() else x0
+
+    search(tmp_path / "run", objective=objective)
+    (tmp_path / "down").touch()
+    with pytest.raises(CheckpointError, match="now gives nan .if that is just an outage, run again"):
+        search(tmp_path / "run", 12, objective=objective)
+    (tmp_path / "down").unlink()
+    assert search(tmp_path / "run", 12, objective=objective).df["status"].tolist() == ["ok"] * 12
