@@ -233,12 +233,12 @@ class Table:
     def go_on(self, change: Continuation) -> None:
         id, step = change.id, change.step
         self.target[id], self.version = change.target, self.version + 1
-        if not change.target:
-            return
-        if self.status[id] == PENDING:  # all its steps will now be trained with its present point
+        if self.status[id] == PENDING:  # it has lost its state, so all its steps will be trained with its present point
             self.resumed[id] = 0
             self.schedules.pop(id, None)
             self.trainings.pop(id, None)
+            return
+        if not change.target:
             return
         curve, metrics = self.reports(id)
         self.resumed[id], self.repeated[id] = step, self.repeated[id] + curve[-1][0] - step

@@ -210,7 +210,7 @@ def _point(table: Table, point: Any) -> Array:
 def _continue(table: Table, entries: list[Any]) -> None:
     for id, target, step, donor, point in entries:
         fits = 0 <= id < table.issued and -1 <= donor < table.issued and 0 <= target < np.inf and 0 <= step < np.inf
-        starts_again = fits and table.status[id] == PENDING and target > 0 and not step and donor < 0
+        starts_again = fits and table.status[id] == PENDING and not step and donor < 0
         checks.require(starts_again or (fits and table.status[id] == PRUNED), "a training cannot go on so")
         table.go_on(Continuation(id, target, step, donor, None if donor < 0 else _point(table, point)))
 

@@ -17,6 +17,7 @@ from hone_ray import (
     CheckpointError,
     ChoiceParameter,
     Constraint,
+    ObjectiveError,
     Optimizer,
     RandomSearch,
     RangeParameter,
@@ -357,3 +358,25 @@ def test_a_request_is_not_dropped_while_it_is_being_written(tmp_path):
     assert file.exists()
     file.write_bytes(request)
     assert rows_at(optimize(bowl, box(2), max_evaluations=3, checkpoint=tmp_path), POINT).index.tolist() == [2]
+
+
+def test_a_training_that_was_given_up_can_start_again_once_a_bug_is_mended(tmp_path):
+    def train(x0, trial):
+        for step in range(trial.step + 1, 7):
+            trial.report(step, x0**2 + 1 / step, save=lambda folder: None)
+        return (x0**2 + 1 / 6) / is_mended
+
+    def run(**more):
+        settings = {"steps_per_trial": 6, "population": 4, "seed": 0, "keep_results": True}
+        return optimize(train, box(1), method="pbt", checkpoint=tmp_path, **settings, **more)
+
+    is_mended = False
+    run(callback=lambda live: len(live.df) == 4 and all(len(curve) > 1 for curve in live.df["curve"]))
+    steer(tmp_path).stop(0)  # which gives up a paused training, as the default method does with the poorest
+    run(callback=lambda live: True)  # which removes its state
+    with pytest.raises(ObjectiveError):
+        run()
+    is_mended = True
+    result = run()
+    assert result.best_value is not None
+    assert_same_rows(result, Result.load(tmp_path))
