@@ -333,3 +333,18 @@ def test_a_resume_during_an_outage_says_so_and_works_afterwards(tmp_path):
         search(tmp_path / "run", 12, objective=objective)
     (tmp_path / "down").unlink()
     assert search(tmp_path / "run", 12, objective=objective).df["status"].tolist() == ["ok"] * 12
+
+
+def test_the_last_report_of_a_row_that_prunes_itself_is_no_new_measurement(tmp_path):
+    def objective(x0, trial, shift):
+        trial.report(1, {"a": -100.0, "b": -100.0})
+        if trial.id < 4 and shift:
+            calls.append(trial.id)
+            if trial.id != calls[0]:
+                trial.prune()
+        return {"a": x0 + shift, "b": shift - x0}
+
+    settings = {"objectives": {"a": "minimize", "b": "minimize"}}
+    search(tmp_path, 4, 3600, objective, settings=settings, shift=0)
+    front = search(tmp_path, 5, 3600, objective, settings=settings, shift=7).front
+    assert (front["a"] + front["b"]).tolist() == pytest.approx([14, 14])
