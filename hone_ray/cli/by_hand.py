@@ -46,6 +46,8 @@ def ask(study: Path, n: int, output: Path, pending: bool) -> None:
         if sheet.exists():
             _check_told(sheet, optimizer)
         sheet.parent.mkdir(parents=True, exist_ok=True)
+        if optimizer._session:
+            optimizer._ask_tell().take_requests()
         trials = optimizer.pending if pending else optimizer.ask(n)
         if not trials:
             raise ValueError("No experiment is out." if pending else f"There is nothing to ask: {_why_not(optimizer)}")
@@ -88,15 +90,16 @@ def tell(study: Path, sheet: Path) -> None:
         by_hand = optimizer._ask_tell()
         told = changes(sheet, by_hand)
         by_hand.tell_all(told.rows)
+        by_hand.take_requests()  # after the results, so that none is lost to a stop
         counts = {
-            "results": told.results,
-            "of them at changed points": told.moved,
+            "result" if told.results == 1 else "results": told.results,
+            "of them at a changed point" if told.moved == 1 else "of them at changed points": told.moved,
             "added": told.added,
             "corrected": told.corrected,
         }
         recorded = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing new"
         click.echo(f"Recorded {recorded}. Still pending: {len(optimizer.pending):,}.")
-        if told.half_filled:
-            lines = ", ".join(map(str, told.half_filled[:20]))
-            click.echo(f"These lines lack some of their results, and wait: {lines}.")
+        waiting = [f"line {line}: it lacks some of its results, and stays pending" for line in told.half_filled]
+        for note in [*told.notes, *waiting]:
+            click.echo(f"  {note}")
         click.echo(summary.text(optimizer.result()))

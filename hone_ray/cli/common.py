@@ -60,12 +60,19 @@ def _stored(context: click.Context, argument: click.Parameter, given: str) -> Ru
         return given
     path = click.Path(exists=True, path_type=Path).convert(given, argument, context)
     assert isinstance(path, Path)
+    if path.is_dir() and not _holds_run(path) and (inside := sorted(filter(_holds_run, path.glob("*/")))):
+        runs = ", ".join(summary.plain(str(each), 200) for each in inside[:10]) + ", ..." * (len(inside) > 10)
+        raise click.ClickException(f"{given} holds no run itself. Name one of those inside it: {runs}")
     if path.suffix.lower() != ".toml":
         return path.resolve()
     from hone_ray.cli.study import checkpoint_of
 
     with one_line(), about(path):
         return stored if isinstance(stored := checkpoint_of(path), str) else stored.resolve()
+
+
+def _holds_run(folder: Path) -> bool:
+    return any(folder.glob("journal*"))
 
 
 RUN = click.argument("run", callback=_stored)

@@ -73,7 +73,7 @@ def status(run: Run, watch: bool, interval: float) -> None:
                 click.clear()
             if redraw or now != last:
                 click.echo(summary.text(result, running=follower.is_live))
-                if not result.stop_reason:
+                if result.stop_reason in (None, "interrupted"):
                     click.echo(_under_way(follower))
             if not watch or result.stop_reason:
                 return
@@ -84,7 +84,7 @@ def status(run: Run, watch: bool, interval: float) -> None:
 def _under_way(run: Follower) -> str:
     result, driver, pace, shares = run.result, run.driver, run.pace, []
     if pace.budget:
-        shares.append(f"{result.evaluations:,} of {pace.budget:,} evaluations")
+        shares.append(f"{result.evaluations:,} of {summary.counted(pace.budget, 'evaluation')}")
     if pace.max_time:
         shares.append(f"{summary.span(result.elapsed)} of {summary.span(pace.max_time)}")
     if run.is_live and not result.is_by_hand and (left := pace.time_left(result, result.elapsed)):
@@ -92,6 +92,8 @@ def _under_way(run: Follower) -> str:
     done = f": {', '.join(shares)}" if shares else ""
     if driver is None:
         return f"Saved in mid-run{done}."
+    if result.stop_reason:
+        return f"Interrupted{done}. Run it again to resume."
     who = f" {summary.plain(driver.name)}" if driver.name else ""
     if driver.alive:
         return f"Running{done}. Its driver{who} is alive."
@@ -120,11 +122,16 @@ def dashboard(run: Run, port: int) -> None:
 
 @main.command()
 @RUN
-@click.argument("id", type=int)
-def logs(run: Run, id: int) -> None:
-    """Print what one evaluation has printed and logged."""
+@click.argument("id")
+def logs(run: Run, id: str) -> None:
+    """Print what one evaluation has printed and logged. ID is a number, or "best"."""
+    if id != "best" and not id.isdecimal():
+        raise click.BadParameter(f"give a number or 'best', not {id!r:.80}.", param_hint="ID")
     with one_line():
-        click.echo(Result.load(run).log(id), nl=False)
+        result = Result.load(run)
+        if (row := result.best_id if id == "best" else int(id)) is None:
+            raise ValueError("The run has no best row.")
+        click.echo(result.log(row), nl=False)
 
 
 @main.command("export")

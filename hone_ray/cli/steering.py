@@ -44,6 +44,8 @@ def stop(run: Run, id: int | None) -> None:
 
 
 def _when(steering: Steering) -> str:
+    if steering.view().is_by_hand:
+        return "The next ask or tell takes that."
     return "The driver takes that now." if steering.is_running else "No driver is running, so the next one takes that."
 
 

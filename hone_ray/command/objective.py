@@ -45,7 +45,8 @@ class CommandObjective:
         cwd: where the program runs and the templates are; by default the current folder at this call. With "{scratch}"
             or "{trial.dir}" the program runs there, and it, its scripts and the templates are found from here.
         outputs: for each output, a regular expression whose group holds the number in standard output, or
-            {"file": path, "pattern": expression}. The last match counts; with "all": True, a list of all.
+            {"file": path, "pattern": expression}. The last match counts; with "all": True, a list of all, less the
+            numbers in "measured" if that is given.
         delimiters: what stands round a placeholder in the templates, such as ("<%", "%>").
     """
 

@@ -1,9 +1,10 @@
 """The outputs that a command measures, and the streams and files in which they stand."""
 
 import contextlib
+import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from hone_ray.command.measurements import Scanner, compile_pattern
 from hone_ray.command.pattern import Pattern, parse
 from hone_ray.core.residuals import RESIDUALS
 from hone_ray.errors import suggest
+from hone_ray.space.programs import is_finite
 
 STDOUT, STDERR = "/dev/stdout", "/dev/stderr"
 _STREAMS = {STDOUT: "its standard output", STDERR: "its standard error"}
@@ -22,7 +24,7 @@ _CLOCK_TICK = 2 * 10**9  # nanoseconds; the coarsest that a file system keeps
 class Outputs:
     """`patterns` has the patterns of each file or stream by their outputs' names, and `paths` each file's path.
 
-    `lists` are the outputs that take all matches.
+    `lists` are the outputs that take all matches, and `measured` has the numbers to subtract from some of those.
     """
 
     def __init__(self, outputs: Any) -> None:
@@ -32,6 +34,7 @@ class Outputs:
         self.patterns: dict[str, dict[str, re.Pattern[str]]] = {}
         self.paths: dict[str, Pattern] = {}
         self.lists: set[str] = set()
+        self.measured: dict[str, list[float]] = {}
         for name, given in outputs.items():
             try:
                 self._add(name, given if isinstance(given, Mapping) else {"pattern": given})
@@ -39,12 +42,22 @@ class Outputs:
                 raise type(error)(f"The output {name!r}: {error}.") from None
 
     def _add(self, name: str, fields: Mapping[str, Any]) -> None:
-        if "pattern" not in fields or fields.keys() - {"file", "pattern", "all"}:
-            raise ValueError(f"give the keys 'file' and 'pattern', and perhaps 'all', not {list(fields)}")
+        if "pattern" not in fields or fields.keys() - {"file", "pattern", "all", "measured"}:
+            raise ValueError(
+                f"give the keys 'file' and 'pattern', and perhaps 'all' and 'measured', not {list(fields)}"
+            )
         if not isinstance(fields.get("all", False), bool):
             raise TypeError(f"'all' is true or false, not {fields['all']!r:.80}")
         if fields.get("all"):
             self.lists.add(name)
+        if "measured" in fields:
+            given = fields["measured"]
+            numbers = list(given) if isinstance(given, Sequence) or getattr(given, "ndim", 0) == 1 else []
+            if not (numbers and all(map(is_finite, numbers))):
+                raise TypeError(f"'measured' is a list of finite numbers, one for each match, not {given!r:.80}")
+            if name not in self.lists:
+                raise ValueError("'measured' needs 'all' (true)")
+            self.measured[name] = list(map(float, numbers))
         file = fields.get("file", STDOUT)
         if not isinstance(file, str | os.PathLike) or not (file := os.fspath(file)) or "\0" in file:
             raise TypeError(f"its file is a path such as '{{scratch}}/out.txt', not {file!r:.80}")
@@ -59,11 +72,16 @@ class Outputs:
         """`needed` starts with the objectives. Residuals stand for one of them."""
         for name in needed if self.names else ():
             if name in self.lists:
-                raise ValueError(f"The run needs one number as {name!r}, so that output cannot take all matches.")
+                raise ValueError(
+                    f"The run needs one number as {name!r}, so that output cannot take all matches. To minimize their "
+                    f"sum of squares, name it {RESIDUALS!r}, and leave it out of objectives."
+                )
             if name not in self.names and not (RESIDUALS in self.lists and name in ("value", needed[0])):
                 hint = suggest(name, self.names)
                 if name == "value":
                     hint = f"Add one, or say in objectives which of {self.names} to minimize or maximize."
+                if name == "value" and self.lists:
+                    hint = f"To minimize the sum of squares of {min(self.lists)!r}, name it {RESIDUALS!r}."
                 if RESIDUALS in self.names and RESIDUALS not in self.lists:
                     hint += f" For a sum of squares, give {RESIDUALS!r} the keys 'pattern' and 'all' (true)."
                 raise ValueError(f"The run needs the output {name!r}, and outputs has no pattern for it. {hint}")
@@ -71,14 +89,14 @@ class Outputs:
     def identity(self) -> list[Any]:
         found = self.patterns.items()
         read = [[name, file, each.pattern, each.flags] for file, named in found for name, each in named.items()]
-        return sorted(read) + sorted(self.lists)
+        return sorted(read) + sorted(self.lists) + sorted(self.measured.items())
 
 
 class Reading:
     """The outputs of one evaluation. It is made before the program starts, and `scanners` get the two streams."""
 
     def __init__(self, outputs: Outputs, cwd: str, values: Mapping[str, Any]) -> None:
-        self._names = outputs.names
+        self._names, self._measured = outputs.names, outputs.measured
         self.scanners = {file: Scanner(patterns, outputs.lists) for file, patterns in outputs.patterns.items()}
         self._files = {file: _File(Path(cwd, path.fill(values))) for file, path in outputs.paths.items()}
 
@@ -93,6 +111,11 @@ class Reading:
             found, missing = scanner.finish(_STREAMS.get(file, file))
             numbers.update(found)
             problems += missing
+        for name, measured in self._measured.items():
+            if name in numbers and len(numbers[name]) != len(measured):
+                problems.append(f"gave {name!r} a length of {len(numbers[name])}, and 'measured' has {len(measured)}")
+            elif name in numbers:
+                numbers[name] = list(map(operator.sub, numbers[name], measured))
         return {name: numbers[name] for name in self._names if name in numbers}, "; and ".join(problems)
 
 

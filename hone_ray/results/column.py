@@ -3,6 +3,7 @@
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.core.residuals import RESIDUALS
 from hone_ray.core.table import OK, OUTPUT, PRUNED, Table
 from hone_ray.errors import suggest
 from hone_ray.results.limits import Limit
@@ -31,6 +32,10 @@ class Column:
             name = names[0]
         if name not in names:
             raise ValueError(f"There is no objective or output {name!r}. {suggest(name, names)}")
+        cells = () if name in (*table.objectives, *table.space.limited_outputs) else outputs_of(table).get(name, ())
+        if {type(cell) for cell in cells if cell is not None} in ({np.ndarray}, {list}):
+            way = "Their sum of squares is the value" if name == RESIDUALS else "Return an item as an output of its own"
+            raise ValueError(f"The output {name!r} is an array in each row, and this needs one number. {way}.")
         self.table, self.name = table, name
         self.objective = table.objectives.index(name) if name in table.objectives else None
         self.bounds: list[float] = []

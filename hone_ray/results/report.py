@@ -51,6 +51,7 @@ class Picture(NamedTuple):
     size: tuple[float, float] = (6.2, 3.9)
     wide: bool = False
     takes: str = "ax"
+    caveat: str = ""
 
     def html(self) -> str:
         import matplotlib  # the dashboard shows its tables before it has waited for this
@@ -67,7 +68,8 @@ class Picture(NamedTuple):
             figure.savefig(svg := io.BytesIO(), format="svg", dpi=130, metadata={"Date": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
         caption, kind = escape(self.caption), ' class="wide"' * self.wide
-        return f'<figure{kind}><figcaption>{caption}</figcaption><img alt="{caption}" src="{source}"></figure>'
+        image = f'<img alt="{caption}" src="{source}">' + f"<p><small>{self.caveat}</small></p>" * bool(self.caveat)
+        return f"<figure{kind}><figcaption>{caption}</figcaption>{image}</figure>"
 
 
 def page(result: Result, title: str) -> str:
@@ -113,7 +115,8 @@ def pictures(result: Result) -> Iterator[Picture]:
     if len(objectives) > 1:
         yield Picture("Front", plots.front)
     if count > 1:
-        yield Picture("Importance", importance, (6.2, min(1.2 + 0.3 * count, 3.9)))
+        caveat = "The shares come from a model, which knows only where the search went."
+        yield Picture("Importance", importance, (6.2, min(1.2 + 0.3 * count, 3.9)), caveat=caveat)
         if not limited or result.feasible:
             yield Picture("The two most important parameters", contour)
     yield Picture("Workers", plots.timeline, (6.2, min(1.6 + 0.3 * len(result.table.workers), 3.9)))

@@ -11,11 +11,13 @@ from hone_ray import codec
 from hone_ray.codec import Array
 from hone_ray.core.curves import FOLD, STEP, Training
 from hone_ray.core.ranking import evidence
-from hone_ray.core.table import OK, STATUS_NAMES, Table
+from hone_ray.core.table import OK, PENDING, STATUS_NAMES, STOPPED, Table
 from hone_ray.results.column import outputs_of
 from hone_ray.results.limits import Limit, closest
 from hone_ray.results.view import RunView
 from hone_ray.space import ChoiceParameter, Parameter, RangeParameter
+from hone_ray.space.equalities import equalities
+from hone_ray.space.rules import innermost
 
 _MOST_LINES, _MOST_OUTPUTS, _MOST_RUNNING, _MOST_RELATED = 20, 10, 10, 5
 _EDGE = 0.01  # of a range
@@ -92,12 +94,12 @@ def _trainings(result: RunView, running: bool) -> list[tuple[str, str]]:
     for id in sorted(busy)[:_MOST_RUNNING]:
         each = busy[id]
         report = f"{last_report(each, objectives)}; " if each.curve else ""
-        since = f"for {span(max(time.time() - each.start, 0))} " * running
+        since = f"started {span(max(time.time() - each.start, 0))} ago, " * running
         facts.append((f"  [{id}]", f"{report}{since}on {plain(each.worker or '')}"))
     if len(busy) > _MOST_RUNNING:
         facts.append(("  ...", f"{len(busy) - _MOST_RUNNING:,} more in running"))
-    if waiting := sum(not each.worker for each in result.trainings.values()):
-        facts.append(("saved", f"{counted(waiting, 'training')} to go on with"))
+    if waiting := [f"id {id}" for id, each in sorted(result.trainings.items()) if not each.worker]:
+        facts.append(("saved", f"{counted(len(waiting), 'training')} to go on with: {_first_few(waiting)}"))
     return facts
 
 
@@ -105,7 +107,11 @@ def spending(result: RunView) -> list[tuple[str, float]]:
     """For the budgets in steps and in cost: how much is used, in words and as a share."""
     budgets, spent = result.settings, []
     if total := budgets.get("max_total_steps"):
-        spent.append((f"{result.total_steps:,.0f}/{total:,} steps", result.total_steps / total))
+        table, steps = result.table, result.total_steps
+        for id, each in result.trainings.items() if result.stop_reason in (None, "interrupted") else ():
+            if each.curve and table.status[id] == PENDING:
+                steps += each.curve[-1][0] + table.repeated[id]
+        spent.append((f"{steps:,.0f}/{total:,} steps", steps / total))
     if total := budgets.get("max_total_cost"):
         spent.append((f"cost {result.total_cost:.4g}/{total:.4g}", result.total_cost / total))
     return spent
@@ -137,22 +143,29 @@ def _best(result: RunView) -> list[tuple[str, str]]:
         facts = [(f"best {plain(name)}", f"{end:.6g} ({way})") for (name, way), end in named]
         return [*facts, ("trade-offs", "see front")]
     ((name, way),) = result.objectives.items()
-    best = f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise})"
-    return [(f"best {plain(name)}", best), *_design(result, result.best_id), *_edges(table, result.best_id)]
+    best = f"{result.best_value:.6g} ({way}{', a mean' * result.study.config.noise}), id {result.best_id}"
+    return [(f"best {plain(name)}", best), *_design(result, result.best_id), *_edges(result, result.best_id)]
 
 
-def _edges(table: Table, id: int) -> list[tuple[str, str]]:
+def _edges(result: RunView, id: int) -> list[tuple[str, str]]:
     """The ranges at whose ends a point lies. A range of two values has nothing else."""
-    space, point, found = table.space, table.points[id], []
+    space, point, ends = result.table.space, result.table.points[id], {}
     unit = space.to_unit(point[None])[0]
     for each in space:
         if isinstance(each, RangeParameter) and each.count > 2:
             at = space.columns[each.name].start
             if point[at] == each.minimum or unit[at] < _EDGE:
-                found.append(f"{plain(each.name, 40)} (minimum {each.minimum:g})")
+                ends[each.name] = f"minimum {each.minimum:g}"
             elif point[at] == each.highest or unit[at] > 1 - _EDGE:
-                found.append(f"{plain(each.name, 40)} (maximum {each.maximum:g})")
-    return [("at the edge", f"{_first_few(found)}; a resume may widen a range")] if found else []
+                ends[each.name] = f"maximum {each.maximum:g}"
+    closed = set()  # a share of a mixture can be no less than nothing, and no more than all
+    for rule in equalities(space) if ends else ():
+        shares = innermost(rule).names
+        absent = [name for name in shares if ends.get(name) == "minimum 0"]
+        closed.update(shares if len(absent) == len(shares) - 1 else absent)
+    found = [f"{plain(name, 40)} ({end})" for name, end in ends.items() if name not in closed]
+    budget = ", raise the budget" * (result.stop_reason in ("budget", "time"))
+    return [("at the edge", f"{_first_few(found)}; to look beyond, widen the range{budget} and resume")] * bool(found)
 
 
 def _first_few(items: list[str]) -> str:
@@ -244,14 +257,14 @@ def status_counts(result: RunView) -> Counter[str]:
 
 
 def common_errors(result: RunView) -> list[tuple[tuple[str, str], list[int]]]:
-    """The ids of the rows with each status and error, the most frequent first.
+    """The ids of the rows with each status and error, the most frequent first. A stop by request is no error.
 
     A program's error goes on with its output, so errors that occur once are grouped by their first lines.
     """
     table, ids = result.table, result.ids
     groups: dict[tuple[str, str], list[int]] = {}
     if "error" in table.extras:
-        ids = np.sort(ids[table.status[ids] != OK])
+        ids = np.sort(ids[(table.status[ids] != OK) & ~(table.numbers(STOPPED, ids) > 0)])
         for id, status, error in zip(ids.tolist(), table.status[ids].tolist(), table.extras["error"][ids], strict=True):
             if error:
                 groups.setdefault((STATUS_NAMES[status], error), []).append(id)

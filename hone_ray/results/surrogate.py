@@ -17,7 +17,9 @@ from hone_ray.results.frame import column_names, context_columns
 from hone_ray.results.process import Process
 from hone_ray.results.sobol import Probes
 from hone_ray.space import SearchSpace
+from hone_ray.space.equalities import balanced, equalities
 from hone_ray.space.search_space import is_missing
+from hone_ray.space.starts import sums_in
 from hone_ray.space.unit import filled
 
 log = logging.getLogger("hone_ray")
@@ -25,6 +27,7 @@ log = logging.getLogger("hone_ray")
 _ROWS, _BEST = 800, 50  # the most rows that it learns from, and how many of the run's best are always among them
 _FOLDS, _TESTED = 5, 120  # folds are held out in turn, until so many clusters have been
 _GOOD, _UNSURE = 0.8, 0.15  # it warns below this R², and if it is unsure of this share of the variance over the space
+_ROUNDED = 1e-4  # the share of its largest value by which a point may miss an equality
 
 
 class Surrogate:
@@ -175,6 +178,12 @@ def read_points(table: Table, given: Any) -> tuple[Array, Array, pd.Index]:
                     reason = f"a value for {name!r} is missing." if is_missing(cell) else error
                     raise ValueError(f"Point {index[row]}: {reason}") from None
         points[on, space.columns[name]] = np.reshape(found, (on.sum(), space[name].width))
+    points = balanced(space, points)
+    for rule in equalities(space):
+        sizes = np.nanmax([abs(space.numbers(name, points)) for name in rule.names], axis=0, initial=0)
+        for row in np.flatnonzero(rule.excess(space, points) > _ROUNDED * sizes + 1e-9).tolist():
+            broken = f"{rule!r}{sums_in(rule, points[row], space)}"
+            raise ValueError(f"Point {index[row]} breaks {broken}. The model has seen only points that meet it.")
     contexts = pd.DataFrame({name: cells.get(name) for name in context_names}, index).to_numpy(float, na_value=np.nan)
     if not np.isfinite(contexts).all():
         raise ValueError(f"In a contextual run each point needs its context, as {', '.join(context_names)}.")

@@ -149,14 +149,18 @@ class RangeParameter(Parameter):
         return np.clip(tidy(self.minimum + index * float(self.spacing), self.scale), self.minimum, self.maximum)
 
     def to_columns(self, value: Any) -> list[float]:
-        number = self._number("the value", value)
+        if isinstance(value, bool) or not is_finite(value):
+            raise self._refuse(f"the value must be a finite number, not {value!r:.80}")
+        number = int(value) if self.integer and value == int(value) else float(value)
         if not self.minimum <= number <= self.maximum:
             raise self._refuse(f"{value!r} is outside its range, {self.minimum} to {self.maximum}")
         if not self.step:
+            if self.integer and number % 1:
+                raise self._refuse(f"the value must be a whole number, not {value!r}")
             return [number]
         nearest = float(self.nth(min(round((number - self.minimum) / self.step), self.count - 1)))
         if abs(nearest - number) > 1e-9 * self.step:
-            raise self._refuse(f"{value!r} is not on its steps of {self.step}; the nearest is {nearest}")
+            raise self._refuse(f"{value!r} is not on its steps of {self.step}; the nearest is {nearest:.15g}")
         return [nearest]
 
     def to_values(self, columns: Array) -> list[Any]:

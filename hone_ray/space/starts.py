@@ -8,6 +8,8 @@ import numpy as np
 from hone_ray.codec import Array
 from hone_ray.space import sampling
 from hone_ray.space.linear import Linear
+from hone_ray.space.programs import run, text_of
+from hone_ray.space.rules import Comparison, Constraint, innermost
 from hone_ray.space.search_space import SearchSpace, is_missing
 
 Points = Mapping[str, Any] | Iterable[Mapping[str, Any]]
@@ -53,7 +55,20 @@ def checked_point(params: Mapping[str, Any], space: SearchSpace) -> Array:
 def check_feasible(point: Array, space: SearchSpace) -> None:
     for rule, excess in zip(space.constraints, space.excess(point[None])[0], strict=True):
         if excess > 0:
-            raise ValueError(f"The point {space.decode(point[None])[0]!r:.400} breaks the constraint {rule!r}.")
+            params = space.decode(point[None])[0]
+            raise ValueError(f"The point {params!r:.400} breaks the constraint {rule!r}{sums_in(rule, point, space)}.")
+
+
+def sums_in(rule: Constraint, point: Array, space: SearchSpace) -> str:
+    """The end of a sentence on a broken constraint, such as ", as a + b is 99.5"."""
+
+    def read(kind: str, item: Any) -> Any:
+        return space.numbers(item, point[None])[0] if kind == "parameter" else item
+
+    sides = [inner.smaller, inner.larger] if isinstance(inner := innermost(rule), Comparison) else []
+    with np.errstate(all="ignore"):
+        sums = [f"{text_of(side):.200} is {run(side, read):.10g}" for side in sides if len(side) > 1]
+    return f", as {' and '.join(sums)}" if sums else ""
 
 
 def given_values(starts: Array, hints: Array, space: SearchSpace) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ Dump = dict[str, Any]  # of a space, as it is stored
 
 
 class Widening:
-    """Compares two dumps. A range may have grown, a choice gained choices, and a fixed parameter been set free.
+    """Compares two dumps. A range may be wider or finer, a choice have more choices, and a fixed parameter be free.
 
     New choices may bring parameters, conditions and constraints of their own.
 
@@ -62,8 +62,8 @@ class Widening:
             ends = [*before.nth(np.array([0, 1, before.count - 1]))] if before.spacing else []
             for value in ends or [before.minimum, before.maximum]:
                 now.to_columns(value)
-            is_wider = now.minimum < before.minimum or now.maximum > before.maximum
-            return is_wider and all(old[key] == new[key] for key in ("integer", "log", "step"))
+            is_wider = now.minimum < before.minimum or now.maximum > before.maximum or now.count > before.count
+            return is_wider and now.log == before.log and bool(before.spacing or not now.spacing)
         return False
 
     def _narrow(self, rule: Dump) -> Dump | None:

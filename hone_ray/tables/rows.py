@@ -19,6 +19,7 @@ from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, STATUS_NAME
 from hone_ray.results.frame import column_names
 from hone_ray.results.result import Result
 from hone_ray.space import SearchSpace
+from hone_ray.space.equalities import balanced
 from hone_ray.space.starts import complete
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
@@ -151,9 +152,12 @@ def _points(columns: Columns, space: SearchSpace, earlier: SearchSpace | None, v
                 way = "keep it as a fixed parameter or, if it has no effect, remove its column"
                 valid.drop(on, f"depend on {name!r}, which the space lacks ({way})")
     broken = np.zeros(len(points), bool)
-    points[valid.kept] = space.linear.mended(points[valid.kept])
+    typed = points.copy()
+    points[valid.kept] = space.linear.mended(points[valid.kept] if earlier else balanced(space, points[valid.kept]))
     broken[valid.kept] = ~space.feasible(points[valid.kept])
     valid.drop(broken, "break a constraint")
+    if moved := np.count_nonzero(valid.kept & ~np.isclose(typed, points, 1e-5, 0, equal_nan=True).all(axis=1)):
+        log.warning("History has rows that miss an equality only by rounding, and are moved onto it: %d.", moved)
     return points
 
 

@@ -10,6 +10,7 @@ from hone_ray.codec import Array
 from hone_ray.core.table import OK, PENDING, Table
 from hone_ray.results.frame import column_names, parameter_columns, unique
 from hone_ray.space import RangeParameter, SearchSpace
+from hone_ray.space.equalities import balanced, equalities
 from hone_ray.space.starts import check_feasible
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
     returned: dict[str, Any]  # as from an objective; of a failure, just its outputs
     failed: bool
     variance: float | None
+    balanced: bool  # whether its point was moved onto an equality that its rounded numbers miss
 
 
 class Worksheet(NamedTuple):
@@ -75,11 +77,25 @@ def read_worksheet(path: Path, table: Table, outputs: list[str]) -> Worksheet:
         with about(f"line {line}"):
             for name in (name for name in space.order if lacking[name][row]):
                 _refuse(space, name, parameters[name].iloc[row] if name in parameters else None)
-            point = space.linear.mended(points[[row]])[0]
-            if (id := ids[row]) is None or not np.array_equal(point, table.points[id], equal_nan=True):
-                check_feasible(point, space)
-        found.entries.append(Entry(line, id, point, returned, failed, variances[row]))
+            point = _checked(points[row], ids[row], table)
+        was_moved = not np.allclose(point, points[row], _SHOWN, 0, equal_nan=True)
+        found.entries.append(Entry(line, ids[row], point, returned, failed, variances[row], was_moved))
     return found
+
+
+def _checked(typed: Array, id: int | None, table: Table) -> Array:
+    """The point to record for a row."""
+    space = table.space
+    point = space.linear.mended(balanced(space, typed[None]))[0]
+    room = 0 if np.array_equal(point, typed, equal_nan=True) else _SHOWN  # `_unrounded` may have changed how it moves
+    if id is not None and np.allclose(point, table.points[id], room, 0, equal_nan=True):
+        return table.points[id].copy()
+    try:
+        check_feasible(point, space)
+    except ValueError as error:
+        scale = ", or scale a mixture's amounts to their total" * bool(equalities(space))
+        raise ValueError(f"{error} Correct the row{scale}. To tell the others first, clear its results") from None
+    return point
 
 
 def _ids(sheet: pd.DataFrame, table: Table) -> list[int | None]:
@@ -113,8 +129,15 @@ def _unrounded(parameters: dict[str, pd.Series], ids: list[int | None], table: T
 def _refuse(space: SearchSpace, name: str, cell: Any) -> None:
     if is_blank(cell):
         raise ValueError(f"it has a result, and no value for {name!r}")
+    parameter, way = space[name], "widen the study's space"
+    if (
+        isinstance(parameter, RangeParameter)
+        and parameter.minimum <= numbers(pd.Series([cell]))[0] <= parameter.maximum
+    ):
+        finer = f"give it a finer step that divides {parameter.step} in the study, or no step"
+        way = finer if parameter.step else "remove its integer = true from the study"
     try:
-        space[name].to_columns(cell.item() if isinstance(cell, np.generic) else cell)
+        parameter.to_columns(cell.item() if isinstance(cell, np.generic) else cell)
     except ValueError as error:
-        raise ValueError(f"{error} If it was really run so, widen the study's space") from None
+        raise ValueError(f"{error} If it was really run so, {way}") from None
     raise ValueError(f"{cell!r:.80} is no value of {name!r}")

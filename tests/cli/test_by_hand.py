@@ -60,7 +60,7 @@ def test_a_sheet_is_told_in_parts_with_changes_additions_and_corrections():
     rows[1] |= {"value": 4, "heat": 55}
     rows[2] |= {"value": "Failed"}
     rows += [{"heat": 30, "salt": "=sea", "grams": 2, "value": value} for value in (3, 3.5)]
-    assert "3 results, 1 of them at changed points, 2 added. Still pending: 2" in tell(rows)
+    assert "3 results, 1 of them at a changed point, 2 added. Still pending: 2" in tell(rows)
     first = stored()
     assert first.df["status"].tolist() == ["ok", "ok", "failed", "ok", "ok"] and first.df.loc[0, "remark"] == "cloudy"
     assert first.df.loc[1, "heat"] == 55 and first.best_params == {"heat": 30, "salt": "=sea", "grams": 2}
@@ -69,7 +69,7 @@ def test_a_sheet_is_told_in_parts_with_changes_additions_and_corrections():
     assert_same_rows(stored(), first)
     assert "Asked for and not told: 2" in hone_ray("status", "s.toml")
     rows[0]["value"], rows[2]["value"], rows[3]["value"], rows[5]["value"], rows[1]["heat"] = 0.5, 8, 7, 6, 56
-    assert "1 results, 4 corrected" in tell(rows)
+    assert "1 result, 4 corrected" in tell(rows)
     assert stored().df["value"].tolist() == [0.5, 4, 8, 7, 6, 3.5] and stored().df.loc[1, "heat"] == 56
     assert [row["id"] for row in ask(1, "out.csv", "--pending")] == ["4"]
     later = ask(20, "b.csv")
@@ -98,7 +98,7 @@ def test_a_spreadsheet_may_round_change_its_separator_and_drop_the_ids():
 
 def test_a_failure_keeps_its_remark_which_can_be_corrected():
     (row,) = ask(1)
-    for remark, recorded in ("boiled over", "1 results"), ("boiled over", "nothing new"), ("cracked", "1 corrected"):
+    for remark, recorded in ("boiled over", "1 result"), ("boiled over", "nothing new"), ("cracked", "1 corrected"):
         assert recorded in tell([row | {"value": "failed", "remark": remark}])
         assert stored().df.loc[0, ["status", "error", "remark"]].tolist() == ["failed", "told as failed", remark]
 
@@ -108,7 +108,7 @@ def test_rows_that_were_told_are_not_corrected_by_what_joins_their_column():
     told = [first | {"value": 1, "minutes": 48}, second | {"value": 2, "minutes": "inf"}]
     tell([*told, third])
     assert "Recorded nothing new. " in tell([*told, third])
-    assert "Recorded 1 results. " in tell([*told, third | {"value": 3, "minutes": "not timed"}])
+    assert "Recorded 1 result. " in tell([*told, third | {"value": 3, "minutes": "not timed"}])
 
 
 def test_a_study_in_another_folder_finds_its_own_files():
@@ -118,7 +118,7 @@ def test_a_study_in_another_folder_finds_its_own_files():
     Path("lab/old.csv").write_text("heat,salt,value\n30,none,3\n50,none,1\n90,none,2\n")
     hone_ray("ask", "lab/s.toml", "-o", "a.csv")
     Path("a.csv").write_text(Path("a.csv").read_text().rstrip().removesuffix('""') + "1\n")
-    assert "1 results" in hone_ray("tell", "lab/s.toml", "a.csv")
+    assert "1 result" in hone_ray("tell", "lab/s.toml", "a.csv")
     assert [run["name"] for run in Result.load("lab/s.run").info["related"]] == ["old.csv"]
 
 
@@ -126,7 +126,7 @@ def test_blank_rows_may_lack_their_last_separator():
     ask(2)
     header, first, second = Path("a.csv").read_text("utf-8-sig").splitlines()
     Path("a.csv").write_text("\n".join([header, first[:-2] + "1", second[:-3]]))
-    assert "1 results. Still pending: 1" in hone_ray("tell", "s.toml", "a.csv")
+    assert "1 result. Still pending: 1" in hone_ray("tell", "s.toml", "a.csv")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +155,67 @@ def test_a_setting_beyond_the_range_is_told_once_the_study_is_wider():
     assert stored().df["heat"].tolist() == [105, 106]
 
 
+STEPPED = "[parameters]\ntemp = { minimum = 20, maximum = 90, step = 5 }"
+
+
+def test_a_correction_is_printed_and_another_experiment_under_a_told_id_is_refused():
+    write_study(parameters=STEPPED)
+    ask(1)
+    tell([{"id": 0, "temp": 85, "value": 99}])
+    refusal = tell([{"id": 0, "temp": 80, "value": 20}], status=1)
+    assert "line 2: the id 0 has been told" in refusal and "(temp 85 → 80, value 99 → 20)" in refusal
+    assert "value 99 → failed" in tell([{"id": 0, "temp": 80, "value": "failed"}], status=1)
+    assert "leave its id empty" in refusal and "1 added" in tell([{"id": "", "temp": 80, "value": 20}])
+    assert "id 0: temp 85 → 75, note blank → 'typo'\n" in tell([{"id": 0, "temp": 75, "value": 99, "note": "typo"}])
+    assert "id 0: value 99 → 9.9\n" in tell([{"id": 0, "temp": 75, "value": 9.9}])
+    assert stored().df[["temp", "value"]].to_numpy().tolist() == [[75, 9.9], [80, 20]]
+
+
+def test_a_row_of_history_is_never_overwritten():
+    write_study("history = [{ temp = 60, value = 11 }]", STEPPED)
+    assert "nothing new" in tell([{"id": 0, "temp": 60, "value": 11}])
+    for temp, value in (55, 10), (60, 10), (55, 11):
+        assert "a row of history" in tell([{"id": 0, "temp": temp, "value": value}], status=1)
+    assert stored().df[["temp", "value"]].to_numpy().tolist() == [[60, 11]]
+
+
+def test_a_setting_off_the_step_is_told_once_the_step_is_finer():
+    write_study(parameters=STEPPED)
+    first, second, third = (row | {"value": 1} for row in ask(3))
+    assert "a finer step that divides 5" in tell([first, second | {"temp": 62}], status=1)
+    tell([first])
+    write_study(parameters=STEPPED.replace("5", "1"))
+    tell([first, second | {"temp": 62}])
+    refusal = tell([third | {"temp": 41.3}], status=1)
+    assert "41.3 is not on its steps of 1; the nearest is 41." in refusal and "integer" not in refusal
+    write_study(parameters=STEPPED.replace(", step = 5", ""))
+    assert "corrected" not in tell([first, second | {"temp": 62}, third | {"temp": 41.3}])
+    assert stored().df["temp"].tolist() == [int(first["temp"]), 62, 41.3] and len(ask(2, "b.csv")) == 2
+
+
+def test_a_weighed_mixture_is_moved_onto_its_total():
+    shares = "[parameters]\n" + "".join(f"{name} = {{ minimum = 0, maximum = 60 }}\n" for name in "abc")
+    write_study("constraints = ['a + b + c == 100']", shares)
+    (row,) = ask(1)
+    refusal = tell([row | {"a": 37.8, "b": 39.8, "c": 22.1, "value": 1}], status=1)
+    assert "as a + b + c is 99.7. Correct the row, or scale" in refusal
+    rows = [row | {"a": 37.8, "b": 39.8, "c": 22.3, "value": 1}, {"a": 33, "b": 33, "c": 33, "value": 2}]
+    assert tell(rows).count("were moved onto it") == 2
+    assert stored().df["a"].tolist() == pytest.approx([37.8 + 0.1 / 3, 100 / 3])
+    write_study("constraints = ['a + b + c == 100']", shares.replace("60", "90", 1))
+    assert "nothing new" in (again := tell(rows)) and "moved" not in again
+
+
+def test_a_pending_experiment_can_be_cancelled():
+    rows = ask(3)
+    assert "The next ask or tell takes that" in hone_ray("stop", "s.toml", "1")
+    assert [row["id"] for row in ask(1, "out.csv", "--pending")] == ["0", "2"]
+    hone_ray("stop", "s.toml", "2")
+    assert "Still pending: 0" in (printed := tell([rows[0] | {"value": 1}, *rows[1:]])) and "error" not in printed
+    tell([rows[1] | {"value": 2, "heat": 50}])  # it was run after all
+    assert stored().df["status"].tolist() == ["ok", "ok", "pruned"]
+
+
 def test_ask_never_overwrites_what_was_not_told():
     rows = ask(2)
     Path("a.csv").write_text(Path("a.csv").read_text().rstrip().removesuffix('""') + "1\n")
@@ -171,7 +232,7 @@ def test_limits_and_several_objectives_get_columns_and_a_half_filled_row_waits()
     rows = ask(3)
     assert list(rows[0])[-3:] == ["taste", "price", "mass"]
     filled = [{"taste": 1, "price": 2, "mass": 3}, {"taste": 9, "price": 0, "mass": 4}, {"taste": 1}]
-    assert "and wait: 4." in tell([row | more for row, more in zip(rows, filled, strict=True)])
+    assert "line 4: it lacks some of its results" in tell([row | more for row, more in zip(rows, filled, strict=True)])
     assert stored().front.index.tolist() == [0]
 
 

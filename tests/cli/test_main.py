@@ -219,3 +219,19 @@ def test_a_finished_run_says_that_an_added_point_waits(caplog):
     caplog.clear()
     hone_ray("run", "s.toml")
     assert Result.load("s.run").best_value == -5 and "no room" not in caplog.text
+
+
+def test_status_and_logs_lead_to_the_run_its_best_row_and_its_resume():
+    Path("f.py").write_text(
+        "import signal\ndef f(x, trial):\n    print('at', x)\n"
+        "    if trial.id == 3:\n        signal.raise_signal(signal.SIGINT)\n    return x\n"
+    )
+    head = HEAD.replace('command = ["echo", "{x}"]', 'objective = "f.py:f"\ncheckpoint = "runs/s"')
+    Path("s.toml").write_text(head + X)
+    hone_ray("run", "s.toml", status=130)
+    result, printed = Result.load("runs/s"), hone_ray("status", "s.toml")
+    assert printed.endswith("Interrupted: 3 of 5 evaluations. Run it again to resume.\n")
+    assert f"(minimize), id {result.best_id}\n" in printed
+    assert hone_ray("logs", "s.toml", "best") == f"at {result.best_value}\n"
+    assert "a number or 'best'" in hone_ray("logs", "s.toml", "worst", status=2)
+    assert "inside it: runs/s\n" in hone_ray("status", "runs", status=1)

@@ -226,3 +226,26 @@ def test_one_match_that_is_no_number_spoils_a_list():
 def test_a_list_is_not_taken_for_a_number(outputs, message):
     with pytest.raises(ValueError, match=message):
         optimize(shell("echo gain = $1", "{x}", outputs=outputs), X, max_evaluations=1)
+
+
+def test_measurements_are_subtracted_from_all_matches():
+    def simulator(measured, name="residuals", **fields):
+        output = {"pattern": r"T = (\S+)", "all": True, "measured": measured, **fields}
+        return shell('echo "T = $1"; echo "T = 5"', "{x}", outputs={name: output})
+
+    result = optimize(simulator([0.5, 4]), X, max_evaluations=6, seed=0, checkpoint="run")
+    assert result.best_outputs["residuals"].tolist() == pytest.approx([0, 1], abs=1e-3)
+    with pytest.raises(ValueError, match="'residuals' is an array in each row"):
+        result.predict({"x": 0}, output="residuals")
+    with pytest.raises(CheckpointError, match="has changed"):
+        optimize(simulator([0.6, 4]), X, max_evaluations=7, seed=0, checkpoint="run")
+    with pytest.raises(ChildProcessError, match="a length of 2, and 'measured' has 3"):
+        simulator([1, 2, 3])(x=0)
+    for wrong in "m.csv", [], [1, math.nan], 3:
+        with pytest.raises(TypeError, match="a list of finite numbers"):
+            simulator(wrong)
+    with pytest.raises(ValueError, match="needs 'all'"):
+        simulator([1], all=False)
+    for given in {}, {"objectives": {"misfit": "minimize"}}:
+        with pytest.raises(ValueError, match="name it 'residuals'"):
+            optimize(simulator([1, 2], "misfit"), X, max_evaluations=1, **given)

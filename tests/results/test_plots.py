@@ -247,3 +247,11 @@ def test_an_output_may_be_missing_or_text_and_a_metric_has_curves():
     assert result.plot.history("note").texts and result.plot.contour("x0", "x1", "some")
     (line,) = [each for each in result.plot.curves("accuracy").collections if each.get_label() == "best"]
     assert line.get_segments()[0][:, 1].tolist() == [result.best_params["x1"] * step for step in (1, 2)]
+
+
+def test_parameters_may_be_named_one_by_one_and_the_report_qualifies_their_importance():
+    result = optimize(lambda x0, x1, x2: {"value": x0, "size": x1}, box(3), method="random", max_evaluations=12, seed=0)
+    for names in ["x1", "x0"], ["x2", "x0", "x1"]:
+        assert [ax.get_xlabel() for ax in result.plot.slices(*names)] == names
+    assert [ax.get_ylabel() for ax in result.plot.slices("x0", "size")] == ["size"]
+    assert page(result, "run").count("knows only where the search went") == 1

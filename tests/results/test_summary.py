@@ -2,10 +2,19 @@ import math
 
 import pytest
 
-from hone_ray import ChoiceParameter, EvaluationFailed, Output, RandomSearch, RangeParameter, SearchSpace, optimize
+from hone_ray import (
+    ChoiceParameter,
+    EvaluationFailed,
+    Output,
+    RandomSearch,
+    RangeParameter,
+    Result,
+    SearchSpace,
+    optimize,
+)
 from hone_ray.results import summary
 from hone_ray.results.report import best_rows
-from tests.support import box
+from tests.support import box, wait_until
 
 X = RangeParameter("x", 0, 9)
 
@@ -19,7 +28,7 @@ def test_it_gives_counts_the_best_and_the_top_error_as_plain_text():
     result = optimize(objective, [ChoiceParameter("x", ["<i>\x1b", "longest", 1])], method="grid")
     assert summary.text(result).splitlines()[1:] == [
         "rows        2 ok, 1 failed",
-        "best value  4 (minimize)",
+        "best value  4 (minimize), id 0",
         r"  x         '<i>\x1b'",
         r"top error   EvaluationFailed: \x1b[2J<b> bad (1×)",
     ]
@@ -64,7 +73,13 @@ def test_the_best_design_stands_beside_its_limits():
     rows = [{"value": value, "gain": gain, "sag": -0.25, "trace": [1, 2]} for value, gain in ((0, 9), (2, 61.5))]
     result = limited(limits, *rows)
     assert lines(result) == [
-        *("best value 2 (minimize)", "x 1", "limits 3 of 3 met", "gain 61.5 >= 60", "abs(sag) 0.25 < 0.5 (x / 2)"),
+        *(
+            "best value 2 (minimize), id 1",
+            "x 1",
+            "limits 3 of 3 met",
+            "gain 61.5 >= 60",
+            "abs(sag) 0.25 < 0.5 (x / 2)",
+        ),
         *("heat does not apply", "outputs sag -0.25"),
     ]
     assert "<th>gain &gt;= 60</th>" in best_rows(result) and "<mark>" not in best_rows(result)
@@ -101,3 +116,22 @@ def test_one_reason_with_different_output_is_one_error():
 
     result = optimize(objective, [ChoiceParameter("x", range(4))], method="grid")
     assert lines(result)[-1] == "top error EvaluationFailed: no gain (3×)"
+
+
+def test_it_counts_the_steps_of_a_running_training_and_names_the_paused_ones(tmp_path):
+    trained, seen = [], []
+
+    def train(x0, trial):
+        for step in range(trial.step + 1, 10):
+            trained.append(step)
+            trial.report(step, x0, save=lambda folder: None)
+            if step == 5 and not seen:
+                wait_until(lambda: 5 in Result.load(tmp_path).running.get("step", {}).values)
+                seen.extend([len(trained), Result.load(tmp_path)])
+        return x0
+
+    optimize(train, box(1), steps_per_trial=9, max_total_steps=60, seed=0, checkpoint=tmp_path)
+    steps, result = seen
+    printed, paused = summary.text(result), sorted(result.trainings.keys() - result.busy.keys())
+    assert f" {steps}/60 steps" in printed and " ago, on " in printed
+    assert f"to go on with: id {paused[0]}" in printed

@@ -60,7 +60,8 @@ def test_it_goes_on_with_the_same_ids_and_uses_the_new_room(method, tmp_path):
 
 
 def test_the_summary_names_an_edge_until_the_range_is_wide_enough(tmp_path):
-    assert "at the edge  x (maximum 1)" in str(optimize(bowl, NARROW, max_evaluations=20, seed=0, checkpoint=tmp_path))
+    advice = "at the edge  x (maximum 1); to look beyond, widen the range, raise the budget and resume"
+    assert advice in str(optimize(bowl, NARROW, max_evaluations=20, seed=0, checkpoint=tmp_path))
     assert "edge" not in str(optimize(bowl, WIDE, max_evaluations=20, seed=0, checkpoint=tmp_path))
     assert steer(tmp_path).add({"x": 3, "y": 0}) == {"x": 3, "y": 0}
 
@@ -94,6 +95,8 @@ def test_new_choices_bring_their_own_parameters_and_a_fixed_one_is_set_free(tmp_
         (RangeParameter("x", 0, 1), RangeParameter("x", 0.5, 4), "minimum was 0.0"),
         (RangeParameter("x", 1, 2), RangeParameter("x", 1, 4, log=True), "log was False"),
         (RangeParameter("x", 0, 4, step=2), RangeParameter("x", -1, 9, step=2), "minimum was 0"),
+        (RangeParameter("x", 0, 10, step=5), RangeParameter("x", 0, 10, step=2), "step was 5"),
+        (RangeParameter("x", 0, 1), RangeParameter("x", 0, 4, step=0.5), "step was None"),
         (ChoiceParameter("x", [1, 2]), ChoiceParameter("x", [1, 3, 4]), "choices was"),
         (FixedParameter("x", 9), RangeParameter("x", 0, 4), "kind was"),
     ],

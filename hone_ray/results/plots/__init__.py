@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from hone_ray.codec import Array
-from hone_ray.results.column import Column
+from hone_ray.results.column import Column, outputs_of
 from hone_ray.results.front import front
 from hone_ray.results.importance import importance
 from hone_ray.results.plots import parameters
@@ -74,11 +74,12 @@ class Plots:
         self,
         names: Sequence[str] | None = None,
         objective: str | None = None,
-        *,
+        *more: str,
         output: str | None = None,
         figure: FigureBase | None = None,
     ) -> Array:
         """The value against each parameter, as an array of axes. Without `names`, at most the 12 most important."""
+        names, objective = self._gathered(names, objective, more)
         column = output or objective
         return parameters.slices(Rows(self._result, column), self._names(names, column), figure)
 
@@ -92,11 +93,12 @@ class Plots:
         self,
         names: Sequence[str] | None = None,
         objective: str | None = None,
-        *,
+        *more: str,
         output: str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
         """A line through its parameters for each evaluation. Without `names`, at most the 12 most important."""
+        names, objective = self._gathered(names, objective, more)
         column = output or objective
         return parameters.parallel(Rows(self._result, column), self._names(names, column), ax)
 
@@ -162,6 +164,17 @@ class Plots:
             enough = Column(self._result.table, objective).known(self._result.ids).sum() >= 2
             self._shares[objective] = importance(self._result, objective).to_dict() if enough else {}
         return self._shares[objective]
+
+    def _gathered(
+        self, names: Sequence[str] | None, objective: str | None, more: tuple[str, ...]
+    ) -> tuple[Sequence[str] | None, str | None]:
+        """Parameters may be given one by one, as to `contour`."""
+        table = self._result.table
+        if isinstance(names, str) and objective and (more or objective not in (*table.objectives, *outputs_of(table))):
+            return [names, objective, *more], None
+        if more:
+            raise TypeError(f"Give the parameters as one list, or each by itself, not as {(names, objective, *more)}.")
+        return names, objective
 
     def _names(self, names: Sequence[str] | None, objective: str | None) -> list[str]:
         if names is not None and len(names):
