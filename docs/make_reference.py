@@ -8,6 +8,7 @@ from pathlib import Path
 import hone_ray
 from hone_ray import Optimizer, OptimizerConfig, callbacks, dashboard, optimize
 from hone_ray.core.settings import Settings
+from hone_ray.errors import Elsewhere
 from hone_ray.optuna import HoneSampler
 from hone_ray.results.plots import Plots
 from hone_ray.session.options import RunOptions
@@ -113,6 +114,7 @@ def described(thing):
 
 def members(name, cls):
     found = {key: each for base in cls.__mro__[::-1] for key, each in vars(base).items() if not key.startswith("_")}
+    found = {key: each for key, each in found.items() if not isinstance(each, Elsewhere)}
     shown = [key for key in found if key not in INTERNAL[name]] if name in INTERNAL else ONLY.get(name, [])
     for key in sorted(shown):
         member = getattr(cls, key, None)

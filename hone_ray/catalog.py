@@ -200,6 +200,8 @@ def make_optimizer(
         if key not in known:
             owners = [name for name, other in BY_NAME.items() if key in other.config_class.model_fields]
             hint = f"It belongs to method={owners[0]!r}." if owners else suggest(key, known)
+            if key in ("conditions", "constraints"):
+                hint = f"Give it to the space: SearchSpace(parameters, {key}=[...])."
             raise ValueError(f"With method={method!r} there is no setting {key!r}. {hint}")
     options = {key: settings.pop(key) for key in RunOptions.model_fields if key in settings}
     if initial_points is not None and options.get("checkpoint") and isinstance(search_space, SearchSpace):

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import NoReturn
 
 # What other tuners call our settings and methods.
 _ELSEWHERE = {
@@ -44,6 +45,16 @@ class CheckpointError(ValueError):
 
 class NotPrivateError(RuntimeError):
     """The installed Ray cannot be started privately, so none was started. A cluster can still be joined."""
+
+
+class Elsewhere:
+    """An attribute that only Optuna's objects have. Reading it raises AttributeError, with advice."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} does not have this attribute of Optuna's. {self._advice}")
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

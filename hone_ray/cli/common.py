@@ -42,12 +42,12 @@ def in_folder_of(study: Path) -> Iterator[None]:
             yield
         except (CheckpointError, ObjectiveError) as error:
             advice = str(error).replace("pass keep_results=True", "pass --keep-results")
-            raise type(error)(re.sub(r"history=Result\.load\((.+)\)", _as_key, advice)) from None
+            raise type(error)(re.sub(r"(history|related)=(?:Result\.load\(|\[)(.+)[])]", _as_key, advice)) from None
 
 
 def _as_key(call: re.Match[str]) -> str:
-    path = ast.literal_eval(call[1]).removeprefix(os.getcwd() + os.sep)
-    return f"history = {json.dumps(path, ensure_ascii=False)} in the study"
+    path = ast.literal_eval(call[2]).removeprefix(os.getcwd() + os.sep)
+    return f"{call[1]} = {json.dumps([path] if call[1] == 'related' else path, ensure_ascii=False)} in the study"
 
 
 def _harmless(line: str) -> str:

@@ -151,14 +151,14 @@ def as_number(value: Any, name: str) -> float:
             return math.nan if np.ma.is_masked(value) else float(as_array(value).item())
     hint = " Is a return statement missing?" if value is None else ""
     if name == "value" and isinstance(value, np.ndarray):
-        hint = f" To minimize its sum of squares, return {{{RESIDUALS!r}: array}}."
+        hint = f" Return its mean() or, to minimize its sum of squares, {{{RESIDUALS!r}: array}}."
     raise TypeError(
         f"The objective gave {value!r:.80} (a {type(value).__name__}) as {name!r}, which must be a number.{hint}"
     )
 
 
 def failure(error: BaseException) -> Answer:
-    if isinstance(error, Pruned):
+    if isinstance(error, Pruned) or type(error).__name__ == "TrialPruned":  # Optuna's
         return PRUNED, None, {}
     if isinstance(error, ProgramError):
         return RAISED, None, {"error": str(error), "traceback": str(error)}

@@ -183,7 +183,9 @@ class _Trainer:
         except (Exception, SystemExit, Pruned, Paused) as error:
             if len(_forks) != self._forks or (isinstance(error, Paused) and segment.ending != PAUSED):
                 raise
-            return failure(error), segment
+            if in_full(answer := failure(error))[0] == PRUNED:
+                segment.serve("prune", ())
+            return answer, segment
         finally:
             segment.close()
 

@@ -19,8 +19,9 @@ from hone_ray.scheduler.standings import TrialPruner
 from hone_ray.space.stored import point_key
 
 GO_ON, PRUNED, PAUSED = range(3)
-_SERVED = frozenset(("report", "commit", "discard", "prune", "folder", "objectives", "last_step"))
+_SERVED = frozenset(("report", "commit", "discard", "prune", "folder", "objectives", "last_step", "restored"))
 _SWAPPED = "trial.report takes the step first and then the value, unlike Optuna's. It seems to get them the other way."
+_UNREAD = "A training was continued, and reports without having read trial.restored. Load there what `save` wrote."
 
 
 class Segment:
@@ -41,6 +42,7 @@ class Segment:
     _draft: str | None = None  # of the state that is being saved
     _saved_at = _reported_at = _seconds = 0.0
     _suspected = _offered = _at_target = False  # of swapped arguments; a way to save; and where it is to pause
+    _unread = False  # whether the objective has yet to ask for the state that it goes on from
     has_saved = False  # for a pause
 
     def __init__(self, job: Job, services: Services, chunk: Chunk, row: int, states: Sequence[SavedState] = ()) -> None:
@@ -61,7 +63,7 @@ class Segment:
         services.link.fetch(state.id, state.name)
         self.restored = state.step, str(services.folders.state(state.id, state.name))
         self.curve, self.earlier = state.curve[:], len(state.curve)
-        self._start, self._seconds = state.start, state.seconds
+        self._start, self._seconds, self._unread = state.start, state.seconds, True
         self.metrics = state.metrics[:] if any(state.metrics) else None
         self._show_ability()
         services.outbox.post(RESTORED, (state.curve, state.metrics))
@@ -95,6 +97,9 @@ class Segment:
     def _on_last_step(self) -> int | None:
         return self._job.last_step
 
+    def _on_restored(self) -> None:
+        self._unread = False
+
     # Reports
 
     def _on_report(self, step: Any, value: Any, metrics: dict[str, Any], fold: Any, can_save: bool) -> int | str:
@@ -102,6 +107,9 @@ class Segment:
         if self.ending:
             return self.ending
         job, curve = self._job, self.curve
+        if self._unread:
+            self._unread = False
+            self._services.outbox.post(NOTICE, _UNREAD)
         if type(value) is int:
             self._check_order(step, value)
         if type(value) is not float or len(job.objectives) > 1:

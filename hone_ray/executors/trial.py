@@ -14,6 +14,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from hone_ray.codec import Array
+from hone_ray.errors import Elsewhere
 from hone_ray.executors import relay
 from hone_ray.executors.answers import PLAIN, Pruned, PrunedElsewhere, as_number, plain
 from hone_ray.executors.interruption import Paused
@@ -32,6 +33,12 @@ class RunningTrial:
     step: Any = 0
     _home: relay.Address | None = None  # of the original's segment, if this is a copy in another process
     _restored: str | None = None
+    suggest_float = suggest_int = suggest_categorical = Elsewhere(
+        "Declare the parameter in the search space, and take it as an argument of the objective."
+    )
+    should_prune = Elsewhere("Leave it out: trial.report(step, value) ends a pruned evaluation itself.")
+    set_user_attr = Elsewhere('Return a dict, such as {"value": loss, "size": 3}.')
+    number = Elsewhere("Use trial.id.")
 
     def __init__(self, id: Any, seed: Any, segment: Segment | None = None) -> None:
         self.id, self.seed, self._segment = id, seed, segment
@@ -50,6 +57,8 @@ class RunningTrial:
     @property
     def restored(self) -> Path | None:
         """The folder that `save` filled at `step`, to read from; None for a new training."""
+        if self._restored:
+            self._call("restored")
         if self._restored and self._home:
             self._restored = relay.fetch(self._home, self._restored)
         return Path(self._restored) if self._restored else None

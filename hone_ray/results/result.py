@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hone_ray.core.study import Study
 from hone_ray.core.table import PENDING
+from hone_ray.errors import Elsewhere
 from hone_ray.results import summary
 from hone_ray.results.column import Column, outputs_of
 from hone_ray.results.view import Belongings, MaybeNone, RunView
@@ -37,6 +38,9 @@ class Result(RunView):
     """
 
     rebuild: ClassVar[Callable[[Study, Any, dict[str, Any]], Any]]  # the catalog of methods sets it
+    best_trial = Elsewhere("Use best_id, best_params, best_value and best_outputs.")
+    best_trials = Elsewhere("Use front.")
+    trials = trials_dataframe = Elsewhere("Use df.")
 
     @property
     def best_outputs(self) -> dict[str, Any] | MaybeNone:
@@ -54,7 +58,14 @@ class Result(RunView):
     @property
     def best_dir(self) -> Path | MaybeNone:
         """The best row's `trial.dir`."""
-        return None if (id := self.best_id) is None else self.dir(id)
+        if (id := self.best_id) is None:
+            return None
+        if not (folder := self.dir(id)).exists():
+            cause = "it never used trial.dir, or keep_files has removed the folder"
+            if id < self.study.imported:
+                cause = "it came from history, and its files are with the run that made it"
+            log.warning("The best row, %d, has no files here: %s.", id, cause)
+        return folder
 
     def dir(self, id: int) -> Path:
         """An evaluation's `trial.dir`. It exists if the evaluation has used it, and `keep_files` has kept it."""

@@ -120,7 +120,9 @@ def spending(result: RunView) -> list[tuple[str, float]]:
 def saved_note(result: RunView) -> str:
     """A sentence on the trainings that have come some way, if there are any."""
     steps = [each.curve[-1][0] for each in result.trainings.values() if each.curve and not each.worker]
-    who = "One training has saved" if len(steps) == 1 else f"{len(steps):,} trainings have saved, the furthest"
+    who = "One training was cut short, and has saved"
+    if len(steps) > 1:
+        who = f"{len(steps):,} trainings were cut short, and the furthest has saved"
     return f" {who} at step {max(steps):g}." if steps else ""
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,6 +72,23 @@ class RunOptions(Settings):
     def _one_path_is_a_list(cls, paths: Any) -> Any:
         return [paths] if isinstance(paths, str | os.PathLike) else paths or []
 
+    @field_validator("pruner", mode="before")
+    @classmethod
+    def _pruner_is_ours(cls, pruner: Any) -> Any:
+        if not isinstance(pruner, Pruner | Mapping | None):
+            raise ValueError("give hone_ray's ASHA() or MedianPruner(), or leave it out and give steps_per_trial")
+        return pruner
+
+    @field_validator("callback")
+    @classmethod
+    def _callback_takes_the_result(cls, callback: Any) -> Any:
+        if inspect.isfunction(callback) or inspect.ismethod(callback):
+            try:
+                inspect.signature(callback, follow_wrapped=False).bind(None)
+            except TypeError:
+                raise ValueError("it is called with one argument, the Result so far") from None
+        return callback
+
     @field_validator("track", mode="before")
     @classmethod
     def _trackers_are_installed(cls, names: Any) -> Any:
@@ -109,7 +127,8 @@ def make_job(objective: Any, space: SearchSpace, config: OptimizerConfig, option
             )
     for passed in () if arguments.takes_all else given:
         if passed not in arguments.named:
-            raise ValueError(f"The objective {name} does not take {passed!r}. Add it, or **params.")
+            hint = " Parameters come as arguments, not from the trial." * (arguments.named == ["trial"])
+            raise ValueError(f"The objective {name} does not take {passed!r}. Add it, or **params.{hint}")
     if options.pruner and (not takes_trial or options.vectorized):
         raise ValueError("A pruner needs an objective, not vectorized, that declares `trial` and calls trial.report.")
     if (config.steps_per_trial or config.max_total_steps) and (not takes_trial or options.vectorized):

@@ -18,7 +18,7 @@ from hone_ray.codec import Array
 from hone_ray.core import outdated
 from hone_ray.core.notes import EarlierRows, Measurement
 from hone_ray.core.ranking import rank_points
-from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, Outcomes, Table
+from hone_ray.core.table import FAILED, OK, OUTPUT, PENDING, PRUNED, RAISED, Outcomes, Table
 from hone_ray.errors import CheckpointError, ObjectiveError
 from hone_ray.results.front import front
 from hone_ray.session.session import Session
@@ -28,12 +28,14 @@ log = logging.getLogger("hone_ray")
 
 QUICK = 60.0  # seconds of an evaluation that is worth repeating at each resume
 _CALLS, _SLOW_CALLS = 5, 3  # the most at one point; a random objective with few values may well repeat one
+_NOTICED = 2.0  # seconds of a check that is announced
 _ROWS = 200  # the most earlier rows that are measured again after a change, and for at most QUICK seconds
 _ROUNDING = 1e-6  # other threads or another CPU change a float32 by about this share
 _LUCK, _ERRORS = 4.0, 3.5  # deviations by which the luckiest of many values may be off; standard errors for a mean
 
 # What repeated calls say of a stored value. SHIFTED is random and far from it. UNKNOWN is a call that did not end.
-SAME, CHANGED, RANDOM, SHIFTED, UNKNOWN = "same", "changed", "random", "shifted", "unknown"
+# PARTED is a curve that begins as the stored one: the training may have gone on from a state that was not complete.
+SAME, CHANGED, RANDOM, SHIFTED, UNKNOWN, PARTED = "same", "changed", "random", "shifted", "unknown", "parted"
 
 Measure = Callable[[int], Outcomes]  # evaluates a row again, and records nothing
 
@@ -108,6 +110,10 @@ class Recheck:
         if (id := self._leader) is None:
             return
         changes, noise = self._changes, self._session.study.averages
+        if (seconds := self._table.duration[id]) > _NOTICED:
+            log.warning(
+                "Evaluation %d runs again for about %.0f s, to see that the objective is the same.", id, seconds
+            )
         verdict, now = self._compare(id, measure, thorough=any(changes))
         # A factor leaves a best of 0 as it is. And where values are few, one point's can repeat by chance.
         second = verdict
@@ -124,7 +130,13 @@ class Recheck:
             raise self._refusal(f"evaluation {id} gave {gave}, and its point now gives {_text(now)}{hint}")
         if {verdict, second} & {RANDOM, SHIFTED} and not noise:
             log.warning("The objective gives other values each time at one point. Consider a run with noise=True.")
-        self._go_by_digests(verdict in (SHIFTED, CHANGED) or (verdict == UNKNOWN and changes.values))
+        if verdict == PARTED and not any(changes):
+            log.warning(
+                "Trained without a break, evaluation %d begins as before and then differs. If it had been paused, "
+                "`save` leaves something out, such as the state of a random generator.",
+                id,
+            )
+        self._go_by_digests(verdict in (SHIFTED, CHANGED) or (verdict in (UNKNOWN, PARTED) and changes.values))
 
     def doubt_if_changed(self, ids: list[int]) -> None:
         """Count trainings that go on from their states among the earlier rows, if the objective may have changed."""
@@ -154,6 +166,8 @@ class Recheck:
             calls.append(now := self._numbers(outcomes))
             if len(calls) == 1 and self._equal(now, self._stored(id)):
                 return SAME, now
+            if len(calls) == 1 and self._has_parted(id, outcomes):
+                return PARTED, now
             varies = not all(self._equal(now, each) for each in calls)
             slow_and_steady = len(calls) == 2 and not varies and table.duration[id] >= QUICK
             if slow_and_steady or (varies and not thorough and _is_chance(np.array(calls), stored)):
@@ -161,6 +175,11 @@ class Recheck:
         if (varies or np.ptp(stored, axis=0).any()) and _is_chance(np.array(calls), stored):
             return RANDOM, np.mean(calls, axis=0)
         return (SHIFTED, np.mean(calls, axis=0)) if varies else (CHANGED, now)
+
+    def _has_parted(self, id: int, outcomes: Outcomes) -> bool:
+        curves = self._table.reports(id)[0], outcomes.extras.get("curve", [[]])[0]
+        same = [np.allclose(old, new, _ROUNDING, 0) for old, new in zip(*curves, strict=False)]
+        return len(same) == max(map(len, curves)) > 0 and same[0] and not all(same)
 
     def _is_doubted(self, id: int) -> bool:
         return bool(outdated.among(np.array([id]), self._doubted)[0])
@@ -172,6 +191,12 @@ class Recheck:
 
     def _accept(self, doubt: bool, extend: bool = True) -> None:
         """One record holds both, so that no crash can leave the new digests without the doubt."""
+        if self._changes.code and (raised := np.count_nonzero(self._session.table.status[self._own_ids] == RAISED)):
+            log.warning(
+                "The objective was edited, and the rows that had raised (%d) stay failures, which the search avoids. "
+                "If you have mended their cause, begin a new checkpoint with history=df[df.status == 'ok'].",
+                raised,
+            )
         doubted = outdated.finished_rows(self._session.table) if extend else self._doubted
         self._session.note(objective=self._objective.note(), doubted=doubted if doubt else None)
         self._changes, self._leader = Changes(), None
@@ -203,7 +228,7 @@ class Recheck:
             verdict, now = self._compare(id, measure, thorough=True)
             if np.isnan(now[0]) and not self._has_just_succeeded():  # an outage must not cost the earlier rows
                 verdict, self._error = UNKNOWN, "it has no value"
-            if verdict in (CHANGED, SHIFTED):
+            if verdict in (CHANGED, SHIFTED, PARTED):
                 self._outdate(id, now, leaders, measure)
                 return True
             if verdict == UNKNOWN and not self._error.startswith("FileExistsError"):

@@ -45,9 +45,11 @@ def resume(spec: RunSpec, checkpoint: Checkpoint, context_size: int | None) -> S
         table.judge_by(spec.space, np.union1d(broken, format_1.misread(spec.history, table, study.imported)))
         judged_anew = bool(len(table.barred) or ((penalty > 0) != (table.penalty > 0)).any())
     if found := found or list(_misfits(spec, stored)):
+        path = str(checkpoint.path)
+        source = f"history=Result.load({path!r})" if changes.rows_carry_over(before, now) else f"related=[{path!r}]"
         raise CheckpointError(
-            f"{checkpoint.path} holds a different run: {'; '.join(found)}. To start from its results, use a new "
-            f"checkpoint folder and history=Result.load({str(checkpoint.path)!r})."
+            f"{path} holds a different run: {'; '.join(found)}. To start from its results, use a new checkpoint "
+            f"folder and {source}."
         )
     spec.related.compare(study)
     table.space = spec.space  # the real choices and functions, in place of their labels

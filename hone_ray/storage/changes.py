@@ -36,6 +36,14 @@ def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]
         yield f"a context had {stored['context_size']} numbers and now has {wanted['context_size']}"
 
 
+def rows_carry_over(stored: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    """Whether the stored rows have the parameters of the wanted run, and values of equally long trainings."""
+    old, new = (
+        (each["space"]["parameters"].keys(), each["settings"].get("steps_per_trial")) for each in (stored, wanted)
+    )
+    return old == new
+
+
 def _text(data: Any) -> str:
     """The order of a dict does not count, as it may have been made from a set."""
     return json.dumps(data, sort_keys=True)

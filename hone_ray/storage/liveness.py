@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from hone_ray.storage import files
@@ -33,7 +35,19 @@ def driver_state(store: Store) -> DriverState:
     if (driver.get("host"), driver.get("pids")) == (socket.gethostname(), process_table()):
         with contextlib.suppress(PermissionError):
             alive = any(sign.lives_here for sign in signs) if signs is not None else bool(writing_process(store))
+    if not alive and signs is None and (pid := _lock_holder(store)):  # it checks the run before it writes
+        return DriverState(True, f"{socket.gethostname()}:{pid}", 0.0)
     return DriverState(alive, f"{driver['host']}:{driver.get('pid')}" if "host" in driver else "", silence)
+
+
+def _lock_holder(store: Store) -> int | None:
+    """The process on this host that holds the lock, where Linux lists it."""
+    with contextlib.suppress(OSError):
+        lock = os.stat(store.path / "lock")
+        file = f"{os.major(lock.st_dev):02x}:{os.minor(lock.st_dev):02x}:{lock.st_ino}"
+        if held := re.search(rf"FLOCK +\w+ +WRITE +(\d+) {file} ", Path("/proc/locks").read_text()):
+            return int(held[1])
+    return None
 
 
 def writing_process(store: Store) -> int | None:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ def checkpoint_store(path: str | os.PathLike[str]) -> Store:
     """The store that a user's `checkpoint` argument names."""
     if not isinstance(path, str | os.PathLike) or not str(path):
         raise CheckpointError(f"checkpoint must name a folder or a URL, not {path!r}.")
+    if re.match(r"(sqlite|postgresql|mysql)(\+\w+)?://", str(path)):
+        raise CheckpointError("checkpoint names a folder or a bucket, such as 'runs/first', and not a database.")
     if folder := local_path(path):
         path = folder.resolve()
         if "/runtime_resources/working_dir_files/" in f"{path}/":

@@ -21,7 +21,7 @@ from hone_ray.storage.bucket.urls import shown
 from hone_ray.tables.columns import Columns
 from hone_ray.tables.error_context import about
 from hone_ray.tables.rows import status_codes
-from hone_ray.tables.sources import open_history
+from hone_ray.tables.sources import is_from_tuner, open_history
 from hone_ray.tables.spelling import folded
 from hone_ray.tables.values import convert, numbers, to_columns
 
@@ -59,7 +59,7 @@ def read_related(related: Any, space: SearchSpace, config: OptimizerConfig) -> t
         place, is_path = f"related[{number}]", isinstance(source, str | os.PathLike)
         if isinstance(source, RelatedRun):
             runs.append(source)
-        elif is_path or isinstance(source, Result | pd.DataFrame | list | tuple) or hasattr(source, "get_dataframe"):
+        elif is_path or isinstance(source, Result | pd.DataFrame | list | tuple) or is_from_tuner(source):
             with about(place):
                 runs.append(_read(shown(os.fspath(source)) if is_path else place, source, space, config, translate))
         else:

@@ -21,6 +21,11 @@ MAX_BYTES = 250_000_000
 _WORKBOOKS = ".xlsx", ".xls", ".ods"
 
 
+def is_from_tuner(source: Any) -> bool:
+    """Whether it is an Optuna study, or the results of Ray Tune."""
+    return hasattr(source, "trials_dataframe") or hasattr(source, "get_dataframe")
+
+
 def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Result | pd.DataFrame:
     if is_url(history):
         return Result.load(history)
@@ -31,6 +36,8 @@ def open_history(history: Any, space: SearchSpace, objectives: list[str]) -> Res
         return Result.load(path) if table is None else table
     if isinstance(history, Result | pd.DataFrame):
         return history
+    if hasattr(history, "trials_dataframe"):
+        return history.trials_dataframe()
     if hasattr(history, "get_dataframe"):
         return tune_table(history)
     rows: list[Any] = list(history) if isinstance(history, Iterable) and not isinstance(history, Mapping) else [None]

@@ -246,6 +246,6 @@ def test_measurements_are_subtracted_from_all_matches():
             simulator(wrong)
     with pytest.raises(ValueError, match="needs 'all'"):
         simulator([1], all=False)
-    for given in {}, {"objectives": {"misfit": "minimize"}}:
+    for options in {}, {"objectives": {"misfit": "minimize"}}:
         with pytest.raises(ValueError, match="name it 'residuals'"):
-            optimize(simulator([1, 2], "misfit"), X, max_evaluations=1, **given)
+            optimize(simulator([1, 2], "misfit"), X, max_evaluations=1, **options)

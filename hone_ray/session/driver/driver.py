@@ -16,6 +16,7 @@ from hone_ray.executors.interruption import STOPS, Interrupted
 from hone_ray.session.driver.artifacts import Artifacts
 from hone_ray.session.driver.background import Background
 from hone_ray.session.driver.controls import Controls
+from hone_ray.session.driver.curve_check import CurveCheck
 from hone_ray.session.driver.deaths import Deaths
 from hone_ray.session.driver.dispatch import Dispatcher
 from hone_ray.session.driver.failures import Failures
@@ -55,6 +56,7 @@ class Driver:
         single = options.timeout if options.vectorized else options.callback and not executor.parallel
         self._dispatcher = Dispatcher(session, executor, self._artifacts, bool(single), options.vectorized)
         self._failures = Failures(session, options.on_error)
+        self._curves = CurveCheck()
         self._controls = Controls(session, executor, self._dispatcher, self._record, self._run_again)
         may_die = session.recorder and not executor.parallel  # of its objective, and then be resumed
         self._deaths = Deaths(session, self._artifacts.saved_step) if may_die else None
@@ -335,6 +337,8 @@ class Driver:
             if new.objects:
                 self._artifacts.take_objects(new)
             self._failures.watch(new)
+            if "curve" in new.extras:
+                self._curves.watch(new)
 
     def _collect(self) -> None:
         """Record what is finished of a chunk that runs in the driver's own thread."""
