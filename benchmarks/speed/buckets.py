@@ -10,7 +10,7 @@ from unittest.mock import patch
 import fsspec
 
 from benchmarks.harness import s3
-from benchmarks.harness.pages import publish, table
+from benchmarks.harness.pages import headline, publish, table
 from hone_ray import RangeParameter, Result, optimize
 from hone_ray.storage.bucket.store import Bucket
 
@@ -83,6 +83,11 @@ def main():
         f"Each run is of CMA-ES on 10 parameters. A training has {EPOCHS} reports and a file. The runs are made in far "
         "less than a day, but with an upload after every record of the journal.",
         table(["Run", "Rows", "Objects", "MB", "Open, s", "Requests", "Resume, s", "Requests"], rows),
+        headlines=[
+            headline(
+                "Seconds and requests to open it, at most", f"{max(r[4] for r in rows):.2g}, {max(r[5] for r in rows)}"
+            )
+        ],
         packages=["s3fs", "moto"],
     )
 

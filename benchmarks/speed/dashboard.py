@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness.browser import chromium, resize, text
-from benchmarks.harness.pages import publish, table
+from benchmarks.harness.pages import headline, publish, table
 from benchmarks.speed.command_line import SPACE, objective, run
 from hone_ray import optimize
 
@@ -155,6 +155,10 @@ def main():
             ["Evaluations a second, alone", "With the page open", "The server's share of a core", "The browser's"],
             [[alone, watched, *(f"{share:.1%}" for share in shares)]],
         ),
+        headlines=[
+            headline(f"Seconds to open {ROWS:,} rows", max(row[1] for row in opens), at_most=3),
+            headline("Seconds until a new result shows, at most", max(map(max, found.values())), at_most=3),
+        ],
     )
 
 

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness.pages import publish, table
+from benchmarks.harness.pages import headline, publish, table
 from benchmarks.harness.studies import optuna_study
 from benchmarks.harness.timing import rate
 from hone_ray import RandomSearch, RangeParameter, optimize
@@ -147,7 +147,7 @@ def main():
     in_rustuna, in_optuna, in_cmaes = rate(rustuna, 100_000), rate(optuna, 3000), rate(cmaes, 50_000)
     parallel = partial(ours, stored=True, workers=2)
     rates = [
-        beside("Random, inline", inline, "Rustuna", in_rustuna, 2),
+        beside("Random, inline", inline, "Rustuna", in_rustuna, 3),
         beside("Random, inline, checkpoint", rate(partial(ours, stored=True), 300_000), "Rustuna", in_rustuna),
         beside("Random, ask and tell singly", rate(ours_by_hand, 20_000), "Optuna", in_optuna),
         beside("CMA-ES, inline", cma, "pycma", rate(pycma, 20_000), 2),
@@ -174,7 +174,7 @@ def main():
     with embedded(num_cpus=2, log_to_driver=False):
         logging.getLogger("ray").setLevel(logging.ERROR)
         on_ray = rate(parallel, 500_000)
-        rates.append(beside("Random, 2 Ray workers, checkpoint", on_ray, "a Ray task each", rate(ray_tasks, 4000), 50))
+        rates.append(beside("Random, 2 Ray workers, checkpoint", on_ray, "a Ray task each", rate(ray_tasks, 4000), 200))
         in_ray = [busy_share(seconds, "ray", method) for seconds, _, method in cases]
         rates.append(beside("Random, 2 Ray workers, checkpoint", on_ray, "Ray Tune", rate(ray_tune, 300, 1), 1000))
     busy = [
@@ -182,7 +182,7 @@ def main():
             f"{1000 * seconds:g} ms",
             method,
             *(f"{share:.1%}" for share in shares),
-            f"{target:.0%}" * (method == "random"),
+            f"{target:.0%}",
         ]
         for (seconds, target, method), *shares in zip(cases, in_processes, in_ray, strict=True)
     ]
@@ -205,6 +205,11 @@ def main():
             [million("random"), million("cmaes")],
         ),
         f"`import hone_ray` takes {importing:.2f} s; the target is 0.5 s.",
+        headlines=[
+            *(headline(f"{case}, over {peer}", ratio, at_least=aim) for case, _, peer, _, ratio, aim in rates if aim),
+            headline("CMA-ES with evaluations of 1 ms: Ray workers busy", busy[-1][3], at_least=busy[-1][4]),
+            headline("Seconds to import", float(importing), at_most=0.5),
+        ],
         packages=["ray", "rustuna", "optuna", "cma", "cmaes"],
     )
 

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import psutil
 
-from benchmarks.harness.pages import publish, table
+from benchmarks.harness.pages import headline, publish, table
 from benchmarks.harness.studies import optuna_study
 from hone_ray import ASHA, RangeParameter, optimize
 
@@ -106,6 +106,10 @@ def main():
         table(["Evaluations", "Steps", "Executor", "hone_ray", "Optuna", "Ratio", "With the start"], rows),
         "One training saves a gigabyte while another worker finishes an evaluation every 20 ms.",
         table(["Executor", "Seconds to save", "Driver's growth, MB", "Longest wait for a result, s"], states),
+        headlines=[
+            headline(f"Reports over Optuna's, {each}, at worst", min(r[5] for r in rows if r[2] == each), at_least=2)
+            for each in EXECUTORS
+        ],
         packages=["optuna", "ray"],
     )
 

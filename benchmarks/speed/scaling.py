@@ -40,6 +40,14 @@ EVERYWHERE = {
     "Evaluations with noise": (lambda n: plain(noise=True, max_evaluations=n), None),
     "Evaluations of 2 objectives": (lambda n: objectives(2, max_evaluations=n), None),
     "Evaluations with a checkpoint": (lambda n: plain(checkpoint=True, max_evaluations=n), None),
+    "Evaluations with a bucket in memory": (lambda n: plain(checkpoint="bucket", max_evaluations=n), None),
+    "Evaluations with TensorBoard": (lambda n: plain(checkpoint=True, track="tensorboard", max_evaluations=n), None),
+    "Files of each evaluation": (cases.files, 10),
+    "Lines that each evaluation prints": (cases.lines, 1000),
+    "Steps of trainings that pause": (cases.pauses, 30),
+    "Rows of a related run": (lambda n: plain(related=n), 100),
+    "Shares of a mixture": (cases.mixture, 5),
+    "Residuals": (cases.residuals, 100),
 }
 TIMEOUT = {"Evaluations with a timeout": (lambda n: plain(timeout=60, max_evaluations=n), None)}
 INLINE = {
@@ -195,6 +203,7 @@ def warm_up():
     warnings.simplefilter("ignore")
     logging.getLogger("hone_ray").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
+        cases.by_optimize(plain(checkpoint="bucket", track="tensorboard").prepare(2, folder))
         case = objectives(2).prepare(SHORT, folder)
         report.page(cases.by_optimize(case), "run")
         cases.by_optuna(case)
@@ -214,8 +223,8 @@ def main():
         f"nothing grows faster than its job, which is about ×10, and Optuna takes at least {AHEAD} times as long. The "
         "ratios are its time over ours at the two sizes. **Bold ones miss the target; below 1 we lose.**",
         f"### The default method\n\nCPU seconds of an inline run, of {BUDGET} evaluations unless their number is what "
-        "grows. MB is the rise of peak memory at the larger size. The default uses Gaussian processes on small budgets "
-        "and cheaper methods on large ones, so a longer run can take less time.",
+        "grows. MB is the rise of peak memory at the larger size. The default leaves more and more evaluations to "
+        "cheap searches if its models stop paying, so a long run costs less for each.",
         "Optuna has its defaults, and a journal file for the checkpoint. It has no constraints that are never broken. "
         f"It gets {cases.PEER_SECONDS} s after its random trials; ≥ marks a run whose other trials are counted at the "
         "pace it had by then. We lose on small budgets, where a Gaussian process costs more than Optuna's default "

@@ -1,6 +1,7 @@
 """Each feature as a run of any size, and the ways to start that run."""
 
 import contextlib
+import inspect
 import io
 import json
 import math
@@ -15,7 +16,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from sklearn.base import BaseEstimator
 
-from benchmarks.speed.scaling_objectives import bowl, noisy, trade_off, training
+from benchmarks.speed.scaling_objectives import bowl, misfit, noisy, pausing, printing, trade_off, training, writing
 from hone_ray import (
     ChoiceParameter,
     Constraint,
@@ -42,7 +43,7 @@ class Missing(Exception):
 
 @dataclass
 class Case:
-    """`settings` are keywords of `optimize`. A history is a number of random rows until `prepare` has made them."""
+    """`settings` are keywords of `optimize`. A history or a related run is a number of rows until `prepare`."""
 
     space: SearchSpace
     objective: object = bowl
@@ -54,12 +55,15 @@ class Case:
         if rows := self.settings.get("history"):
             sampled(self, rows).save(self.folder / "history")
             self.settings["history"] = Result.load(self.folder / "history")
-        if self.settings.get("checkpoint"):
-            self.settings["checkpoint"] = str(self.folder / "run")
+        if rows := self.settings.get("related"):
+            sampled(self, rows).save(self.folder / "related")
+            self.settings["related"] = [str(self.folder / "related")]
+        if place := self.settings.get("checkpoint"):
+            self.settings["checkpoint"] = f"{'memory:/' * (place == 'bucket')}{self.folder}/run"
         return self
 
     def lacks(self, *keys):
-        if not self.settings.keys().isdisjoint(keys):
+        if not {*self.settings, *inspect.signature(self.objective).parameters}.isdisjoint(keys):
             raise Missing
 
 
@@ -107,7 +111,33 @@ def objectives(n, **settings):
 
 
 def reports(n):
-    return Case([*box(5), FixedParameter("steps", n)], training, {"pruner": MedianPruner()})
+    return sized(training, "steps", n, pruner=MedianPruner())
+
+
+def sized(objective, name, n, **settings):
+    """For an objective that takes its size as an argument."""
+    return Case([*box(5), FixedParameter(name, n)], objective, settings)
+
+
+def pauses(n):
+    return sized(pausing, "steps", n, steps_per_trial=n, checkpoint=True)
+
+
+def files(n):
+    return sized(writing, "files", n, checkpoint=True)
+
+
+def lines(n):
+    return sized(printing, "lines", n, checkpoint=True)
+
+
+def residuals(n):
+    return sized(misfit, "count", n)
+
+
+def mixture(n):
+    parts = box(n)
+    return Case(SearchSpace(parts, [sum(parts) == 1]))
 
 
 def plain(**settings):
@@ -121,11 +151,12 @@ def by_optimize(case, executor="inline"):
     if executor == "inline":
         case.lacks("timeout")
     workers = 1 if executor == "inline" else WORKERS
-    return optimize(case.objective, case.space, executor=executor, workers=workers, progress=False, **case.settings)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return optimize(case.objective, case.space, executor=executor, workers=workers, progress=False, **case.settings)
 
 
 def by_hand(case, _):
-    case.lacks("timeout", "pruner")
+    case.lacks("timeout", "trial", "track", "lines")
     settings = dict(case.settings)
     folder = settings.pop("checkpoint", None)
     optimizer = choose_optimizer(case.space, **settings)
@@ -152,10 +183,14 @@ class Model(BaseEstimator):
 
 
 def by_search_cv(case, executor):
-    case.lacks("objectives", "pruner", "history", *["timeout"] * (executor == "inline"))
+    case.lacks("objectives", "trial", "history", "lines", "count", *["timeout"] * (executor == "inline"))
     settings = dict(case.settings)
     own = {"n_iter": settings.pop("max_evaluations"), "random_state": settings.pop("seed")}
-    own |= {"checkpoint": settings.pop("checkpoint", None), "n_jobs": 1 if executor == "inline" else WORKERS}
+    own |= {
+        "checkpoint": settings.pop("checkpoint", None),
+        "related": settings.pop("related", None),
+        "n_jobs": 1 if executor == "inline" else WORKERS,
+    }
     search = HoneSearchCV(
         Model(case.objective), case.space, cv=[([0], [1])], refit=False, executor=executor, settings=settings, **own
     )
@@ -170,13 +205,17 @@ def by_command(case, executor):
     study |= {key: value for key, value in {"history": "history", "pruner": {"kind": "median"}}.items() if key in study}
     study["objective"] = f"{case.objective.__module__}:{case.objective.__name__}"
     study |= {key: list(map(repr, getattr(case.space, key))) for key in ("constraints", "conditions")}
-    study |= {"checkpoint": "run", "progress": False, "parameters": dump_space(case.space)["parameters"]}
+    study |= {
+        "checkpoint": study.get("checkpoint", str(case.folder / "run")),
+        "progress": False,
+        "parameters": dump_space(case.space)["parameters"],
+    }
     for parameter in study["parameters"].values():
         del parameter["kind"]
     (case.folder / "study.toml").write_text("\n".join(f"{key} = {_toml(value)}" for key, value in study.items()))
     with contextlib.redirect_stdout(io.StringIO()):
         command(["run", str(case.folder / "study.toml")], standalone_mode=False)
-    return Result.load(case.folder / "run")
+    return Result.load(study["checkpoint"])
 
 
 def _toml(value):
@@ -201,6 +240,9 @@ def optuna_study(case, history=None):
 def by_optuna(case):
     """Returns the CPU seconds that the trials it had no time for would have taken at the pace of its last ones."""
     if case.space.constraints:  # its samplers evaluate infeasible points
+        raise Missing
+    case.lacks("related", "steps_per_trial", "files", "lines", "count", "track")
+    if str(case.settings.get("checkpoint")).startswith("memory:"):
         raise Missing
     study, budget, starts = optuna_study(case, case.settings.get("history")), case.settings["max_evaluations"], []
     signal.signal(signal.SIGPROF, signal.default_int_handler)  # one trial on a wide space can take a minute

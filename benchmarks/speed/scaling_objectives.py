@@ -22,3 +22,28 @@ def training(trial, steps, **params):
     for step in range(1, steps + 1):
         trial.report(step, value + 1 / step)
     return value
+
+
+def pausing(trial, steps, **params):
+    value = bowl(**params)
+    trial.restored and (trial.restored / "state").read_bytes()
+    for step in range(trial.step + 1, steps + 1):
+        trial.report(step, value + 1 / step, save=lambda folder: (folder / "state").write_bytes(bytes(1000)))
+    return value + 1 / steps
+
+
+def writing(trial, files, **params):
+    for file in range(files):
+        (trial.dir / str(file)).write_bytes(bytes(1000))
+    return bowl(**params)
+
+
+def printing(lines, **params):
+    for line in range(lines):
+        print("step", line)
+    return bowl(**params)
+
+
+def misfit(count, **params):
+    values = list(params.values())
+    return {"residuals": [(values[i % len(values)] - 0.3) * (1 + i / count) for i in range(count)]}
