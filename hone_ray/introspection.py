@@ -18,6 +18,7 @@ from typing import Any
 Sources = dict[str, tuple[str, bytes | None]]  # by module: its file and text, or a bare package's folder and None
 
 _IMPORTED = re.compile(rb"(?:^|[;:])\s*(?:from\s+(\w+)|import\s+([\w., ]+))|import\w*\(\s*f?['\"](\w+)", re.MULTILINE)
+_NAMING = "IMPORT_NAME", "IMPORT_FROM"  # the instructions that name what they import
 
 
 @functools.cache
@@ -121,7 +122,7 @@ def imported(code: CodeType) -> set[str]:
         if {"import_module", "__import__"}.intersection(each.co_names):
             names += [text for text in each.co_consts if type(text) is str]
         if dis.opmap["IMPORT_NAME"] in each.co_code[::2]:
-            names += [step.argval for step in dis.get_instructions(each) if step.opname.startswith("IMPORT_")]
+            names += [step.argval for step in dis.get_instructions(each) if step.opname in _NAMING]
     return {word for name in names for word in name.split(".")}
 
 

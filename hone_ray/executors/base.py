@@ -167,6 +167,7 @@ class Executor:
     has_actors = False
     one_machine = True
     chunk_seconds = 0.05, 0.05  # the work that a chunk should hold, at first and once a run is under way
+    hand_over = 0.0003  # seconds for which a worker idles between two chunks
     workers = 1  # how many evaluations can run at once now
     cleaning = False  # evaluations have been asked to stop, and are saving or cleaning up
     is_overdue = False  # the signal that `defers` has put off has come again

@@ -6,6 +6,7 @@ Points are matrices as `SearchSpace` describes them. Methods always minimize.
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -82,6 +83,7 @@ class Request:
     prices: Any = None  # under a budget in cost or time: see costs.py
     asked: int = 0  # by hand, the n of this `ask`; a method that is never told is otherwise asked for larger blocks
     trainings: Any = None  # for a method that plans steps: see trainings/view.py
+    seconds: float = math.inf  # that proposing may take before workers idle; a repeatable run has no such limit
 
 
 @dataclass(slots=True)
@@ -122,6 +124,7 @@ class Method(Generic[Config]):
 
     slow = False  # steps take milliseconds: they run beside the driver, on one BLAS thread
     weighs_cost = False  # its requests have `prices`
+    backlog = 0  # the most untold rows for each worker that it accepts, where evaluations are too quick for fewer
     patience = 200  # repeats after which it counts as stuck
     memo_size = 0
     state: Any = None

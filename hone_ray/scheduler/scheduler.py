@@ -24,6 +24,7 @@ from hone_ray.scheduler.allowance import Allowance
 from hone_ray.scheduler.budget import Budget
 from hone_ray.scheduler.finals import Finals
 from hone_ray.scheduler.ledger import Counters, Event, Positions, Save, Untold, empty_memo
+from hone_ray.scheduler.pace import Pace
 from hone_ray.scheduler.pricing import Pricing
 from hone_ray.scheduler.shard import Reply, Shard, Step, Streams
 
@@ -137,7 +138,7 @@ class Scheduler:
         """Whether a reply is awaited."""
         return len(self._out) > len(self._replies)
 
-    def plan(self, workers: int, demand: int, time_spent: float = 0) -> list[Step]:
+    def plan(self, workers: int, demand: int, time_spent: float = 0, pace: Pace | None = None) -> list[Step]:
         """The steps that can start now.
 
         `demand` is how many rows the executor could use, running and queued. `time_spent` is a share of max_time.
@@ -156,10 +157,15 @@ class Scheduler:
         window = method.window(workers)
         if not self.budget.ordered:
             window = max(workers, min(window, -(-demand // count)))
+            window = max(window, pace.window(method, workers)) if pace else window
         choose = self._in_order if self.budget.ordered else self._on_arrival
         shards = range(count if self.counters[0].steps else 1)  # the starting points get the first ids
         choices = [(s, choose(s, window)) for s in shards if s not in self._out]
-        return [self._step(s, *choice, workers) for s, choice in choices if choice]
+        steps = [self._step(s, *choice, workers) for s, choice in choices if choice]
+        if pace and not (self.budget.ordered or self.allowance):  # a budget in cost is dearer than idle workers
+            for request in filter(None, (step.request for step in steps)):
+                request.seconds = pace.step_seconds
+        return steps
 
     def _in_order(self, s: int, window: int) -> tuple[Positions, int] | None:
         """Tell as few of the oldest entries as make room in the window: no timing can change that."""

@@ -1,5 +1,8 @@
 """Which points a run has already issued."""
 
+import itertools
+from collections import deque
+
 import numpy as np
 
 from hone_ray.codec import Array
@@ -29,10 +32,12 @@ class Seen:
         New points take the ids from `next_id` on. With `every_row`, a repeat uses up an id too.
         """
         keys, first = self._keys(points), self._first
-        fresh = dict(zip(keys, range(next_id, next_id + len(keys)), strict=True))
-        if len(fresh) == len(keys) and first.keys().isdisjoint(keys):
-            first.update(fresh)
+        before = len(first)
+        deque(map(first.setdefault, keys, itertools.count(next_id)), maxlen=0)
+        if len(first) == before + len(keys):
             return None
+        while len(first) > before:  # some are repeats, so the new ones get other ids
+            first.popitem()
         ids = []
         for key in keys:
             ids.append(first.setdefault(key, next_id))

@@ -21,6 +21,7 @@ from hone_ray.optimizers.trainings.view import NEW, Move, Purse, Reports, Traini
 from hone_ray.scheduler.allowance import FREE_ROWS
 from hone_ray.scheduler.finals import SHARE
 from hone_ray.scheduler.ledger import Counters, Untold, empty_memo
+from hone_ray.scheduler.pace import Pace
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.shard import Step
 from hone_ray.space.programs import is_finite
@@ -59,7 +60,7 @@ class TrainingScheduler(Scheduler):
         """The method keeps to the budgets itself."""
         return super().room if self._is_done else None
 
-    def plan(self, workers: int, demand: int, time_spent: float = 0) -> list[Step]:
+    def plan(self, workers: int, demand: int, time_spent: float = 0, pace: Pace | None = None) -> list[Step]:
         table, self._time_spent = self.table, time_spent
         if self._is_done:
             issued = table.issued

@@ -24,6 +24,7 @@ from hone_ray.optimizers.trainings.view import Move
 from hone_ray.results.result import Result
 from hone_ray.results.summary import counted, saved_note
 from hone_ray.results.view import Belongings
+from hone_ray.scheduler.pace import Pace
 from hone_ray.scheduler.scheduler import Scheduler
 from hone_ray.scheduler.seen import Seen
 from hone_ray.scheduler.shard import Reply, Step
@@ -141,10 +142,10 @@ class Session:
         room = self.scheduler.room if count and self.scheduler.is_gated else None
         return count if room is None else min(count, room)
 
-    def plan(self, workers: int, demand: int) -> list[Step]:
+    def plan(self, workers: int, demand: int, pace: Pace | None = None) -> list[Step]:
         """The method's steps that can start now. The client has them taken, wherever it likes, and calls `apply`."""
         with self._lock:
-            return self.scheduler.plan(workers, demand, self.elapsed / self._max_time)
+            return self.scheduler.plan(workers, demand, self.elapsed / self._max_time, pace)
 
     def apply(self, reply: Reply | None) -> None:
         """Give ids to the points that a step has proposed."""

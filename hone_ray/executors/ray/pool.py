@@ -55,7 +55,8 @@ class RayPool(Executor):
     """Ray reports results in threads of its own. Whoever takes a chunk's number from `_running` returns the chunk."""
 
     has_actors = True
-    chunk_seconds = 0.05, 0.25  # a worker idles about 4 ms between two tasks, even if the second was queued
+    chunk_seconds = 0.05, 0.25
+    hand_over = 0.003  # even if the second task was queued
 
     def __init__(self, options: RayExecutor, workers: int | None) -> None:
         super().__init__()

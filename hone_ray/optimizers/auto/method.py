@@ -110,11 +110,13 @@ class Auto(Method[OptimizerConfig]):
         return np.where(memo[:, :1] == which, memo[:, 1 : 1 + self._searches[which].memo_size], np.nan)
 
     def propose(self, request: Request, rng: np.random.Generator) -> Proposal:
-        parts = []
-        for which, n in enumerate(self._deal(request)):
-            if n:
+        parts, counts = [], self._deal(request)
+        for which in _MODELS, _CHEAP, _SQP:
+            if n := counts[which]:
                 asked = dataclasses.replace(request, n=n, pending_memo=self._own(request.pending_memo, which))
                 part = self._search(which).propose(asked, rng)
+                if which == _MODELS:  # what they had no time for
+                    counts[_CHEAP] += n - len(part.points)
                 memo = np.full((len(part.points), self.memo_size), float(which))
                 memo[:, 1 : 1 + part.memo.shape[1]] = part.memo
                 parts.append((part.points, memo))

@@ -21,6 +21,7 @@ class Affordable(Candidates):
         super().__init__(space, taken)
         self._model, self._overhead, weight = prices.model, prices.overhead, prices.weight
         self._power, known = weight * prices.left / prices.total, bool(self._model.rows)
+        self._drawn: Array | None = None
         self._is_first = bool(weight) and not len(taken)
         # As with Student's t, few rows call for more caution.
         self._caution = _CAUTION * weight * np.sqrt(1 + FEW_ROWS / self._model.rows) if known else 0.0
@@ -40,7 +41,9 @@ class Affordable(Candidates):
         """If none is cheap enough, the cheapest. The very first is the cheap one that lies nearest the middle."""
         if self._excess(unit := super().random(rng)[None]) <= 1 and not self._is_first:
             return unit[0]
-        drawn = Candidates.usable(self, np.vstack([unit, self.space.sample_unit(SAMPLES, rng)]))
+        if self._drawn is None:  # once, since that is slow under tight constraints
+            self._drawn = self.space.sample_unit(SAMPLES, rng)
+        drawn = Candidates.usable(self, np.vstack([unit, self._drawn]))
         remoteness = np.nanmean((drawn - 0.5) ** 2, axis=1) * self._is_first
         return drawn[np.lexsort((remoteness, np.maximum(self._excess(drawn), 1)))[0]] if len(drawn) else unit[0]
 

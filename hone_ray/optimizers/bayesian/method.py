@@ -1,5 +1,6 @@
 """Bayesian optimization: local searches and a global model share the evaluations."""
 
+import time
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ from hone_ray.space.sampling import latin_cells
 from hone_ray.space.unit import filled
 
 _SPREAD, _MORE_SPREAD = 2, 8  # opening rows after the first; see `design`
+_LEAST_PENDING = 16  # rows that it keeps out, however long they take to propose
 _JITTERED = 20  # ranges up to which seeds differ in the first row; with more, the offsets would add up to a real loss
 
 
@@ -101,8 +103,10 @@ class Bayesian(Method[BayesianConfig]):
         design = self.design[:0] if custom and asked is not None else self.design  # a model given to `ask` skips it
         taken = keys(pending) if self.config.noise else np.append(archive.keys, keys(pending))  # noise allows repeats
         candidates = Affordable(self.space, taken, request.prices) if request.prices else Candidates(self.space, taken)
-        sources = request.pending_memo[:, 0]
-        for _ in range(request.n):
+        sources, given, deadline = request.pending_memo[:, 0], len(pending), time.monotonic() + request.seconds
+        for made in range(request.n):
+            if made and time.monotonic() > deadline and np.count_nonzero(~np.isnan(sources)) >= _LEAST_PENDING:
+                break
             unit, source, count = None, GLOBAL, max(len(archive) + len(pending) - self.guide.lead, 0)
             if ready and not custom and count >= len(design):
                 source = self._regions.turn(sources)
@@ -117,8 +121,8 @@ class Bayesian(Method[BayesianConfig]):
             unit = candidates.random(rng) if unit is None else unit
             candidates.take(unit)
             pending, sources = np.vstack([pending, unit]), np.append(sources, source)
-        memo = np.column_stack([sources[-request.n :], np.full(request.n, float(request.workers))])
-        return Proposal(self.space.from_unit(filled(pending[-request.n :])), memo)
+        memo = np.column_stack([sources[given:], np.full(len(pending) - given, float(request.workers))])
+        return Proposal(self.space.from_unit(filled(pending[given:])), memo)
 
     def tell(self, told: Told, rng: np.random.Generator) -> None:
         state, archive = self.state, self.state.archive

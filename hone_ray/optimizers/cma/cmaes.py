@@ -42,6 +42,7 @@ class Restarts:
 
 class CMA(Method[CMAESConfig]):
     patience = 2000  # on integers a descent ends in repeats, which cost nothing, and then restarts by itself
+    backlog = 24
     state: Restarts
 
     def __init__(self, problem: Problem, config: CMAESConfig) -> None:

@@ -10,6 +10,7 @@ from hone_ray.codec import Array
 from hone_ray.core.curves import SavedState
 from hone_ray.core.table import CRASHED, PENDING, STOPPED, Outcomes, Table
 from hone_ray.executors.base import FALSE_STARTS, Chunk, Executor, LoadError, Returned
+from hone_ray.scheduler.pace import Pace
 from hone_ray.session.driver.artifacts import Artifacts
 from hone_ray.session.session import Session
 
@@ -58,6 +59,10 @@ class Dispatcher:
     def demand(self) -> int:
         """How many rows it could use, running and queued."""
         return self._slots * self._size
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.cost, self._executor.hand_over) if self.cost and self._executor.parallel else None
 
     def probe(self, *ids: int, delay: float = 0) -> Chunk:
         """Queue more evaluations of rows' points, with their ids and seeds. They are never pruned, and make no rows."""

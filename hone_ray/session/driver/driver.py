@@ -170,7 +170,7 @@ class Driver:
                 session.stop("interrupted")
             if reason := session.stop_reason():
                 return reason
-            steps = session.plan(executor.workers, dispatcher.demand)
+            steps = session.plan(executor.workers, dispatcher.demand, dispatcher.pace)
             for step in steps:
                 signals.allow(_SIGTERM)
                 reply = self._hosts[step.shard].submit(step)
@@ -180,7 +180,8 @@ class Driver:
                 session.commit(elapsed=session.elapsed)
             if progress:
                 progress.update(session.elapsed, min(dispatcher.chunks_out + session.waiting, executor.workers))
-            self._dispatch()
+            if not steps or dispatcher.chunks_out < executor.workers:  # or more rows may come, for a larger chunk
+                self._dispatch()
             event = self._next_event()
             if event is None and not steps:
                 event = self._wait(min(_WAKE, max(session.time_left, 0)))
