@@ -32,12 +32,13 @@ def test_cmaes_proposes_ahead_only_where_evaluations_are_too_quick_for_one_gener
     assert quick[0].best_value < 1e-3
 
 
-@pytest.mark.parametrize("method", ["auto", "bayesian"])
-def test_steps_without_time_still_spend_the_whole_budget(method, monkeypatch):
+@pytest.mark.parametrize(("method", "generation"), [("auto", 32), ("bayesian", 0)])
+def test_steps_without_time_still_spend_the_whole_budget(method, generation, monkeypatch):
+    """What the default's models have no time for goes to its cheap search, which proposes a whole generation."""
     monkeypatch.setattr(pace, "_STEP_SHARE", 0)
     result, pending = search(method, 32, 1, 120)
     assert result.evaluations == len(result.df.drop_duplicates(["x0", "x1", "x2"])) == 120
-    assert 16 <= pending <= 40 and result.best_value < 0.01
+    assert 16 <= pending <= 40 + generation and result.best_value < 0.01
 
 
 def test_a_repeatable_run_ignores_the_pace():
