@@ -1,6 +1,6 @@
 # A new environment is made from the first of these that is supported. `make clean install PYTHON=...` names another.
 PYTHON = python3 python3.13 python3.12 python3.11
-JOBS = 3
+JOBS = 4
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 RUN := .venv/bin/python
 # An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.
@@ -46,11 +46,12 @@ compile: install
 	@$(RUN) -m compileall -q hone_ray benchmarks
 
 test: compile
-	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile
+	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile -m "not slow"
 
 # In the order of their names, the slowest files start early.
 test-integrations: compile install-integrations
 	$(RUN) -m pytest tests/integrations --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(RUN) -m pytest --numprocesses 3 --dist loadfile -m slow
 
 lint: install
 	.venv/bin/ruff check .

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,7 @@ from tests.support import connected_ray
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or Ray's workers would starve beside the other tests)
 
 
 @pytest.fixture(autouse=True)

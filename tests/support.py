@@ -8,7 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
-import pandas as pd
+import pytest
 
 from hone_ray import RangeParameter
 
@@ -27,6 +27,11 @@ def connected_ray(**options):
         yield
 
 
+def slow(*values, **options):
+    """A case of a parametrized test that only `make test-integrations` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def box(n, low=-5, high=5):
     return [RangeParameter(f"x{i}", low, high) for i in range(n)]
 
@@ -37,6 +42,8 @@ def rows(result):
 
 
 def assert_same_rows(one, other):
+    import pandas as pd  # not above, since workers import this module
+
     pd.testing.assert_frame_equal(rows(one), rows(other), check_exact=True)
 
 

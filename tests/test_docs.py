@@ -53,6 +53,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", list(filter(code, TOPICS)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_of_a_page_runs(page, tmp_path):
     run(code(page), tmp_path)
 
@@ -73,6 +74,7 @@ def test_a_walkthrough_can_be_followed(page, folder):
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.slow
 def test_an_example_runs_and_prints_its_result(example, tmp_path):
     out, _ = run(example.read_text(), tmp_path)
     assert out.strip()

@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")
+@pytest.mark.slow
 def test_the_example_sizes_an_op_amp(tmp_path):
     folder = shutil.copytree(ROOT / "examples" / "opamp", tmp_path / "opamp", ignore=shutil.ignore_patterns("run"))
     outcome = CliRunner().invoke(main, ["run", str(folder / "study.toml"), "--max-evaluations", "50"])

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import slow
+
 PROJECT = Path(__file__).parent / "project"
 CASES = re.findall(r"^@case\n(?:@.*\n)*(?:async )?def (\w+)", (PROJECT / "cases.py").read_text(), re.MULTILINE)
-MODES = ["processes", "timeout", "ray", "ray+timeout"]
+MODES = ["processes", slow("timeout"), "ray", slow("ray+timeout")]
 
 
 class Run:

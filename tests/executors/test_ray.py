@@ -67,6 +67,7 @@ def test_a_dashboards_address_is_not_joined(monkeypatch):
         RayExecutor(address="https://127.0.0.1:8265")
 
 
+@pytest.mark.slow
 def test_local_folders_reach_an_embedded_ray_that_stays_in_its_process_group(monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
     monkeypatch.setattr("ray._private.utils.detect_fate_sharing_support", lambda: False)  # as on macOS

@@ -15,7 +15,7 @@ import pytest
 
 from benchmarks.harness.hosts import alive
 from hone_ray import ASHA, RangeParameter, Result, optimize
-from tests.support import assert_same_rows, box, run_script, start_script, wait_until
+from tests.support import assert_same_rows, box, run_script, slow, start_script, wait_until
 
 X = [RangeParameter("x", 0, 1)]
 HEAD = """
@@ -52,7 +52,7 @@ def test_one_generator_serves_renewed_workers_and_scikit_learn(tmp_path):
     assert df.value.nunique() == 3 and set(df.cloned) == {np.random.RandomState(0).rand()} and df.finite.all()
 
 
-@pytest.mark.parametrize("executor", ["processes", "ray"])
+@pytest.mark.parametrize("executor", ["processes", slow("ray")])
 def test_a_run_keeps_the_code_that_it_started_with(executor, tmp_path):
     source = """
         import early
@@ -92,7 +92,7 @@ def test_a_setting_that_cannot_travel_is_named(tmp_path):
     assert "has set service.client to a lock" in run_script(tmp_path, HEAD + source, status=1)[1]
 
 
-@pytest.mark.parametrize("options", ["", "workers=2", "executor='ray'"])
+@pytest.mark.parametrize("options", ["", "workers=2", slow("executor='ray'")])
 def test_closed_standard_streams(options, tmp_path):
     source = f"""
         result = search(lambda x: ctypes.CDLL(None).write(1, b"noise", 5) * 0 + x, checkpoint="run", {options})
@@ -134,7 +134,7 @@ STOPPED = """
         signal.signal(signal.SIGTERM, lambda *_: print("the script's handler"))
         print(search(objective, 2, checkpoint="run", workers=1, {options}).stop_reason)
 """
-EVERYWHERE = ["executor='inline'", "executor='processes'", "executor='ray'", "executor='ray', timeout=600"]
+EVERYWHERE = ["executor='inline'", "executor='processes'", slow("executor='ray'"), slow("executor='ray', timeout=600")]
 
 
 def stopped(folder, options, number, work="time.sleep(600)", cleaning=0.5):
@@ -224,6 +224,7 @@ def test_a_pool_that_an_inline_objective_keeps_outlives_ctrl_c_but_not_the_scrip
     wait_until(lambda: not alive(each for each in psutil.process_iter() if each.pid == int(pid)), 10)
 
 
+@pytest.mark.slow
 def test_runs_in_threads_do_not_disturb_each_other(tmp_path):
     source = """
         from concurrent.futures import ThreadPoolExecutor
@@ -251,7 +252,7 @@ def test_seeded_runs_in_threads_repeat():
             assert_same_rows(result, run(seed))
 
 
-@pytest.mark.parametrize("timeout", [None, 100])
+@pytest.mark.parametrize("timeout", [None, slow(100)])
 @pytest.mark.parametrize("inner", ["tasks", "ray", "default"])
 def test_an_objective_on_ray_can_use_ray(inner, timeout, shared_ray):
     import ray

@@ -22,7 +22,7 @@ from hone_ray import (
 from hone_ray.catalog import METHODS
 from hone_ray.executors.base import FALSE_STARTS, Returned
 from hone_ray.session.driver import controls
-from tests.support import assert_same_rows, run_script, start_script
+from tests.support import assert_same_rows, run_script, slow, start_script
 
 SPACE = [RangeParameter(name, -5, 5, step=0.001) for name in ("x0", "x1")]
 DEFAULTS = {"method": "random", "max_evaluations": 60, "seed": 0, "executor": "inline"}
@@ -140,7 +140,7 @@ def test_an_objective_that_cannot_run_twice_is_no_outage(last, tmp_path):
 
 
 @pytest.mark.parametrize("executor", ["processes", "ray"])
-@pytest.mark.parametrize("timeout", [None, 100])
+@pytest.mark.parametrize("timeout", [None, slow(100)])
 @pytest.mark.parametrize("poison", [False, True], ids=["by chance", "by a point"])
 def test_a_broken_worker_is_replaced(executor, timeout, poison, tmp_path, shared_ray):
     state = {"broken": False}
@@ -152,7 +152,7 @@ def test_a_broken_worker_is_replaced(executor, timeout, poison, tmp_path, shared
             state["broken"] = True
         if state["broken"]:
             raise RuntimeError("CUDA error: device-side assert triggered")
-        return bowl(x0, x1)
+        return x0
 
     df = search(objective, executor=executor, workers=2, timeout=timeout).df
     assert df.index[df.status != "ok"].tolist() == [12] * poison and len(df) == 60
@@ -170,7 +170,7 @@ def test_timeouts_in_an_outage(tmp_path):
         with open(tmp_path / "calls", "ab") as calls:
             calls.write(b".")
             time.sleep(60 * (5 < calls.tell() <= 14))
-        return bowl(x0, x1)
+        return x0
 
     assert (
         list(search(objective, executor="processes", workers=2, timeout=0.5, max_evaluations=20).df.status)
@@ -222,7 +222,7 @@ def test_points_that_break_their_worker_fail_alone():
 
     def objective(x0, x1):
         state["broken"] |= x0 > 2
-        return bowl(x0, x1) / (not state["broken"])
+        return x0 / (not state["broken"])
 
     df = search(objective, executor="processes", workers=2).df
     assert ((df.status == "failed") == (df.x0 > 2)).all()

@@ -76,7 +76,8 @@ def test_r3_a_new_process_goes_on_in_mid_generation(tmp_path):
 )
 def test_r6_a_changed_run_is_refused_with_the_way_out(change, cause, tmp_path):
     before = search(tmp_path)
-    with pytest.raises(CheckpointError, match=cause + r".*history=Result\.load"):
+    way_out = r"related=\[" if "is gone" in cause else r"history=Result\.load"
+    with pytest.raises(CheckpointError, match=f"{cause}.*{way_out}"):
         search(tmp_path, **change)
     assert not calls and Result.load(tmp_path).df.equals(before.df)
 

@@ -29,7 +29,7 @@ from hone_ray import (
 from hone_ray.cli.main import main
 from hone_ray.storage import liveness, recorder
 from hone_ray.storage.places import locate
-from tests.support import assert_same_rows, box, start_script, wait_until
+from tests.support import assert_same_rows, box, slow, start_script, wait_until
 
 POINT = {"x0": 1.25, "x1": -2.5}
 
@@ -179,7 +179,7 @@ SCRIPT = """
         ({}, ""),
         ({"workers": 2}, "local://"),
         ({"executor": "ray", "workers": 1}, ""),
-        ({"executor": "ray", "workers": 1, "timeout": 200}, ""),
+        slow({"executor": "ray", "workers": 1, "timeout": 200}, ""),
     ],
     ids=["inline", "processes in a bucket", "ray", "ray with a timeout"],
 )

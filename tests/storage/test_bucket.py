@@ -160,11 +160,13 @@ def test_an_earlier_drivers_files_are_removed_also_before_the_first_upload(place
 
 
 def test_a_store_that_is_away_loses_nothing(place, caplog):
+    logged = caplog.handler.stream  # through `caplog`, the objective's fingerprint would reach all of pytest
+
     def objective(x0, x1, trial):
         if trial.id == 5:
             place.is_away = True
         if trial.id == 15:
-            until(lambda: "The run goes on" in caplog.text)
+            until(lambda: "The run goes on" in logged.getvalue())
             place.is_away = False
             until(lambda: place.rows() == 15)
         return writes(x0, x1, trial)
@@ -231,8 +233,10 @@ def test_a_driver_that_was_overtaken_harms_neither_the_rows_nor_the_files(place,
 
 
 def test_an_emptied_bucket_gets_the_run_again(place, caplog, monkeypatch):
+    logged = caplog.handler.stream
+
     def objective(x0, x1, trial):
-        if trial.id == 6 and not caplog.text:
+        if trial.id == 6 and not logged.tell():
             until(lambda: place.rows() == 6)
             for key in place.names():
                 with contextlib.suppress(FileNotFoundError):

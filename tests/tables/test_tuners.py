@@ -118,6 +118,7 @@ def tuned(shared_ray, tmp_path_factory):
 NESTED = [RangeParameter("net.x", 0, 1)]
 
 
+@pytest.mark.slow
 def test_a_tune_trial_that_raised_early_is_left_out(tuned, imported, caplog):
     table = tuned.get_dataframe()
     assert imported(table, NESTED).df.value.tolist() == [0.6, 0.2]
@@ -126,11 +127,13 @@ def test_a_tune_trial_that_raised_early_is_left_out(tuned, imported, caplog):
     assert imported(table.assign(status="ok"), NESTED).best_value == 0.1
 
 
+@pytest.mark.slow
 def test_tunes_results_say_which_trials_raised(tuned):
     result = RandomSearch(NESTED, history=tuned).result()
     assert result.df.status.tolist() == ["ok", "failed", "failed", "ok"] and result.best_params == {"net.x": 0.3}
 
 
+@pytest.mark.slow
 def test_a_tune_table_in_doubt_is_refused(tuned, imported):
     table = tuned.get_dataframe()
     with pytest.raises(ValueError, match="only some of the longest trials are 'done'"):

@@ -281,10 +281,12 @@ def test_a_log_is_whole_or_keeps_both_its_ends(writes):
 
 
 def test_a_log_that_cannot_be_written_is_not_worth_the_run(tmp_path, caplog):
+    logged = caplog.handler.stream
+
     def objective(trial, x):
         (trial.dir.parent / "logs").touch()
         print("x" * 3000)
-        wait_until(lambda: "Logs cannot be written" in caplog.text, 10)
+        wait_until(lambda: "Logs cannot be written" in logged.getvalue(), 10)
         return x
 
     assert set(search(objective, checkpoint=tmp_path).df.status) == {"ok"}

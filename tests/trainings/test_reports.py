@@ -20,7 +20,7 @@ from hone_ray.scheduler.standings import Standings, TrialPruner
 from hone_ray.storage import recorder
 from hone_ray.storage.places import locate
 from hone_ray.storage.records import Reader
-from tests.support import assert_same_rows, box, wait_until
+from tests.support import assert_same_rows, box, slow, wait_until
 from tests.trainings.support import everywhere, in_workers, search
 
 optimize = functools.partial(hone_ray.optimize, executor="inline")
@@ -215,7 +215,7 @@ def test_workers_that_swap_at_once_all_see_one_list(shared_ray):
     assert len(set(whole)) == len(whole) == 240 and all(seen == whole[: len(seen)] for seen in lists)
 
 
-@pytest.mark.parametrize("timeout", [None, 99])
+@pytest.mark.parametrize("timeout", [None, slow(99)])
 def test_an_evaluations_tasks_and_actors_use_its_bundles(timeout, shared_ray, tmp_path):
     def objective(trial, x):
         def group(step):
