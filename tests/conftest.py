@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -20,3 +21,7 @@ def shared_ray():
     """One Ray with 2 CPUs for a module. While it is up, a run that names no executor uses it."""
     with connected_ray(num_cpus=2):
         yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk thousands of tests and their libraries

@@ -80,6 +80,7 @@ def test_an_example_runs_and_prints_its_result(example, tmp_path):
     assert out.strip()
 
 
+@pytest.mark.slow
 def test_the_demo_continues_paused_trainings_and_hands_back_the_best_model(tmp_path):
     out, _ = run(DEMO.read_text(), tmp_path)
     networks, finished = map(int, re.search(r"(\d+) networks shared \d+ epochs, and (\d+) were", out).groups())
@@ -91,6 +92,7 @@ def test_the_demo_continues_paused_trainings_and_hands_back_the_best_model(tmp_p
     assert again.split("networks shared")[1] == out.split("networks shared")[1]
 
 
+@pytest.mark.slow
 def test_the_commands_run(folder):
     shutil.copytree(ROOT / "examples/beam", "examples/beam", ignore=shutil.ignore_patterns("run"))
     for arguments in commands("hone-ray"):

@@ -288,6 +288,7 @@ def test_a_checkpoint_looks_inside_functions_and_long_pipelines(tmp_path):
             fit(**change)
 
 
+@pytest.mark.slow
 def test_on_ray_each_worker_gets_the_data_once(shared_ray, tmp_path):
     def arrive(rows):
         with open(tmp_path / "arrivals", "a") as file:

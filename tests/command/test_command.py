@@ -20,7 +20,7 @@ from hone_ray import (
     optimize,
 )
 from hone_ray.command.pattern import parse, spell
-from tests.support import start_script, wait_until
+from tests.support import slow, start_script, wait_until
 
 X = [RangeParameter("x", -1, 1)]
 # Starts a child, and one that leaves the session and its parent. Then it notes the three ids and its folder.
@@ -210,7 +210,7 @@ def test_a_timeout_ends_the_whole_tree(tmp_path):
 
 
 @linux
-@pytest.mark.parametrize(("executor", "number"), [("inline", 2), ("inline", 9), ("processes", 9), ("ray", 2)])
+@pytest.mark.parametrize(("executor", "number"), [("inline", 2), ("inline", 9), ("processes", 9), slow("ray", 2)])
 def test_nothing_outlives_ctrl_c_or_a_killed_driver(tmp_path, executor, number):
     source = f"""
         from hone_ray import *

@@ -13,7 +13,7 @@ from tests.support import slow
 
 PROJECT = Path(__file__).parent / "project"
 CASES = re.findall(r"^@case\n(?:@.*\n)*(?:async )?def (\w+)", (PROJECT / "cases.py").read_text(), re.MULTILINE)
-MODES = ["processes", slow("timeout"), "ray", slow("ray+timeout")]
+MODES = ["processes", slow("timeout"), slow("ray"), slow("ray+timeout")]
 
 
 class Run:

@@ -32,6 +32,7 @@ def search(objective, budget=4, **options):
     return optimize(objective, X, **{"method": "random", "seed": 0, "max_evaluations": budget, **options})
 
 
+@pytest.mark.slow
 def test_one_generator_serves_renewed_workers_and_scikit_learn(tmp_path):
     from scipy import stats
     from sklearn import clone, config_context, get_config

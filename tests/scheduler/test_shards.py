@@ -70,5 +70,6 @@ def test_timing_and_resumes_change_nothing(workers, tmp_path):
     assert_same_rows(unbroken, result)
 
 
+@pytest.mark.slow
 def test_actors_give_the_same_table(shared_ray):
     assert_same_rows(*(climbers().optimize(bowl(), executor=executor, workers=2) for executor in ("ray", "inline")))

@@ -217,6 +217,7 @@ def test_a_point_that_kills_an_inline_run_becomes_a_crashed_row(seconds, killer,
     assert df[df.status != "ok"][["i", "status"]].values.tolist() == [[killer, "crashed"]] and len(df) == 2 * killer
 
 
+@pytest.mark.slow
 def test_points_that_break_their_worker_fail_alone():
     state = {"broken": False}
 

@@ -178,7 +178,7 @@ SCRIPT = """
     [
         ({}, ""),
         ({"workers": 2}, "local://"),
-        ({"executor": "ray", "workers": 1}, ""),
+        slow({"executor": "ray", "workers": 1}, ""),
         slow({"executor": "ray", "workers": 1, "timeout": 200}, ""),
     ],
     ids=["inline", "processes in a bucket", "ray", "ray with a timeout"],

@@ -176,6 +176,7 @@ def test_parallel_workers_stay_busy():
     assert executor.busy / (8 * result.elapsed) > 0.7
 
 
+@pytest.mark.slow
 def test_choices_conditions_limits_failures_and_early_stopping():
     kind, extra = ChoiceParameter("kind", ["a", "b", "c"]), RangeParameter("extra", 0, 1)
     x0, x1 = box(2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hone_ray import ASHA, CheckpointError, ObjectiveError, RandomSearch, Result
-from tests.support import assert_same_rows, run_script, start_script, wait_until
+from tests.support import assert_same_rows, run_script, slow, start_script, wait_until
 from tests.trainings.support import X, everywhere, in_workers, once, search
 
 STEPS = 6
@@ -250,7 +250,7 @@ def finish(folder):
 
 @pytest.mark.parametrize(
     ("executor", "number"),
-    [("inline", signal.SIGINT), ("inline", signal.SIGTERM), ("processes", signal.SIGINT), ("ray", signal.SIGTERM)],
+    [("inline", signal.SIGINT), ("inline", signal.SIGTERM), ("processes", signal.SIGINT), slow("ray", signal.SIGTERM)],
 )
 def test_at_a_signal_it_saves_at_its_next_report(executor, number, tmp_path):
     driver = start_at_step_3(tmp_path, executor, 25, 300)

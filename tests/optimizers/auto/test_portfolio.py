@@ -26,6 +26,7 @@ def _models_retire_after_one_row(monkeypatch):
     monkeypatch.setattr(method, "_HEAD_START", 0.01)
 
 
+@pytest.mark.slow
 def test_every_kind_of_descent_resumes_exactly(tmp_path):
     def run(**options):
         return optimize(ripples, box(5), max_evaluations=6000, seed=1, executor="inline", workers=3, **options)
