@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -18,17 +19,30 @@ class _OneThread(contextlib.ContextDecorator):
     def __enter__(self) -> None:
         with self._lock:
             if not self._steps:
-                self._limit = _blas().limit(limits=1)
+                with _in_control():
+                    self._limit = _blas().limit(limits=1)
             self._steps += 1
 
     def __exit__(self, *_: Any) -> None:
         with self._lock:
             self._steps -= 1
             if not self._steps:
-                self._limit.restore_original_limits()
+                with _in_control():
+                    self._limit.restore_original_limits()
 
 
 one_thread = _OneThread()
+
+
+@contextlib.contextmanager
+def _in_control() -> Iterator[None]:
+    """A recent threadpoolctl lets one thread set OpenBLAS's limits, and ignores the others until it is released."""
+    guarded = [each for each in _blas().lib_controllers if hasattr(each, "clear_controlling_thread")]
+    for library in guarded:
+        library.clear_controlling_thread(force=True)
+    yield
+    for library in guarded:
+        library.clear_controlling_thread()
 
 
 @functools.cache

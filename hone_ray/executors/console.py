@@ -35,8 +35,10 @@ class _Stream:
             subprocess.run(["/bin/sh", "-c", _RESCUE], cwd="/", start_new_session=True, **streams)
 
     def take(self) -> bytes:
-        if data := self.tail.read(self.tail.size()):
-            self._rescued.seek(self.tail.at)
+        if (size := self.tail.size()) == self.tail.at:  # as at nearly every print
+            return b""
+        data = self.tail.read(size)
+        self._rescued.seek(self.tail.at)
         return data
 
 
@@ -121,7 +123,8 @@ class Console:
             finally:
                 self.writer = None
                 for kind in self._real:
-                    self._pass_on(kind, self._streams[kind].take())
+                    if data := self._streams[kind].take():
+                        self._pass_on(kind, data)
 
     @property
     def misses_nothing(self) -> bool:

@@ -31,7 +31,8 @@ class Tail:
 
     def size(self) -> int:
         size = os.lseek(self.descriptor, 0, os.SEEK_END)
-        if size < self.at or os.pread(self.descriptor, len(self._last), self.at - len(self._last)) != self._last:
+        last = self._last
+        if size < self.at or (last and os.pread(self.descriptor, len(last), self.at - len(last)) != last):
             self.at, self._last = 0, b""  # `> /dev/stderr` empties the file
         return size
 

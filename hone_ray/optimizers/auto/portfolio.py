@@ -27,7 +27,7 @@ _DOUBT = 0.15  # of a broad descent's surrogate: all but an exact one follow the
 _SAME = 1e-4  # rows that differ by less in every range are one minimum
 _FAVOUR = 3  # the kind that has found the better row gets this many times the other's rows
 _LEAD_ROWS = 2  # for each parameter, before the first lead, which takes about as many to gain anything
-_MODELLED = 2000  # rows for each parameter, after which a surrogate costs more than it saves
+_MODELLED = 2000  # rows for each parameter, after which surrogates and line searches cost more CPU than they save
 
 
 @state
@@ -77,6 +77,10 @@ class Portfolio(Method[OptimizerConfig]):
         if not self.state.descent.surrogate:
             return self._plain
         return self._wary if self.state.kind == "broad" else self._modelled
+
+    @property
+    def _worth_cpu(self) -> bool:
+        return sum(self.state.spent.values()) < _MODELLED * self.space.dimension
 
     @property
     def slow(self) -> bool:  # type: ignore[override]
@@ -174,7 +178,7 @@ class Portfolio(Method[OptimizerConfig]):
         else:
             row = self.space.sample_unit(1, rng)[0]
             self._start_descent("quick", row, math.exp(rng.uniform(*np.log(_QUICK))))
-            if now.smooth:
+            if now.smooth and self._worth_cpu:
                 self._start_lead("quick", BFGS.start(row, now.best[1]))
 
     def _broad_population(self) -> int:
@@ -186,9 +190,8 @@ class Portfolio(Method[OptimizerConfig]):
 
     def _start_descent(self, kind: str, mean: Any, step: float, population: int | None = None) -> None:
         now = self.state
-        modelled = sum(now.spent.values()) < _MODELLED * self.space.dimension
         now.kind = kind
-        now.descent = (self._modelled if modelled else self._plain).start(mean, step, population, now.descent)
+        now.descent = (self._modelled if self._worth_cpu else self._plain).start(mean, step, population, now.descent)
         now.descent.rival = now.best
 
     def summary(self) -> dict[str, Any]:
