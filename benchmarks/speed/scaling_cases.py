@@ -252,7 +252,9 @@ def by_optuna(case):
                 signal.setitimer(signal.ITIMER_PROF, PEER_SECONDS)
             starts.append(time.process_time())
             _try(study, case)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, TypeError):  # numpy makes the second of the first, as it compares structured arrays
+        if len(starts) <= _STARTUP or signal.getitimer(signal.ITIMER_PROF)[0]:
+            raise
         lately = starts[max(_STARTUP, len(starts) * 3 // 4) :]
         return (budget - len(starts)) * (time.process_time() - lately[0]) / len(lately)
     signal.setitimer(signal.ITIMER_PROF, 0)
