@@ -6,7 +6,7 @@ RUN := .venv/bin/python
 # An environment holds this folder's path, so a moved or copied one is made again, as is one that does not run.
 INSTALLED := .venv/.installed-$(firstword $(shell pwd -P | cat - pyproject.toml | cksum))
 
-.PHONY: install install-integrations compile demo test test-integrations lint bench clean
+.PHONY: install install-integrations compile demo test test-integrations test-frameworks test-slow lint bench clean
 
 install: $(INSTALLED)
 
@@ -48,10 +48,16 @@ compile: install
 test: compile
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist loadfile -m "not slow"
 
-# In the order of their names, the slowest files start early.
+# The first of these mostly waits for servers, so the two share the cores.
 test-integrations: compile install-integrations
+	@$(MAKE) --jobs 2 test-frameworks test-slow
+
+# In the order of their names, the slowest files start early.
+test-frameworks:
 	$(RUN) -m pytest tests/integrations --numprocesses 2 --dist loadfile --no-loadscope-reorder
-	$(RUN) -m pytest --numprocesses 3 --dist loadfile -m slow
+
+test-slow:
+	$(RUN) -m pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: install
 	.venv/bin/ruff check .

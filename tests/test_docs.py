@@ -59,6 +59,7 @@ def test_the_code_of_a_page_runs(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_walkthrough_can_be_followed(page, folder):
     for name, text in re.findall(r"as `(\S+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.DOTALL):
         Path(name).write_text(text)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import slow
+pytestmark = pytest.mark.slow
 
 PROJECT = Path(__file__).parent / "project"
 CASES = re.findall(r"^@case\n(?:@.*\n)*(?:async )?def (\w+)", (PROJECT / "cases.py").read_text(), re.MULTILINE)
-MODES = ["processes", slow("timeout"), slow("ray"), slow("ray+timeout")]
+MODES = ["processes", "timeout", "ray", "ray+timeout"]
 
 
 class Run:

@@ -58,6 +58,7 @@ def test_r1_f5_kill_9(executor, tmp_path):
 
 @pytest.mark.parametrize("executor", EXECUTORS)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["r5_sigterm", "ctrl_c"])
+@pytest.mark.slow
 def test_f5_a_signal_to_the_process_group(executor, number, tmp_path):
     driver, family = start(tmp_path, executor)
     began = time.monotonic()

@@ -156,6 +156,7 @@ def test_s4_with_noise_points_repeat_and_the_mean_decides(method):
 
 
 @pytest.mark.parametrize("method", ADAPTIVE)
+@pytest.mark.slow
 def test_f1_failures_push_the_search_away(method):
     def objective(x):
         return math.nan if x > 0.5 else (x - 0.3) ** 2

@@ -22,7 +22,7 @@ from hone_ray import (
 from hone_ray.catalog import METHODS
 from hone_ray.executors.base import FALSE_STARTS, Returned
 from hone_ray.session.driver import controls
-from tests.support import assert_same_rows, run_script, slow, start_script
+from tests.support import assert_same_rows, run_script, start_script
 
 SPACE = [RangeParameter(name, -5, 5, step=0.001) for name in ("x0", "x1")]
 DEFAULTS = {"method": "random", "max_evaluations": 60, "seed": 0, "executor": "inline"}
@@ -140,8 +140,9 @@ def test_an_objective_that_cannot_run_twice_is_no_outage(last, tmp_path):
 
 
 @pytest.mark.parametrize("executor", ["processes", "ray"])
-@pytest.mark.parametrize("timeout", [None, slow(100)])
+@pytest.mark.parametrize("timeout", [None, 100])
 @pytest.mark.parametrize("poison", [False, True], ids=["by chance", "by a point"])
+@pytest.mark.slow
 def test_a_broken_worker_is_replaced(executor, timeout, poison, tmp_path, shared_ray):
     state = {"broken": False}
 

@@ -82,6 +82,7 @@ def test_sparse_reports_do_not_overrun_the_budget(workers, total):
     assert total - 1000 < 50 * len(result.curves) == result.total_steps <= total and result.feasible
 
 
+@pytest.mark.slow
 def test_it_screens_where_ranks_hold_and_trains_on_where_they_mislead():
     def runs(curve, **options):
         return [search(Training(curve), max_total_steps=9 * LAST, seed=seed, **options) for seed in range(3)]

@@ -56,6 +56,7 @@ def check(result):
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
+@pytest.mark.slow
 def test_it_beats_the_best_fixed_rate(workers):
     fixed = min(error_after([rate] * LAST) for rate in np.geomspace(1e-3, 1, 300))
     results = [search(seed=seed, executor=VirtualExecutor(workers)) for seed in range(4)]

@@ -274,6 +274,7 @@ def test_without_a_report_in_time_it_still_cleans_up(executor, number, tmp_path)
     assert finish(tmp_path) == ["0 3"]
 
 
+@pytest.mark.slow
 def test_an_inline_training_that_is_often_killed_but_gets_on_is_not_blamed(tmp_path):
     source = """
         import os, hone_ray

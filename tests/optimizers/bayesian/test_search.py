@@ -17,6 +17,8 @@ from hone_ray.optimizers.bayesian.local import LocalSearch
 from hone_ray.optimizers.encoding import Encoding
 from tests.support import assert_same_rows, box
 
+pytestmark = pytest.mark.slow
+
 
 def search(objective, space, budget, seed=0, **settings):
     return optimize(objective, space, method="bayesian", max_evaluations=budget, seed=seed, **settings)

@@ -14,6 +14,8 @@ from hone_ray.optimizers.policies.features import basis, features
 from hone_ray.optimizers.policies.reps import ContextualRelativeEntropy, reps_weights
 from tests.support import box
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("method", ["creps", "ccmaes"])
 
 

@@ -61,6 +61,7 @@ def test_shards_resume_exactly(method, tmp_path):
 
 
 @pytest.mark.parametrize(("method", "own"), [("genetic", {"islands": 3}), ("tempering", {"population": 8})])
+@pytest.mark.slow
 def test_p6_actors_give_the_same_table_with_few_cpus(method, own, shared_ray):
     options = {"method": method, "max_evaluations": 300, "seed": 0, "workers": 2, **own}
     on_ray, inline = (optimize(*mixed(), executor=executor, **options) for executor in ("ray", "inline"))
